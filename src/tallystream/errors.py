@@ -1,0 +1,40 @@
+"""Expected failures. The CLI prints their text, with no traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class Error(Exception):
+    """The work failed for a reason that the message names."""
+
+    exit_status = 1
+
+
+class UsageError(Error):
+    """The request itself is wrong: an unknown name, a bad date, a value past a limit."""
+
+    exit_status = 2
+
+
+class ProjectError(UsageError):
+    """The project file is wrong."""
+
+    def __init__(self, message: str, file: str = "", line: int | None = None) -> None:
+        where = f"{file}:{line}" if line else file
+        super().__init__(f"{where}: {message}" if where else message)
+        self.file = file
+        self.line = line
+
+
+class Unavailable(Error):
+    """A service that we depend on is away for now. The same work can be tried again."""
+
+
+def suggest(name: str, valid: Iterable[str]) -> str:
+    """The remedy for a name that is not among the valid ones."""
+    names = {choice.lower(): choice for choice in valid}
+    if not names:
+        return "None is defined."
+    near = difflib.get_close_matches(name.lower(), names, n=1)
+    choices = f"Choose from: {', '.join(names.values())}."
+    return f"Did you mean {names[near[0]]!r}? {choices}" if near else choices

@@ -1,0 +1,1 @@
+"""The typed project file and its errors."""

@@ -1,0 +1,97 @@
+"""Checks that the sections of a project name each other rightly.
+
+Names of fields and columns are checked when expressions are compiled.
+"""
+
+from collections.abc import Collection
+
+from tallystream.errors import suggest
+from tallystream.project.model import Location, Lookup, Project
+
+OWNED_KAFKA_KEYS = {
+    "group.id": "Set `group` on the stream.",
+    "auto.offset.reset": "Set `start` on the stream.",
+    "enable.auto.commit": "Offsets are committed only after a durable write.",
+    "enable.auto.offset.store": "Offsets are committed only after a durable write.",
+    "enable.partition.eof": "The consumer needs it on.",
+    "isolation.level": "Only committed messages are read.",
+}
+_ENGINE_DATABASES = ("system", "information_schema")
+
+
+def require(project: Project, at: Location, what: str, name: str, valid: Collection[str]) -> None:
+    if name not in valid:
+        raise project.error(at, f"there is no {what} {name!r}. {suggest(name, valid)}")
+
+
+def check_references(project: Project) -> None:
+    if project.name.lower() in _ENGINE_DATABASES:
+        raise project.error(("name",), "ClickHouse owns this database. Choose another name.")
+    for key in project.kafka.keys() & OWNED_KAFKA_KEYS:
+        raise project.error(("kafka", key), f"remove this key. {OWNED_KAFKA_KEYS[key]}")
+    _check_streams(project)
+    for name, dimension in project.dimensions.items():
+        if dimension.stream:
+            at: Location = ("dimensions", name, "stream")
+            require(project, at, "stream", dimension.stream, project.streams)
+    _check_facts(project)
+    for name, metric in project.metrics.items():
+        require(project, ("metrics", name, "fact"), "fact", metric.fact, project.facts)
+    _check_funnels(project)
+
+
+def _check_streams(project: Project) -> None:
+    readers: dict[tuple[str, str], str] = {}
+    for name, stream in project.streams.items():
+        at = ("streams", name)
+        if not stream.fields and stream.format != "avro":
+            raise project.error(at, "a stream needs `fields`. Add them, as `name: type` lines.")
+        if stream.avro_schema and stream.format != "avro":
+            raise project.error((*at, "schema"), "this is for Avro. Add `format: avro`.")
+        if stream.dead_letters and stream.dead_letters == stream.topic:
+            raise project.error(
+                (*at, "dead_letters"), "rejects would be read again for ever. Name another topic."
+            )
+        if stream.topic and stream.group:
+            other = readers.setdefault((stream.topic, stream.group), name)
+            if other != name:
+                raise project.error(
+                    (*at, "group"),
+                    f"stream {other!r} reads this topic in the same group, so each would get "
+                    "only a part. Name another group.",
+                )
+
+
+def _check_facts(project: Project) -> None:
+    for name, fact in project.facts.items():
+        scopes: dict[Location, dict[str, Lookup]] = {("facts", name): fact.lookups}
+        for route_name, route in fact.routes.items():
+            at = ("facts", name, "from", route_name)
+            require(project, (*at, "stream"), "stream", route.stream or route_name, project.streams)
+            scopes[at] = route.lookups
+        for where, lookups in scopes.items():
+            for alias, lookup in lookups.items():
+                dimension = lookup.dimension or alias
+                place = (*where, "lookups", alias, "dimension")
+                require(project, place, "dimension", dimension, project.dimensions)
+        if fact.version and not (fact.key or any(route.key for route in fact.routes.values())):
+            raise project.error(
+                ("facts", name, "version"), "versions are compared within a key. Add `key`."
+            )
+
+
+def _check_funnels(project: Project) -> None:
+    for name, funnel in project.funnels.items():
+        at = ("funnels", name)
+        if name in project.metrics:
+            raise project.error(at, "a metric has this name too. Rename one of them.")
+        if funnel.within is not None and not funnel.actor:
+            raise project.error(
+                (*at, "within"), "only an ordered funnel has a window. Add `actor`."
+            )
+        for index, step in enumerate(funnel.steps):
+            require(project, (*at, "steps", index, "fact"), "fact", step.fact, project.facts)
+            if any(step.name == earlier.name for earlier in funnel.steps[:index]):
+                raise project.error(
+                    (*at, "steps", index, "name"), "an earlier step has this name. Rename one."
+                )
