@@ -1,0 +1,1 @@
+"""Pure functions from the project to SQL."""

@@ -1,0 +1,219 @@
+"""The ledger: the outcome of every message, as bitmaps of offsets that merge by union.
+
+Writing an entry twice changes nothing, and a batch's entries are one insert. A message that is
+judged anew gets a higher revision. Within a revision, the earlier of OUTCOMES wins.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from tallystream.sql.tables import BLOCK_BITS, LEDGER
+from tallystream.store.base import Store
+from tallystream.store.engine import Engine
+from tallystream.store.quoting import literal, one_of
+
+OUTCOMES = ("accepted", "rejected", "parked", "skipped", "withdrawn")
+"""`withdrawn` is a message whose load was taken back. It has not arrived, until it comes again."""
+ACCEPTED, REJECTED, PARKED, SKIPPED, WITHDRAWN = range(5)
+UNKNOWN = -1
+
+READ, LOST, PASSED = "read", "lost", "passed"
+"""Spans of offsets: consumed, with any gaps; deleted by Kafka first; left out on request."""
+
+_LOW_BITS = 2**BLOCK_BITS - 1
+_IS_OUTCOME = f"entry IN {one_of(OUTCOMES)}"
+_PRECEDENCE = f"indexOf({literal(list(OUTCOMES))}, entry)"
+
+
+@dataclass(frozen=True)
+class Span:
+    """Offsets from `first` up to `until`, exclusive. Spans with one `first` merge into one."""
+
+    kind: str
+    source: int
+    partition: int
+    first: int
+    until: int
+
+
+@dataclass(frozen=True)
+class Tally:
+    source: int
+    partition: int
+    outcome: str
+    label: str
+    """A reject's class, or the value that a skip is counted by."""
+    load_id: str
+    messages: int
+
+
+@dataclass(frozen=True)
+class Standing:
+    """For each of some positions: its index in OUTCOMES, or UNKNOWN, and its revision, or -1."""
+
+    outcomes: np.ndarray
+    revisions: np.ndarray
+
+
+def by_partition(rows: pa.Table) -> Iterator[tuple[int, int, np.ndarray]]:
+    """The source, partition and row indexes of each partition in a table of positions."""
+    sources, partitions = rows["source"].to_numpy(), rows["partition"].to_numpy()
+    for pair in rows.group_by(["source", "partition"], use_threads=False).aggregate([]).to_pylist():
+        source, partition = pair["source"], pair["partition"]
+        yield source, partition, np.flatnonzero((sources == source) & (partitions == partition))
+
+
+class Ledger:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def write(self, stream: str, entries: pa.Table, spans: Sequence[Span], engine: Engine) -> None:
+        """Records positions, each with its `revision`, `outcome` index, `label` and `load_id`."""
+        selects = [_span_rows(stream, spans)] if spans else []
+        if len(entries):
+            engine.stage("entries", entries)
+            selects.append(_outcome_rows(stream))
+        if selects:
+            self._store.write(
+                LEDGER.name, list(LEDGER.columns), " UNION ALL ".join(selects), engine
+            )
+
+    def write_spans(self, stream: str, spans: Sequence[Span]) -> None:
+        if spans:
+            self._store.execute(f"INSERT INTO {LEDGER.name} {_span_rows(stream, spans)}")
+
+    def standing(self, stream: str, positions: pa.Table) -> Standing:
+        """Looks up a table with the columns `source`, `partition` and `offset`."""
+        standing = Standing(
+            np.full(len(positions), UNKNOWN, np.int8), np.full(len(positions), -1, np.int64)
+        )
+        offsets = positions["offset"].to_numpy()
+        groups = {(source, part): rows for source, part, rows in by_partition(positions)}
+        if not groups:
+            return standing
+        wanted = [
+            (source, partition, offsets[rows]) for (source, partition), rows in groups.items()
+        ]
+        found = self._store.query(_entries_among(stream, wanted))
+        for index, entry in enumerate(found.drop_columns("lows").to_pylist() if found else []):
+            held = found["lows"][index].values.to_numpy().astype(np.int64)
+            rows = groups[entry["source"], entry["partition"]]
+            hits = rows[np.isin(offsets[rows], held + (entry["block"] << BLOCK_BITS))]
+            standing.outcomes[hits] = OUTCOMES.index(entry["entry"])
+            standing.revisions[hits] = entry["revision"]
+        return standing
+
+    def tallies(self, stream: str) -> list[Tally]:
+        """Distinct messages by their current outcome."""
+        # A running union, best entry first: what an entry adds is what no better one holds.
+        window = f"""PARTITION BY source, partition, block
+            ORDER BY revision DESC, {_PRECEDENCE}, label, load_id ROWS UNBOUNDED PRECEDING"""
+        rows = self._store.rows(f"""
+            SELECT source, partition, entry AS outcome, label, load_id, sum(added) AS messages
+            FROM (
+                SELECT *, held - lagInFrame(held) OVER ({window}) AS added
+                FROM (
+                    SELECT * EXCEPT merged, groupBitmapOr(merged) OVER ({window}) AS held
+                    FROM ({_merged(stream, "1")})))
+            GROUP BY ALL HAVING messages > 0 ORDER BY ALL""")
+        return [Tally(**row) for row in rows]
+
+    def blocks(self, stream: str) -> list[tuple[int, int, int]]:
+        """The source, partition and number of each block that holds a message."""
+        rows = self._store.rows(f"""
+            SELECT DISTINCT source, partition, block FROM {LEDGER.name}
+            WHERE stream = {literal(stream)} AND {_IS_OUTCOME} ORDER BY ALL""")
+        return [(row["source"], row["partition"], row["block"]) for row in rows]
+
+    def messages(self, stream: str, source: int, partition: int, block: int) -> pa.Table:
+        """The `offset`, `outcome`, `label`, `load_id` and `revision` of a block's messages."""
+        place = f"(source, partition, block) = {literal((source, partition, block))}"
+        return self._store.query(f"""
+            SELECT offset, best.1 AS outcome, best.2 AS label, best.3 AS load_id, best.4 AS revision
+            FROM (
+                SELECT {block << BLOCK_BITS} + toInt64(arrayJoin(bitmapToArray(merged))) AS offset,
+                    argMin((entry, label, load_id, revision),
+                        (-toInt64(revision), {_PRECEDENCE}, label, load_id)) AS best
+                FROM ({_merged(stream, place)}) GROUP BY offset)
+            ORDER BY offset""")
+
+    def spans(self, stream: str) -> list[Span]:
+        rows = self._store.rows(f"""
+            SELECT entry AS kind, source, partition, block AS first, max(until) AS until
+            FROM {LEDGER.name} WHERE stream = {literal(stream)} AND NOT {_IS_OUTCOME}
+            GROUP BY ALL ORDER BY source, partition, first""")
+        return [Span(**row) for row in rows]
+
+
+def without(ranges: Iterable[range], holes: Iterable[range]) -> list[range]:
+    """The offsets of `ranges` that are in no hole, as sorted ranges that do not touch."""
+    steps: dict[int, list[int]] = {}
+    for side, group in enumerate((ranges, holes)):
+        for offsets in filter(None, group):
+            steps.setdefault(offsets.start, [0, 0])[side] += 1
+            steps.setdefault(offsets.stop, [0, 0])[side] -= 1
+    kept: list[range] = []
+    inside, hidden, first = 0, 0, None
+    for offset in sorted(steps):
+        inside, hidden = inside + steps[offset][0], hidden + steps[offset][1]
+        if inside and not hidden:
+            first = offset if first is None else first
+        elif first is not None:
+            kept.append(range(first, offset))
+            first = None
+    return kept
+
+
+def _merged(stream: str, condition: str) -> str:
+    return f"""
+        SELECT source, partition, block, revision, entry, label, load_id,
+            groupBitmapMergeState(offsets) AS merged
+        FROM {LEDGER.name} WHERE stream = {literal(stream)} AND {_IS_OUTCOME} AND {condition}
+        GROUP BY ALL"""
+
+
+def _entries_among(stream: str, wanted: list[tuple[int, int, np.ndarray]]) -> str:
+    """The entries that overlap some offsets, the one that wins last."""
+    places, bounds = [], []
+    for source, partition, offsets in wanted:
+        first, last = int(offsets.min()), int(offsets.max())
+        place = f"source = {source} AND partition = {partition}"
+        places.append(f"({place} AND block BETWEEN {first >> BLOCK_BITS} AND {last >> BLOCK_BITS})")
+        bounds.append(f"{place}, (toInt64({first}), toInt64({last + 1}))")
+    low, high = (
+        f"toUInt32(clamp(bounds.{side} - bitShiftLeft(block, {BLOCK_BITS}), 0, {_LOW_BITS + 1}))"
+        for side in (1, 2)
+    )
+    return f"""
+        WITH multiIf({", ".join(bounds)}, (0, 0)) AS bounds
+        SELECT source, partition, block, revision, entry,
+            bitmapToArray(bitmapSubsetInRange(offsets, {low}, {high})) AS lows
+        FROM {LEDGER.name}
+        WHERE stream = {literal(stream)} AND {_IS_OUTCOME} AND ({" OR ".join(places)})
+            AND notEmpty(lows)
+        ORDER BY revision, {_PRECEDENCE} DESC"""
+
+
+def _outcome_rows(stream: str) -> str:
+    return f"""
+        SELECT {literal(stream)}, assumeNotNull(source), assumeNotNull(partition),
+            bitShiftRight(assumeNotNull(offset), {BLOCK_BITS}), toUInt32(assumeNotNull(revision)),
+            {literal(list(OUTCOMES))}[any(assumeNotNull(outcome)) + 1], assumeNotNull(label),
+            assumeNotNull(load_id),
+            groupBitmapState(toUInt32(bitAnd(assumeNotNull(offset), {_LOW_BITS}))), toInt64(0)
+        FROM entries
+        GROUP BY assumeNotNull(source), assumeNotNull(partition),
+            bitShiftRight(assumeNotNull(offset), {BLOCK_BITS}), assumeNotNull(revision),
+            assumeNotNull(outcome), assumeNotNull(label), assumeNotNull(load_id)"""
+
+
+def _span_rows(stream: str, spans: Sequence[Span]) -> str:
+    rows = ", ".join(literal((s.source, s.partition, s.first, s.kind, s.until)) for s in spans)
+    columns = "source UInt64, partition Int32, first Int64, kind String, until Int64"
+    return f"""
+        SELECT {literal(stream)}, source, partition, first, toUInt32(0) AS revision, kind,
+            '' AS label, '' AS load_id, bitmapBuild(emptyArrayUInt32()), until
+        FROM values({literal(columns)}, {rows})"""

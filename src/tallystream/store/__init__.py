@@ -1,0 +1,1 @@
+"""The connection to ClickHouse, embedded or on a server."""

@@ -1,0 +1,146 @@
+"""What the rest of the product may ask of a store."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+
+from tallystream.store.quoting import literal, name, names
+
+if TYPE_CHECKING:
+    from tallystream.store.engine import Engine
+
+Settings = Mapping[str, str | int | float]
+Row = dict[str, Any]
+
+SETTINGS: Settings = {
+    # FINAL returns stale rows under the opposite of any of these three.
+    "do_not_merge_across_partitions_select_final": 0,
+    "defer_partition_pruning_after_final": 1,
+    "use_skip_indexes_if_final_exact_mode": 1,
+    # An insert is in the table when it returns, however much it looks like an earlier one.
+    "async_insert": 0,
+    "insert_deduplicate": 0,
+    "deduplicate_insert": "disable",
+    "max_partitions_per_insert_block": 0,
+    # Dates before 1970 and after 2105 keep their value.
+    "enable_extended_results_for_datetime_functions": 1,
+    "count_distinct_implementation": "uniqExact",
+    "join_use_nulls": 0,
+    "transform_null_in": 0,
+    "session_timezone": "UTC",
+    "max_query_size": 2**26,
+    "max_ast_elements": 5_000_000,
+    "max_expanded_ast_elements": 50_000_000,
+    "output_format_arrow_compression_method": "none",
+    "output_format_arrow_string_as_string": 1,
+}
+"""Sent with every statement, so that no result rests on a server's defaults."""
+
+DURABLE: Settings = {
+    "fsync_after_insert": 1,
+    "fsync_part_directory": 1,
+    "min_rows_to_fsync_after_merge": 1,
+}
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    columns: Mapping[str, str]
+    """Each column's type, with any codec."""
+    order_by: Sequence[str]
+    engine: str = "MergeTree()"
+    partition_by: str = ""
+    ttl: str = ""
+    shard_by: Sequence[str] = ()
+    """The columns whose equal values must meet on one shard. With none, one shard holds all."""
+    settings: Settings = field(default_factory=dict)
+
+    def definition(self, engine: str | None = None) -> str:
+        """What follows the table's name in CREATE TABLE."""
+        columns = ",\n".join(f"  {name(column)} {kind}" for column, kind in self.columns.items())
+        settings = {**DURABLE, **self.settings}
+        clauses = [
+            f"(\n{columns}\n)",
+            f"ENGINE = {engine or self.engine}",
+            self.partition_by and f"PARTITION BY {self.partition_by}",
+            f"ORDER BY ({names(self.order_by)})",
+            self.ttl and f"TTL {self.ttl}",
+            f"SETTINGS {assignments(settings)}",
+        ]
+        return "\n".join(filter(None, clauses))
+
+
+def assignments(settings: Settings) -> str:
+    return ", ".join(f"{key} = {literal(value)}" for key, value in settings.items())
+
+
+def arrow(data: bytes) -> pa.Table:
+    return pa.ipc.open_stream(data).read_all() if data else pa.table({})
+
+
+class Store(ABC):
+    """One database. Statements name its tables without the database. Threads may share it."""
+
+    database: str
+    exclusive = False
+    """Whether no other process can have been writing when this one opened the store."""
+
+    @abstractmethod
+    def fetch(self, sql: str, output: str, settings: Settings | None = None) -> bytes:
+        """Runs a statement and returns its result in a ClickHouse output format."""
+
+    @abstractmethod
+    def write_native(self, table: str, columns: Sequence[str], data: bytes) -> None:
+        """Durably inserts rows in ClickHouse's Native format."""
+
+    @abstractmethod
+    def engine(self) -> "Engine":
+        """A new connection to the engine in this process, where batches are judged."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def execute(self, sql: str, settings: Settings | None = None) -> None:
+        self.fetch(sql, "Null", settings)
+
+    def query(self, sql: str, settings: Settings | None = None) -> pa.Table:
+        return arrow(self.fetch(sql, "ArrowStream", settings))
+
+    def rows(self, sql: str, settings: Settings | None = None) -> list[Row]:
+        rows: list[Row] = self.query(sql, settings).to_pylist()
+        return rows
+
+    def write(self, table: str, columns: Sequence[str], select: str, engine: "Engine") -> None:
+        """Durably inserts the rows that `select` gives on the local engine."""
+        if data := engine.fetch(select, "Native"):
+            self.write_native(table, columns, data)
+
+    def insert(self, table: str, rows: Sequence[Row]) -> None:
+        """Durably inserts a few rows from Python, in one statement."""
+        if rows:
+            values = ", ".join(f"({', '.join(map(literal, row.values()))})" for row in rows)
+            self.execute(f"INSERT INTO {name(table)} ({names(rows[0])}) VALUES {values}")
+
+    def create(self, table: Table) -> None:
+        self.execute(f"CREATE TABLE IF NOT EXISTS {name(table.name)} {table.definition()}")
+
+    def create_view(self, view: str, select: str) -> None:
+        self.execute(f"CREATE OR REPLACE VIEW {name(view)} AS {select}")
+
+    def drop(self, table: str) -> None:
+        """Drops a table or a view."""
+        self.execute(f"DROP TABLE IF EXISTS {name(table)} SYNC")
+
+    def delete(self, table: str, condition: str) -> None:
+        """Removes rows, and returns when they are gone."""
+        self.execute(f"ALTER TABLE {name(table)} DELETE WHERE {condition}", {"mutations_sync": 2})
+
+    def tables(self) -> set[str]:
+        found = self.rows(
+            f"SELECT name FROM system.tables WHERE database = {literal(self.database)}"
+        )
+        return {row["name"] for row in found}
