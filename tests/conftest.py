@@ -108,3 +108,12 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip("needs the real data sets in ../shared/data, beside the checkout")
     return folder
+
+
+@pytest.fixture
+def work(tmp_path):
+    from tests.support import Work
+
+    folder = Work(tmp_path / "project")
+    yield folder
+    folder.close()

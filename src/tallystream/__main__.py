@@ -1,0 +1,4 @@
+from tallystream.cli import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,24 @@
+"""The command line. Each module registers its commands with `app`."""
+
+import importlib
+import sys
+from collections.abc import Sequence
+
+from tallystream.cli.app import app
+from tallystream.errors import Error
+
+COMMANDS = [
+    "status",
+]
+"""The modules with commands, in the order of `--help`."""
+
+for _module in COMMANDS:
+    importlib.import_module(f"{__name__}.{_module}")
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    try:
+        app(arguments, prog_name="tallystream")
+    except Error as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(error.exit_status)

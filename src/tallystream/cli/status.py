@@ -1,0 +1,1 @@
+"""`status` and `rejects`: the ledger and the rejected messages."""
