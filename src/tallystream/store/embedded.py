@@ -1,10 +1,13 @@
 """The default store: chDB on a folder, which admits one process."""
 
 import fcntl
+import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from queue import Empty, SimpleQueue
+from typing import ClassVar
+from weakref import WeakValueDictionary
 
 from tallystream.errors import Error
 from tallystream.store.base import Settings, Store
@@ -16,26 +19,54 @@ class StoreBusy(Error):
     """Another process holds the folder."""
 
 
-class EmbeddedStore(Store):
-    exclusive = True
+class _Lock:
+    """A folder's lock. The stores of one process share it, or the second would wait for ever."""
 
-    def __init__(self, folder: Path, database: str) -> None:
-        self.folder = folder.resolve()
-        self.database = database
+    _held: ClassVar[WeakValueDictionary[Path, "_Lock"]] = WeakValueDictionary()
+    _taking = threading.Lock()
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self.users = 0
         try:
-            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self._lock = (self.folder / "lock").open("w")
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._file = (folder / "lock").open("w")
         except OSError as error:
             raise Error(f"Cannot open the store in {folder}: {error.strerror}.") from None
         try:
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            self._lock.close()
+            self._file.close()
             raise StoreBusy(f"Another process holds the store in {folder}.") from None
+
+    @classmethod
+    def take(cls, folder: Path) -> "_Lock":
+        with cls._taking:
+            lock = cls._held[folder] = cls._held.get(folder) or cls(folder)
+            lock.users += 1
+            return lock
+
+    def release(self) -> None:
+        with self._taking:
+            self.users -= 1
+            if self.users == 0:
+                del self._held[self._folder]
+                self._file.close()
+
+
+class EmbeddedStore(Store):
+    def __init__(self, folder: Path, database: str) -> None:
+        self.folder = folder.resolve()
+        self.database = database
         self._idle: SimpleQueue[Engine] = SimpleQueue()
-        # The engine shuts down with its last connection, so this one stays open throughout.
-        self._first = Engine(self._path)
-        self._first.execute(f"CREATE DATABASE IF NOT EXISTS {name(database)} ENGINE = Atomic")
+        self._lock = _Lock.take(self.folder)
+        self.exclusive = self._lock.users == 1
+        with ExitStack() as held:
+            held.callback(self._lock.release)
+            # The engine shuts down with its last connection, so this one stays open throughout.
+            first = held.enter_context(Engine(self._path))
+            first.execute(f"CREATE DATABASE IF NOT EXISTS {name(database)} ENGINE = Atomic")
+            self._held = held.pop_all()
 
     @property
     def _path(self) -> str:
@@ -76,5 +107,4 @@ class EmbeddedStore(Store):
     def close(self) -> None:
         while not self._idle.empty():
             self._idle.get().close()
-        self._first.close()
-        self._lock.close()
+        self._held.close()
