@@ -1,0 +1,90 @@
+"""What a scope may see. Every read gets its names and its rows through this module."""
+
+from collections.abc import Sequence
+
+from tallystream.errors import UsageError, suggest
+from tallystream.project.types import Type
+from tallystream.query.model import Filter, Scope, UnknownName
+from tallystream.query.values import parse_value
+from tallystream.rendering import as_text
+from tallystream.sql.layout import FactLayout, Layout
+from tallystream.sql.metrics import Selection
+
+
+class Access:
+    def __init__(self, layout: Layout, scope: Scope) -> None:
+        self._layout = layout
+        self._scope = scope
+        self.facts = {
+            name: fact for name, fact in layout.facts.items() if scope.is_operator or fact.tenant
+        }
+        self.metrics = {
+            name: metric for name, metric in layout.metrics.items() if metric.fact in self.facts
+        }
+        self.funnels = {
+            name: steps
+            for name, steps in layout.funnels.items()
+            if all(step.fact in self.facts for step in steps)
+        }
+
+    def fact(self, name: str) -> FactLayout:
+        if name not in self.facts:
+            raise UnknownName(f"There is no fact {name!r}. {suggest(name, self.facts)}")
+        return self.facts[name]
+
+    def facts_of(self, name: str) -> list[FactLayout]:
+        """The fact of a metric, or that of each step of a funnel."""
+        if name in self.metrics:
+            return [self.facts[self.metrics[name].fact]]
+        if name in self.funnels:
+            return [self.facts[step.fact] for step in self.funnels[name]]
+        choices = suggest(name, [*self.metrics, *self.funnels])
+        raise UnknownName(f"There is no metric or funnel {name!r}. {choices}")
+
+    def columns(self, facts: Sequence[FactLayout]) -> dict[str, Type]:
+        """What may be grouped, filtered or listed by: the columns that all the facts share."""
+        first, *others = map(self._columns, facts)
+        return {
+            column: kind
+            for column, kind in first.items()
+            if all(column in other and other[column].required == kind.required for other in others)
+        }
+
+    def select(
+        self, facts: Sequence[FactLayout], by: Sequence[str] = (), where: Sequence[Filter] = ()
+    ) -> list[Selection]:
+        """The rows of each fact that pass the filters and are the scope's own."""
+        columns = self.columns(facts)
+        for column in (*by, *(column for column, _ in where)):
+            if column not in columns:
+                raise UsageError(f"There is no column {column!r}. {suggest(column, columns)}")
+        wanted: dict[str, list[object]] = {}
+        for column, text in where:
+            value = None if text is None else self._value(column, columns[column], text)
+            wanted.setdefault(column, []).append(value)
+        return [Selection(fact, tuple(by), (*self._own(fact), *wanted.items())) for fact in facts]
+
+    def _columns(self, fact: FactLayout) -> dict[str, Type]:
+        allowed = fact.columns if self._scope.is_operator else fact.expose
+        return {column: fact.columns[column] for column in allowed}
+
+    def _value(self, column: str, kind: Type, text: str) -> object:
+        try:
+            return parse_value(text, kind, self._layout.timezone)
+        except ValueError:
+            raise UsageError(
+                f"{text!r} is not a value of {column!r}. Give one of type {kind.required}."
+            ) from None
+
+    def _own(self, fact: FactLayout) -> list[tuple[str, list[object]]]:
+        if self._scope.is_operator:
+            return []
+        assert fact.tenant
+        assert self._scope.tenant is not None
+        try:
+            value = parse_value(self._scope.tenant, fact.columns[fact.tenant], "UTC")
+        except ValueError:
+            return [(fact.tenant, [])]
+        # Tenant "07" of a text column is not tenant 7 of a numeric one.
+        same = as_text(value).lower() == self._scope.tenant.lower()
+        return [(fact.tenant, [value] if same else [])]

@@ -1,0 +1,163 @@
+"""The one query model of the command line, the API, the pages and Python."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import date, datetime
+from typing import Any, Literal, Self, cast
+
+import pyarrow as pa
+
+from tallystream.errors import UsageError, suggest
+from tallystream.rendering import plain
+
+Grain = Literal["hour", "day", "week", "month"]
+GRAINS = ("hour", "day", "week", "month")
+Filter = tuple[str, str | None]
+"""A column, and the text of the value that it must hold. None stands for NULL."""
+Moment = str | date | datetime
+"""ISO 8601, or `now`, `today`, `yesterday` or `tomorrow` with an optional shift: `today-6d`."""
+
+MAX_BUCKETS = 200_000
+MAX_GROUPS = 100_000
+MAX_ROWS = 1_000_000
+MAX_FILTERS = 1_000
+MAX_SECONDS = 60
+MAX_MEMORY = 2 * 2**30
+
+
+@dataclass(frozen=True)
+class Scope:
+    """Whose rows a read may see. Make one with `operator()` or `for_tenant(value)`."""
+
+    is_operator: bool
+    tenant: str | None
+
+    def __post_init__(self) -> None:
+        if self.is_operator != (self.tenant is None):
+            raise ValueError("a scope is the operator's or one tenant's")
+
+    @classmethod
+    def operator(cls) -> Self:
+        return cls(is_operator=True, tenant=None)
+
+    @classmethod
+    def for_tenant(cls, value: str) -> Self:
+        return cls(is_operator=False, tenant=value)
+
+
+class UnknownName(UsageError):
+    """The caller may see no metric, funnel or fact of that name."""
+
+
+@dataclass(frozen=True)
+class Query:
+    name: str
+    """A metric or a funnel."""
+    grain: Grain | None = None
+    by: tuple[str, ...] = ()
+    where: tuple[Filter, ...] = ()
+    """A row must pass one filter of every column that is named."""
+    start: Moment | None = None
+    end: Moment | None = None
+    """Exclusive."""
+    cumulative: bool = False
+    top: int | None = None
+    """Keeps the groups with the highest values over the whole range."""
+    compare: bool = False
+    """Also reads the period of the same length that ends at `start`."""
+
+    def __post_init__(self) -> None:
+        if self.grain is not None and self.grain not in GRAINS:
+            raise UsageError(f"{self.grain!r} is not a grain. {suggest(self.grain, GRAINS)}")
+        if self.cumulative and not self.grain:
+            raise UsageError(f"`cumulative` needs a grain. Choose from: {', '.join(GRAINS)}.")
+        if self.top is not None and not self.by:
+            raise UsageError("`top` ranks groups. Name a column to group by with `by`.")
+        if self.top is not None and not 1 <= self.top <= MAX_GROUPS:
+            raise UsageError(f"`top` is {self.top}. Give a number from 1 to {MAX_GROUPS:,}.")
+        if len(self.where) > MAX_FILTERS:
+            raise UsageError(f"There are {len(self.where):,} filters. Give up to {MAX_FILTERS:,}.")
+        if self.compare and self.start is None:
+            raise UsageError("`compare` needs a range. Give its start with `from`.")
+
+    @classmethod
+    def parse(
+        cls,
+        name: str,
+        *,
+        grain: str | None = None,
+        by: Iterable[str] = (),
+        where: Iterable[str] = (),
+        start: Moment | None = None,
+        end: Moment | None = None,
+        cumulative: bool = False,
+        top: int | None = None,
+        compare: bool = False,
+    ) -> Self:
+        """A query from text as users type it. Names and dates are checked when it runs."""
+        return cls(
+            name,
+            cast(Grain, grain.strip().lower()) if grain else None,
+            tuple(dict.fromkeys(by)),
+            tuple(map(parse_filter, where)),
+            start or None,
+            end or None,
+            cumulative,
+            top,
+            compare,
+        )
+
+
+def parse_filter(text: str) -> Filter:
+    """Reads `COLUMN=VALUE` or `COLUMN is null`."""
+    column, equals, value = text.partition("=")
+    if equals:
+        return column.strip(), value
+    if match := re.fullmatch(r"(.*\S)\s+is\s+null", text.strip(), re.IGNORECASE):
+        return match[1], None
+    raise UsageError(f"{text!r} is not a filter. Write COLUMN=VALUE, or 'COLUMN is null'.")
+
+
+@dataclass(frozen=True)
+class Freshness:
+    as_of: datetime
+    """The result holds every event that was stored before this time."""
+    last_batch_at: datetime | None
+    """When a stream of these facts last wrote a batch. A tenant is not told."""
+
+
+@dataclass(frozen=True)
+class Result:
+    query: Query
+    rows: list[dict[str, Any]]
+    """`bucket` with a grain, the `by` columns, `step` for a funnel, and `value`."""
+    schema: pa.Schema
+    start: datetime | None
+    """The range's start. None means that it is open, as for `end`."""
+    end: datetime | None
+    timezone: str
+    freshness: Freshness
+    previous: "Result | None" = None
+
+    @property
+    def columns(self) -> list[str]:
+        return list(self.schema.names)
+
+    def to_json(self) -> dict[str, Any]:
+        reply = {
+            "name": self.query.name,
+            "grain": self.query.grain,
+            "timezone": self.timezone,
+            "freshness": vars(self.freshness),
+            **self._period(),
+        }
+        if self.previous:
+            reply["previous"] = self.previous._period()
+        return cast(dict[str, Any], plain(reply))
+
+    def to_arrow(self) -> pa.Table:
+        return pa.Table.from_pylist(self.rows, self.schema)
+
+    def _period(self) -> dict[str, Any]:
+        return {"range": {"from": self.start, "to": self.end}, "rows": self.rows}
