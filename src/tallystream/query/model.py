@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date, datetime
 from typing import Any, Literal, Self, cast
 
@@ -158,6 +158,17 @@ class Result:
 
     def to_arrow(self) -> pa.Table:
         return pa.Table.from_pylist(self.rows, self.schema)
+
+    def flattened(self) -> "Result":
+        """Any previous period's rows after the current ones, told apart by a column `period`."""
+        if not self.previous:
+            return self
+        column = "_period" if "period" in self.columns else "period"
+        periods = {"current": self, "previous": self.previous}
+        rows = [{column: name, **row} for name, period in periods.items() for row in period.rows]
+        schemas = [pa.schema({column: pa.string()}), self.schema, self.previous.schema]
+        schema = pa.unify_schemas(schemas, promote_options="permissive")
+        return replace(self, rows=rows, schema=schema, previous=None)
 
     def _period(self) -> dict[str, Any]:
         return {"range": {"from": self.start, "to": self.end}, "rows": self.rows}

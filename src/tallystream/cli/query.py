@@ -1,0 +1,140 @@
+"""`query` and `sql`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tallystream.cli.app import HERE, FormatOption, ProjectOption, app, examples
+from tallystream.cli.output import Format, note, print_json, print_rows
+from tallystream.errors import Error, UsageError
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+OutputOption = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", dir_okay=False, help="Write the rows to a Parquet file."),
+]
+
+
+@app.command(
+    epilog=examples(
+        "tallystream query views --grain day --from today-7d",
+        "tallystream query views --by shop --top 5 --where country=DE --where country=FR",
+        "tallystream query viewers --grain hour --cumulative --from today",
+        "tallystream query checkout --from 2026-03-01 --to 2026-04-01 --compare",
+    )
+)
+def query(
+    name: Annotated[str, typer.Argument(metavar="NAME", help="A metric or a funnel.")],
+    *,
+    grain: Annotated[
+        str | None, typer.Option(metavar="hour|day|week|month", help="Make a time series.")
+    ] = None,
+    by: Annotated[
+        list[str] | None, typer.Option(metavar="COLUMN", help="Group by a column. Repeatable.")
+    ] = None,
+    where: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="COLUMN=VALUE",
+            help="Keep rows with this value, or write 'COLUMN is null'. Repeatable; a column "
+            "that is named twice may hold either value.",
+        ),
+    ] = None,
+    start: Annotated[
+        str | None,
+        typer.Option("--from", metavar="TIME", help="A date, a time, or such as today-7d."),
+    ] = None,
+    end: Annotated[
+        str | None, typer.Option("--to", metavar="TIME", help="The range's end, exclusive.")
+    ] = None,
+    cumulative: Annotated[
+        bool,
+        typer.Option(
+            "--cumulative", help="Running totals: within each day by hour, else over the range."
+        ),
+    ] = False,
+    top: Annotated[
+        int | None, typer.Option(metavar="N", help="Keep the N highest groups of the whole range.")
+    ] = None,
+    compare: Annotated[
+        bool, typer.Option("--compare", help="Add the period before the range.")
+    ] = False,
+    output: OutputOption = None,
+    format: FormatOption = Format.table,
+    project: ProjectOption = HERE,
+) -> None:
+    """Print a metric or a funnel."""
+    from tallystream.query.model import Query, Scope
+    from tallystream.query.run import run_query
+    from tallystream.workspace import open_database
+
+    _check_output(output)
+    asked = Query.parse(
+        name,
+        grain=grain,
+        by=by or (),
+        where=where or (),
+        start=start,
+        end=end,
+        cumulative=cumulative,
+        top=top,
+        compare=compare,
+    )
+    with open_database(project) as db:
+        result = run_query(db, asked, Scope.operator())
+    if output:
+        _write_parquet(result.flattened().to_arrow(), output)
+    elif format is Format.json:
+        print_json(result.to_json())
+    else:
+        flat = result.flattened()
+        print_rows(flat.rows, format, flat.columns)
+
+
+@app.command(
+    epilog=examples(
+        'tallystream sql "SELECT shop, count() FROM views GROUP BY shop"',
+        'tallystream sql "SELECT * FROM views" --output views.parquet',
+    )
+)
+def sql(
+    statement: Annotated[
+        str, typer.Argument(metavar="QUERY", help="One statement in ClickHouse's SQL.")
+    ],
+    output: OutputOption = None,
+    format: FormatOption = Format.table,
+    project: ProjectOption = HERE,
+) -> None:
+    """Run read-only SQL over the facts and dimensions."""
+    from tallystream.query.operator_sql import run_sql
+    from tallystream.workspace import open_database
+
+    _check_output(output)
+    with open_database(project) as db:
+        table = run_sql(db, statement)
+    if output:
+        _write_parquet(table, output)
+    else:
+        print_rows(table.to_pylist(), format, table.column_names)
+
+
+def _check_output(path: Path | None) -> None:
+    if path and path.suffix.lower() in (".csv", ".json", ".jsonl", ".yaml"):
+        raise UsageError(
+            f"--output writes Parquet, which does not suit {path}. Name a .parquet file, or use "
+            "--format and redirect standard output."
+        )
+
+
+def _write_parquet(table: "pa.Table", path: Path) -> None:
+    import pyarrow.parquet
+
+    try:
+        with path.open("wb") as file:
+            pyarrow.parquet.write_table(table, file)
+    except OSError as error:
+        raise Error(f"Cannot write {path}: {error.strerror or error}.") from None
+    note(f"Wrote {table.num_rows:,} rows to {path}.")

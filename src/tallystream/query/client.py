@@ -1,0 +1,76 @@
+"""The Python interface for reads."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from tallystream.errors import UsageError
+from tallystream.query.catalogue import Catalogue, catalogue, column_values
+from tallystream.query.model import Filter, Grain, Moment, Query, Result, Scope
+from tallystream.query.operator_sql import run_sql
+from tallystream.query.run import run_query
+from tallystream.rendering import as_text
+from tallystream.state.database import Database
+
+
+class Client:
+    """Reads one project, as the operator or as one tenant."""
+
+    def __init__(self, db: Database, scope: Scope) -> None:
+        self._db = db
+        self._scope = scope
+
+    def for_tenant(self, value: object) -> "Client":
+        """A client that sees what this tenant's token would."""
+        self._require_operator("for_tenant")
+        if value is None:
+            raise UsageError("None is not a tenant. Give a value of the tenant column.")
+        return Client(self._db, Scope.for_tenant(as_text(value)))
+
+    def query(
+        self,
+        name: str,
+        *,
+        grain: Grain | None = None,
+        by: str | Sequence[str] = (),
+        where: Mapping[str, object] | None = None,
+        start: Moment | None = None,
+        end: Moment | None = None,
+        cumulative: bool = False,
+        top: int | None = None,
+    ) -> pa.Table:
+        """The rows of a metric or funnel. `where` gives a column a value, None or a list of them."""
+        columns = (by,) if isinstance(by, str) else tuple(dict.fromkeys(by))
+        query = Query(name, grain, columns, _filters(where or {}), start, end, cumulative, top)
+        return self.run(query).to_arrow()
+
+    def run(self, query: Query) -> Result:
+        """The whole result: also the resolved range, the freshness and any previous period."""
+        return run_query(self._db, query, self._scope)
+
+    def catalogue(self) -> Catalogue:
+        return catalogue(self._db, self._scope)
+
+    def values(self, fact: str, column: str, search: str = "", limit: int = 100) -> list[Any]:
+        """A column's values, the most frequent first."""
+        return column_values(self._db, fact, column, self._scope, search, limit)
+
+    def sql(self, statement: str) -> pa.Table:
+        """The operator's own read-only SQL. Never pass it text from someone else."""
+        self._require_operator("sql")
+        return run_sql(self._db, statement)
+
+    def _require_operator(self, method: str) -> None:
+        if not self._scope.is_operator:
+            raise UsageError(f"`{method}` is for the operator, and this client is a tenant's.")
+
+
+def _filters(where: Mapping[str, object]) -> tuple[Filter, ...]:
+    filters: list[Filter] = []
+    for column, wanted in where.items():
+        values = wanted if isinstance(wanted, list | tuple | set | frozenset) else [wanted]
+        if not values:
+            raise UsageError(f"The filter on {column!r} has no values. Give one, or leave it out.")
+        filters += [(column, None if value is None else as_text(value)) for value in values]
+    return tuple(filters)

@@ -1,0 +1,106 @@
+"""Chooses between rollups and facts, and runs a read's statements within the limits."""
+
+import time
+from collections.abc import Iterable
+from dataclasses import replace
+from datetime import datetime
+
+from tallystream.errors import Error, UsageError
+from tallystream.query.model import MAX_MEMORY, MAX_SECONDS
+from tallystream.sql.metrics import Frame, Measure, Selection, distinct_counts, live_parts, union
+from tallystream.sql.rollups import Rollup, nearby, rollups
+from tallystream.sql.tables import BATCHES
+from tallystream.state.database import Database
+from tallystream.state.marks import versions
+from tallystream.store.base import Row, Settings
+from tallystream.store.errors import EngineError, StoreUnavailable
+from tallystream.store.quoting import one_of
+
+READING: Settings = {
+    "max_memory_usage": MAX_MEMORY,
+    "max_bytes_before_external_group_by": MAX_MEMORY // 4,
+    "max_bytes_before_external_sort": MAX_MEMORY // 4,
+    "priority": 10,
+    "os_thread_priority": 5,
+    # Under other values of these, a result could be partial or stale.
+    "timeout_overflow_mode": "throw",
+    "group_by_overflow_mode": "throw",
+    "read_overflow_mode": "throw",
+    "optimize_move_to_prewhere_if_final": 0,
+    "use_query_cache": 0,
+    "use_query_condition_cache": 0,
+}
+_MOST_LIVE = 20_000
+"""With more unsettled buckets than this, listing them costs more than the rollup saves."""
+_NARROW = "Narrow its range, or group by less."
+
+
+class Reader:
+    """Serves one read, whose statements share one time limit."""
+
+    def __init__(self, db: Database) -> None:
+        self._db = db
+        self._deadline = time.monotonic() + MAX_SECONDS
+        self._live: dict[tuple[str, Frame], list[int]] = {}
+
+    def rows(self, sql: str) -> list[Row]:
+        left = max(self._deadline - time.monotonic(), 0.001)
+        try:
+            return self._db.store.rows(sql, {**READING, "max_execution_time": round(left, 3)})
+        except EngineError as error:
+            raise self._explain(error) from None
+
+    def parts(self, selection: Selection, measure: Measure, frame: Frame | None = None) -> str:
+        """SQL for the parts of a measure that adds up, from the rollup where that is exact."""
+        frame = frame or Frame(self._db.layout.timezone)
+        return self.settled(selection, measure, frame) or self.live(selection, measure, frame)
+
+    def live(self, selection: Selection, measure: Measure, frame: Frame, only: str = "1") -> str:
+        return live_parts(self._db.fact_table(selection.fact.name), selection, measure, frame, only)
+
+    def settled(self, selection: Selection, measure: Measure, frame: Frame) -> str | None:
+        """Parts from a rollup and the facts that it lacks, if a rollup has the measure.
+
+        A bucket that is settled now stays usable: a later row of it holds all that this one does.
+        """
+        fact = selection.fact
+        found = rollups(self._db.layout, fact, self._db.fact_table(fact.name))
+        rollup = next((r for r in found if r.answers(selection, measure, frame.grain)), None)
+        if rollup is None or len(live := self._unsettled(rollup, frame)) > _MOST_LIVE:
+            return None
+        parts = [rollup.parts(selection, measure, frame, without=live)]
+        if live:
+            rest = self.live(selection, measure, frame, rollup.rows_in(live))
+            parts.append(distinct_counts(rest) if measure.function == "unique" else rest)
+        return union(parts)
+
+    def last_batch(self, facts: Iterable[str]) -> datetime | None:
+        routes = [route for fact in facts for route in self._db.project.facts[fact].routes.items()]
+        streams = one_of({route.stream or name for name, route in routes})
+        [row] = self.rows(
+            f"SELECT maxOrNull(at) AS last FROM {BATCHES.name} WHERE stream IN {streams}"
+        )
+        last: datetime | None = row["last"]
+        return last
+
+    def _unsettled(self, rollup: Rollup, frame: Frame) -> list[int]:
+        key = (rollup.table.name, replace(frame, grain=None))
+        if key not in self._live:
+            marks = versions(rollup.source, nearby("bucket", frame))
+            self._live[key] = [row["_bucket"] for row in self.rows(rollup.standing(marks, frame))]
+        return self._live[key]
+
+    def _explain(self, error: EngineError) -> Error:
+        """The engine's own text can quote any row, so only its code is passed on."""
+        if error.code in ("TIMEOUT_EXCEEDED", "TOO_SLOW"):
+            return UsageError(f"The query took over {MAX_SECONDS} seconds. {_NARROW}")
+        if error.code == "MEMORY_LIMIT_EXCEEDED" and "query memory limit" in str(error).lower():
+            return UsageError(f"The query needs over {MAX_MEMORY >> 30} GiB of memory. {_NARROW}")
+        if isinstance(error, StoreUnavailable):
+            return StoreUnavailable(f"The store cannot answer now ({error.code}).", error.code)
+        self._db.check_current()
+        return EngineError(
+            f"The store refused the query ({error.code}). Check that the expressions of the "
+            "metric or funnel hold for every row.",
+            error.code,
+        )
