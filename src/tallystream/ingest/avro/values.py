@@ -1,0 +1,45 @@
+"""A decoded Avro record as JSON text, in the spellings that a contract reads."""
+
+import json
+import math
+from datetime import date, time
+from decimal import Decimal
+from uuid import UUID
+
+
+def _spelled(value: object) -> str:
+    match value:
+        case date() | time():
+            return value.isoformat()
+        case UUID():
+            return str(value)
+        case bytes():
+            return value.decode(errors="backslashreplace")
+    raise TypeError(f"no JSON string for {type(value).__name__}")
+
+
+_encode = json.JSONEncoder(
+    ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_spelled
+).encode
+
+
+def _with_numbers(value: object) -> str:
+    """The slow way, for what the json module cannot write: decimals, NaN and the infinities."""
+    match value:
+        case Decimal():
+            return f"{value:f}"
+        case float() if not math.isfinite(value):
+            return f'"{value}"'
+        case dict():
+            pairs = (f"{_encode(key)}:{_with_numbers(item)}" for key, item in value.items())
+            return f"{{{','.join(pairs)}}}"
+        case list():
+            return f"[{','.join(map(_with_numbers, value))}]"
+    return _encode(value)
+
+
+def to_json(record: object) -> bytes:
+    try:
+        return _encode(record).encode()
+    except (TypeError, ValueError):
+        return _with_numbers(record).encode()

@@ -1,0 +1,1 @@
+"""Files as a source: their formats, their identity, and loading them."""

@@ -1,0 +1,41 @@
+"""Reads a file of any format as JSON messages, in bounded memory."""
+
+from collections.abc import Iterator, Mapping
+from typing import BinaryIO
+
+from tallystream.ingest.files.chunks import Chunk, chunked
+from tallystream.ingest.files.chunks import Record as Record
+from tallystream.ingest.files.content import Shape, shape_of, unpacked
+from tallystream.ingest.files.csv_files import read_csv
+from tallystream.ingest.files.json_files import read_items, read_lines
+from tallystream.project.model import Csv, Field
+
+
+def read_records(
+    file: BinaryIO, name: str, fields: Mapping[str, Field], csv: Csv
+) -> Iterator[Record]:
+    """The records of a seekable file. Raises Error for a file that cannot be read as a whole."""
+    for chunk in read_chunks(file, name, fields, csv):
+        yield from chunk.records()
+
+
+def read_chunks(
+    file: BinaryIO,
+    name: str,
+    fields: Mapping[str, Field],
+    csv: Csv,
+    route_fields: Mapping[str, Field] | None = None,
+) -> Iterator[Chunk]:
+    """The same records, as columns. A CSV file need not have columns for `route_fields`."""
+    with unpacked(file, name) as content:
+        match shape := shape_of(content, name):
+            case Shape.LINES:
+                yield from read_lines(content)
+            case Shape.ARRAY | Shape.OBJECTS:
+                yield from chunked(read_items(content, name, in_array=shape is Shape.ARRAY))
+            case Shape.TABLE:
+                yield from read_csv(content, name, fields, csv, route_fields or {})
+            case Shape.AVRO:
+                from tallystream.ingest.files.avro_files import read_avro
+
+                yield from chunked(read_avro(content, name))
