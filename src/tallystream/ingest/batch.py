@@ -7,6 +7,8 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
+from tallystream.sql.plans import Fault as Fault
+
 Headers = Sequence[tuple[str, bytes | None]]
 
 TIMESTAMP = pa.timestamp("us", "UTC")
@@ -30,15 +32,6 @@ SCHEMA = pa.schema(
         "headers": HEADERS,
     }
 )
-
-
-@dataclass(frozen=True)
-class Fault:
-    """Why a message is rejected. It never holds a value of the message."""
-
-    kind: str
-    field: str = ""
-    reason: str = ""
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,5 @@
+"""The tables behind the health page."""
+
+from tallystream.store.base import Table
+
+TABLES: tuple[Table, ...] = ()

@@ -1,0 +1,126 @@
+"""A stream, compiled: its contract, and the stages that take a message to each fact."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from tallystream.project.model import Field
+from tallystream.project.types import Type
+
+CLASSES = ("not_an_object", "keyset_mismatch", "field_invalid", "rule_failed", "dimension_gap")
+"""The classes of reject. The first that applies wins."""
+NOT_AN_OBJECT, KEYSET_MISMATCH, FIELD_INVALID, RULE_FAILED, DIMENSION_GAP = CLASSES
+
+ENVELOPE = {
+    "_sent_at": Type("timestamp"),
+    "_arrived_at": Type("timestamp"),
+    "_load_id": Type("string"),
+    "_key": Type("string", optional=True),
+    "_partition": Type("int"),
+    "_offset": Type("int"),
+}
+"""What expressions can read beside the fields."""
+
+
+@dataclass(frozen=True)
+class Fault:
+    """Why a message is rejected. It never holds a value of the message."""
+
+    kind: str
+    field: str = ""
+    reason: str = ""
+
+
+@dataclass(frozen=True)
+class Slot:
+    """A declared field, and the column that holds its value while a batch is judged."""
+
+    name: str
+    field: Field
+    column: str
+    route: str | None = None
+    """The route that it binds; None for the whole stream."""
+
+    @property
+    def keys(self) -> tuple[str, ...]:
+        return self.field.keys(self.name)
+
+    @property
+    def state(self) -> str:
+        return f"{self.column}_state"
+
+
+@dataclass(frozen=True)
+class Contract:
+    slots: tuple[Slot, ...]
+    timezone: str
+    coerce: bool = True
+    closed: bool = False
+    """Whether an undeclared key rejects the message."""
+    used: frozenset[str] | None = None
+    """The columns that something reads; None for all. The others are checked and dropped."""
+
+    def keeps(self, slot: Slot) -> bool:
+        return self.used is None or slot.column in self.used
+
+    @cached_property
+    def children(self) -> dict[tuple[str, ...], list[str]]:
+        """The declared keys of the body, and of each object on the way to a field."""
+        found: dict[tuple[str, ...], dict[str, None]] = {(): {}}
+        for slot in self.slots:
+            for depth, key in enumerate(slot.keys):
+                found.setdefault(slot.keys[:depth], {})[key] = None
+        return {path: list(keys) for path, keys in found.items()}
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One statement of a route. It adds columns to the rows that the stage before it kept."""
+
+    columns: dict[str, str] = field(default_factory=dict)
+    faults: tuple[tuple[str, Fault], ...] = ()
+    """Conditions that reject a message, the first one first."""
+    keep: str = "true"
+    warnings: tuple[tuple[str, str], ...] = ()
+    """Conditions that only log a warning, each with its name."""
+    expressions: tuple[tuple[str, str], ...] = ()
+    """The user's SQL in this stage, each with the field or rule to blame if it throws."""
+    dimension: str | None = None
+    """The dimension that it looks up. It then gives `_key_text`, `_unknown` and `_waits`."""
+
+
+@dataclass(frozen=True)
+class RoutePlan:
+    id: str
+    """`FACT.ROUTE`, or `dimensions.NAME` for the rows of a dimension."""
+    name: str
+    target: str
+    early: tuple[Stage, ...]
+    """Up to the first lookup."""
+    late: tuple[Stage, ...]
+    columns: dict[str, str]
+    """SQL over the last stage for each stored column."""
+    memo: Contract | None = None
+    """What a private stream parks in place of the message: the values that `late` needs."""
+
+    @property
+    def dimensions(self) -> set[str]:
+        return {stage.dimension for stage in self.late if stage.dimension}
+
+
+@dataclass(frozen=True)
+class StreamPlan:
+    name: str
+    contract: Contract
+    checks: Stage | None
+    routes: tuple[RoutePlan, ...]
+    """The routes that are switched on."""
+    feeds: tuple[RoutePlan, ...]
+    """One for each dimension that the stream feeds."""
+    skip_label: str | None
+    snapshot: str | None
+    private: bool
+    reads_envelope: bool
+    """Whether a batch needs its keys and headers."""
+    reads_arrival: bool
+    """Whether a row's values depend on when its message first arrived."""
+    parks: bool
