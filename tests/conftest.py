@@ -1,5 +1,6 @@
 """Fixtures for the services in tests/services, and a summary of what could not run."""
 
+import os
 from collections import Counter
 from pathlib import Path
 
@@ -7,7 +8,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.services import need
-from tests.services.http_front import Front
+from tests.services.http_front import Front, scratch_database
 from tests.services.kafka import Cluster
 from tests.services.postgres import Postgres, find_programs
 from tests.services.registry import Registry
@@ -104,16 +105,31 @@ def front(front_server):
 @pytest.fixture(scope="session")
 def shared_data():
     folder = Path(__file__).resolve().parents[2] / "shared" / "data"
-    # Not `need`: the data sets are no part of the repository, so CI may lack them too.
-    if not folder.is_dir():
-        pytest.skip("needs the real data sets in ../shared/data, beside the checkout")
+    need(folder.is_dir(), "needs the real data sets in ../shared/data, beside the checkout")
     return folder
 
 
 @pytest.fixture
-def work(tmp_path):
+def chosen_store(request):
+    """The settings of a new database on the server that the environment names, or None.
+
+    TALLYSTREAM_TEST_STORE is `front` or a server's URL. TALLYSTREAM_TEST_CLUSTER is one of its
+    clusters; the front's is `single`.
+    """
+    url = os.environ.get("TALLYSTREAM_TEST_STORE")
+    if not url:
+        yield None
+        return
+    if url == "front":
+        url = request.getfixturevalue("front").url
+    with scratch_database(url, os.environ.get("TALLYSTREAM_TEST_CLUSTER")) as settings:
+        yield settings
+
+
+@pytest.fixture
+def work(tmp_path, chosen_store):
     from tests.support import Work
 
-    folder = Work(tmp_path / "project")
+    folder = Work(tmp_path / "project", chosen_store)
     yield folder
     folder.close()

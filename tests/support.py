@@ -4,6 +4,7 @@ import contextlib
 import io
 import json
 import os
+import re
 import subprocess
 import sys
 import textwrap
@@ -41,17 +42,28 @@ def eventually(condition, seconds=60):
 
 
 class Work:
-    def __init__(self, folder):
+    """With `store`, a dict of store settings, a project that names no store uses that one."""
+
+    def __init__(self, folder, store=None):
         self.folder = folder
+        self.store = store
         self.processes = []
         folder.mkdir(parents=True, exist_ok=True)
 
     def write(self, text, name="tallystream.yaml"):
         (self.folder / name).write_text(textwrap.dedent(text), encoding="utf-8")
+        self._choose_store()
         return self.folder / name
+
+    def _choose_store(self):
+        file = self.folder / "tallystream.yaml"
+        if self.store and file.is_file() and not re.search(rb"(?m)^store:", file.read_bytes()):
+            with file.open("a") as project:
+                project.write(f"\nstore: {json.dumps(self.store)}\n")
 
     def cli(self, *arguments, check=True):
         """Runs a command in this process."""
+        self._choose_store()
         out, err = io.StringIO(), io.StringIO()
         status = 0
         with (
@@ -74,6 +86,7 @@ class Work:
 
     def spawn(self, *arguments, env=None, **options):
         """Starts a command in a process of its own. Its log goes to `self.log()`."""
+        self._choose_store()
         with (self.folder / "stderr.log").open("ab") as log:
             process = subprocess.Popen(
                 [sys.executable, "-m", "tallystream", *map(str, arguments)],
@@ -90,6 +103,7 @@ class Work:
     def open(self):
         from tallystream.workspace import open_database
 
+        self._choose_store()
         return open_database(self.folder)
 
     def batch(self, stream, messages, first=0, **columns):

@@ -9,6 +9,8 @@ from dataclasses import dataclass, field, replace
 
 import chdb
 
+from tests.services.front_cluster import configure, on_one_server
+
 NAME = r"""(?:`(?:\\.|[^`\\])*`|"(?:\\.|[^"\\])*"|\{[^}]*\}|\w+)"""
 OPAQUE = r"""'(?:\\.|[^'\\])*'|`(?:\\.|[^`\\])*`|"(?:\\.|[^"\\])*"|--[^\n]*|/\*.*?\*/"""
 START = r"(?:\s|--[^\n]*\n|/\*.*?\*/)*"
@@ -60,14 +62,14 @@ class Engine:
     A session keeps its connection once it holds state: temporary tables, SET or USE.
     """
 
-    def __init__(self, path):
-        self._path = path
+    def __init__(self, directory, port):
+        self._path = path = f"{directory}/data?config-file={configure(directory, port)}"
         # chDB shuts down with its last connection, so this one stays open.
         self._anchor = chdb.connect(path)
         self._lock = threading.Lock()
         self._busy = set()
         self._sessions = {}
-        self.timezone = self._ask("SELECT timezone()")[0]
+        self.timezone, self.version = self._ask("SELECT arrayJoin([timezone(), version()])")
 
     def error(self, code, message):
         [name] = self._ask(f"SELECT errorCodeToName({int(code)})")
@@ -77,6 +79,7 @@ class Engine:
         """Return the output and a summary. With `partly`, an INSERT writes half of its rows."""
         if re.search(r";[\s;]*[^\s;]", re.sub(OPAQUE, " ", statement.sql, flags=FLAGS)):
             raise self.error(62, "Syntax error (Multi-statements are not allowed)")
+        statement = replace(statement, sql=on_one_server(statement.sql))
         with self._connection(statement) as connection:
             if statement.database:
                 connection.query(f"USE {_name(statement.database)}")

@@ -5,6 +5,7 @@ import email
 import email.policy
 import json
 import re
+import socket
 import ssl
 import sys
 import threading
@@ -35,7 +36,17 @@ PROTOCOL = {
     "user",
     "wait_end_of_query",
 }
-STATUS_BY_CODE = {47: 404, 60: 404, 62: 400, 81: 404, 115: 404, 159: 408, 516: 403}
+# As in ClickHouse's src/Server/HTTP/exceptionCodeToHTTPStatus.cpp. Any other code is a 500.
+CODES_BY_STATUS = {
+    400: (6, 15, 25, 26, 27, 36, 38, 41, 44, 53, 62, 72, 117, 167, 168, 321, 376, 427),
+    401: (194,),
+    403: (192, 193, 516),
+    404: (46, 47, 50, 56, 60, 63, 73, 81, 115),
+    408: (159,),
+    501: (48,),
+    503: (76, 209, 439),
+}
+STATUS_BY_CODE = {code: status for status, codes in CODES_BY_STATUS.items() for code in codes}
 ENCODINGS = ("zstd", "lz4", "gzip", "deflate")
 
 
@@ -62,7 +73,7 @@ class Server(ThreadingHTTPServer):
     request_queue_size = 128
 
     def __init__(self, directory, port, user, password, tls):
-        self.engine = Engine(f"{directory}/data")
+        self.engine = Engine(directory, self.reserve_port())
         self.credentials = user, password
         self.faults = Faults()
         self.statements = deque(maxlen=1000)
@@ -73,6 +84,12 @@ class Server(ThreadingHTTPServer):
             self.socket = context.wrap_socket(
                 self.socket, server_side=True, do_handshake_on_connect=False
             )
+
+    def reserve_port(self):
+        """The port that the clusters' servers are said to have: ours, and never listened on."""
+        self._reserved = socket.socket()
+        self._reserved.bind(("127.0.0.1", 0))
+        return self._reserved.getsockname()[1]
 
     def handle_error(self, request, client_address):
         # Clients that are killed, time out or distrust the certificate are part of the tests.
@@ -103,7 +120,8 @@ class Handler(BaseHTTPRequestHandler):
                 found = re.search(r"Code: (\d+)\..*", str(error), re.DOTALL)
                 code, text = (int(found[1]), found[0]) if found else (1001, repr(error))
                 headers = {"X-ClickHouse-Exception-Code": code}
-                self.reply(STATUS_BY_CODE.get(code, 500), f"{text}\n".encode(), headers)
+                text = f"{text} (version {self.server.engine.version} (official build))\n"
+                self.reply(STATUS_BY_CODE.get(code, 500), text.encode(), headers)
 
     do_GET = do_POST = do_PUT = do_DELETE = serve
 
@@ -185,10 +203,11 @@ class Handler(BaseHTTPRequestHandler):
         }
         if self.command == "GET":
             settings.setdefault("readonly", "2")
+        output = fields.get("default_format", self.headers["X-ClickHouse-Format"])
         return Statement(
             *split_data(query + b"\n" + body if query else body),
             database=fields.get("database", self.headers["X-ClickHouse-Database"]),
-            output_format=fields.get("default_format", "TabSeparated"),
+            output_format=output or "TabSeparated",
             settings=settings,
             parameters=parameters,
             tables=tables,

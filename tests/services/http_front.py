@@ -1,7 +1,7 @@
 """A stand-in for a ClickHouse server: its HTTP interface on chDB, in a process of its own.
 
 Unlike a server, it has one user and no grants or replicas, it sends a result only when the query
-has ended, and it goes on with a query whose client has left.
+has ended, and it goes on with a query whose client has left. `front_cluster` has its clusters.
 """
 
 import json
@@ -10,10 +10,13 @@ import ssl
 import subprocess
 import sys
 import tempfile
+import uuid
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import clickhouse_connect
 import httpx
+from clickhouse_connect.driver.exceptions import OperationalError
 
 ROOT = Path(__file__).resolve().parents[2]
 FAULTS = ("down", "slow", "partial_insert", "lose_reply", "error")
@@ -119,6 +122,21 @@ class Front:
             trust.load_verify_locations(self.certificate)
         reply = httpx.request(method, url, json=body, verify=trust, trust_env=False, timeout=60)
         return reply.raise_for_status().json()
+
+
+@contextmanager
+def scratch_database(url, cluster=None):
+    """Store settings for a database of its own on a front or a real server, dropped afterwards."""
+    database = f"test_{uuid.uuid4().hex}"
+    yield {"url": url, "database": database, "cluster": cluster or None}
+    where = f"ON CLUSTER `{cluster}`" if cluster else ""
+    # A test may leave the front stopped or failing, and its reset drops everything.
+    with (
+        suppress(OperationalError),
+        clickhouse_connect.get_client(dsn=url, interface=url.split(":")[0]) as client,
+    ):
+        for each in (database, f"{database}_local"):
+            client.command(f"DROP DATABASE IF EXISTS {each} {where} SYNC")
 
 
 def _make_certificate(directory):

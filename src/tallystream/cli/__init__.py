@@ -8,7 +8,20 @@ from tallystream.cli.app import app
 from tallystream.errors import Error
 
 COMMANDS = [
+    "demo",
+    "init",
+    "load",
+    "run",
+    "query",
     "status",
+    "replay",
+    "audit",
+    "changes",
+    "fixtures",
+    "token",
+    "monitoring",
+    "store",
+    "reference",
 ]
 """The modules with commands, in the order of `--help`."""
 

@@ -73,6 +73,17 @@ def _start(value: str) -> str:
         ) from None
 
 
+def server_url(text: str) -> str:
+    # The message leaves the text out, since it may hold a password.
+    found = re.fullmatch(r"https?://(?:[^/?#\[\]]*@)?(?:[\w.-]+|\[[\d:a-f]+\])(?::(\d+))?/?", text)
+    if text and not (found and text.isascii() and int(found[1] or 0) < 2**16):
+        raise ValueError(
+            "expected http://host:8123 or https://user:password@host:8443, with no path. Put a "
+            "password that holds symbols in `store.password`, or percent-encode it."
+        )
+    return text
+
+
 _TEXT = pydantic.WithJsonSchema({"type": "string"})
 Name = Annotated[str, AfterValidator(_name)]
 Column = Annotated[str, AfterValidator(_column)]
@@ -92,6 +103,7 @@ Duration = Annotated[
     PlainSerializer(lambda duration: f"{duration.total_seconds():.3f}s"),
     _TEXT,
 ]
+ServerUrl = Annotated[str, AfterValidator(server_url)]
 Timezone = Annotated[str, AfterValidator(parse_timezone)]
 Settings = dict[str, str | bool | int | float]
 
@@ -422,8 +434,26 @@ class Funnel(Section):
 class StoreSettings(Section):
     """Where the data lives."""
 
-    url: str | None = pydantic.Field(None, repr=False)
+    url: ServerUrl | None = pydantic.Field(None, repr=False)
     """A ClickHouse server, as `https://user:password@host:8443`. Empty means embedded."""
+    user: str | None = None
+    """The server's user, in place of the one in `url`."""
+    password: str | None = pydantic.Field(None, repr=False)
+    """The password, in place of the one in `url`. It needs no escaping here."""
+    database: Name | None = None
+    """The database, if it is not to have the project's name."""
+    cluster: str | None = None
+    """The cluster to spread the tables over, by its name in `system.clusters`. Experimental."""
+    ca_file: str | None = None
+    """A PEM file of the authorities to trust, in place of the system's."""
+    certificate_file: str | None = None
+    """A PEM file with the client's certificate, for a server that asks for one."""
+    key_file: str | None = None
+    """The key of that certificate, if its file does not hold it."""
+    timeout: Duration = timedelta(minutes=5)
+    """How long the server may stay silent before a request counts as failed."""
+    compress: bool = True
+    """Whether rows are compressed on their way to and from the server."""
     path: str = ".tallystream"
     """The embedded store's folder, relative to the project file."""
 
@@ -454,6 +484,10 @@ class Project(Section):
 
     _file: Path = pydantic.PrivateAttr(Path("tallystream.yaml"))
     _lines: dict[Location, int] = pydantic.PrivateAttr(default_factory=dict)
+
+    @property
+    def database(self) -> str:
+        return self.store.database or self.name
 
     @property
     def folder(self) -> Path:

@@ -1,5 +1,6 @@
 """What the rest of the product may ask of a store."""
 
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -24,6 +25,7 @@ SETTINGS: Settings = {
     "async_insert": 0,
     "insert_deduplicate": 0,
     "deduplicate_insert": "disable",
+    "deduplicate_insert_select": "disable",
     "max_partitions_per_insert_block": 0,
     # Dates before 1970 and after 2105 keep their value.
     "enable_extended_results_for_datetime_functions": 1,
@@ -38,6 +40,12 @@ SETTINGS: Settings = {
     "output_format_arrow_string_as_string": 1,
 }
 """Sent with every statement, so that no result rests on a server's defaults."""
+
+BY_NAME: Settings = {"input_format_skip_unknown_fields": 0}
+"""For Native inserts, which match columns by name, and by default drop one that matches none."""
+
+INCOMING = "_incoming"
+"""A table that exists only while a copy or a restore fills the store."""
 
 DURABLE: Settings = {
     "fsync_after_insert": 1,
@@ -70,8 +78,13 @@ class Table:
             f"ORDER BY ({names(self.order_by)})",
             self.ttl and f"TTL {self.ttl}",
             f"SETTINGS {assignments(settings)}",
+            f"COMMENT {literal(self.comment())}",
         ]
         return "\n".join(filter(None, clauses))
+
+    def comment(self) -> str:
+        """What a copy needs in order to declare the table again, on any kind of store."""
+        return json.dumps({k: v for k, v in vars(self).items() if k not in ("name", "columns")})
 
 
 def assignments(settings: Settings) -> str:
@@ -95,7 +108,7 @@ class Store(ABC):
 
     @abstractmethod
     def write_native(self, table: str, columns: Sequence[str], data: bytes) -> None:
-        """Durably inserts rows in ClickHouse's Native format."""
+        """Durably inserts rows in ClickHouse's Native format, whose columns have these names."""
 
     @abstractmethod
     def engine(self) -> "Engine":
@@ -115,8 +128,9 @@ class Store(ABC):
         return rows
 
     def write(self, table: str, columns: Sequence[str], select: str, engine: "Engine") -> None:
-        """Durably inserts the rows that `select` gives on the local engine."""
-        if data := engine.fetch(select, "Native"):
+        """Durably inserts the rows that `select` gives on the local engine, by position."""
+        named = f"SELECT * FROM ({select}) AS _written ({names(columns)})"
+        if data := engine.fetch(named, "Native"):
             self.write_native(table, columns, data)
 
     def insert(self, table: str, rows: Sequence[Row]) -> None:

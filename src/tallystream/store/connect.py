@@ -1,24 +1,46 @@
 """Opens the store that a project names."""
 
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import structlog
 
-from tallystream.project.model import Project
-from tallystream.store.base import Store
+from tallystream.errors import Error
+from tallystream.project.model import Project, StoreSettings
+from tallystream.store.base import INCOMING, Store
 from tallystream.store.embedded import EmbeddedStore, StoreBusy
 from tallystream.store.shared import GuestStore, HolderGone
 
 log = structlog.get_logger()
 
 
-def connect(project: Project) -> Store:
-    return connect_embedded(project.folder / project.store.path, project.name)
+def connect(project: Project, *, incomplete: bool = False) -> Store:
+    """`incomplete` admits a store that a copy or a restore has not finished."""
+    if project.store.url:
+        store = connect_server(project.store, project.database, project.folder)
+    else:
+        store = connect_embedded(project.folder / project.store.path, project.database)
+    with ExitStack() as unless_returned:
+        unless_returned.callback(store.close)
+        if not incomplete and INCOMING in store.tables():
+            raise Error(
+                f"A copy or a restore into the database {store.database} has not finished. Wait "
+                "for it, or run it again."
+            )
+        unless_returned.pop_all()
+    return store
 
 
-def connect_embedded(folder: Path, database: str) -> Store:
+def connect_server(settings: StoreSettings, database: str, folder: Path) -> Store:
+    # The HTTP client takes a while to import, and the embedded store does without it.
+    from tallystream.store.cluster import ClusterStore
+    from tallystream.store.server import ServerStore
+
+    return (ClusterStore if settings.cluster else ServerStore)(settings, database, folder)
+
+
+def connect_embedded(folder: Path, database: str) -> EmbeddedStore | GuestStore:
     """Holds the folder, or is a guest of the process that does, or waits until one is possible."""
     waiting = False
     while True:

@@ -1,22 +1,54 @@
 """The default store: chDB on a folder, which admits one process."""
 
 import fcntl
+import re
+import secrets
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import ClassVar
 from weakref import WeakValueDictionary
 
 from tallystream.errors import Error
-from tallystream.store.base import Settings, Store
+from tallystream.store.base import BY_NAME, Settings, Store, assignments
 from tallystream.store.engine import Engine
-from tallystream.store.quoting import name, names
+from tallystream.store.quoting import literal, name, names
+
+FROZEN = "_frozen_"
+_READS = re.compile(r"\s*(SELECT|WITH)\b")
 
 
 class StoreBusy(Error):
     """Another process holds the folder."""
+
+
+class _Gate:
+    """Admits any number of writes at once, or one pause."""
+
+    def __init__(self) -> None:
+        self._entrance = threading.Lock()
+        self._changed = threading.Condition()
+        self._writes = 0
+
+    @contextmanager
+    def write(self) -> Iterator[None]:
+        with self._entrance, self._changed:
+            self._writes += 1
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._writes -= 1
+                self._changed.notify_all()
+
+    @contextmanager
+    def pause(self) -> Iterator[None]:
+        with self._entrance:
+            with self._changed:
+                self._changed.wait_for(lambda: self._writes == 0)
+            yield
 
 
 class _Lock:
@@ -28,6 +60,7 @@ class _Lock:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self.users = 0
+        self.gate = _Gate()
         try:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._file = (folder / "lock").open("w")
@@ -66,6 +99,12 @@ class EmbeddedStore(Store):
             # The engine shuts down with its last connection, so this one stays open throughout.
             first = held.enter_context(Engine(self._path))
             first.execute(f"CREATE DATABASE IF NOT EXISTS {name(database)} ENGINE = Atomic")
+            if self.exclusive:
+                # A backup that was killed leaves its frozen copy, which would pin old parts.
+                for left in first.rows(
+                    f"SELECT name FROM system.databases WHERE startsWith(name, '{FROZEN}')"
+                ):
+                    first.execute(f"DROP DATABASE {name(left['name'])} SYNC")
             self._held = held.pop_all()
 
     @property
@@ -89,6 +128,10 @@ class EmbeddedStore(Store):
             self._idle.put(engine)
 
     def fetch(self, sql: str, output: str, settings: Settings | None = None) -> bytes:
+        with nullcontext() if _READS.match(sql) else self._lock.gate.write():
+            return self._fetch(sql, output, settings)
+
+    def _fetch(self, sql: str, output: str, settings: Settings | None) -> bytes:
         if not settings:
             with self._connection() as engine:
                 return engine.fetch(sql, output)
@@ -98,11 +141,33 @@ class EmbeddedStore(Store):
             return engine.fetch(sql, output)
 
     def write(self, table: str, columns: Sequence[str], select: str, engine: Engine) -> None:
-        engine.execute(f"INSERT INTO {name(table)} ({names(columns)}) {select}")
+        with self._lock.gate.write():
+            engine.execute(f"INSERT INTO {name(table)} ({names(columns)}) {select}")
 
     def write_native(self, table: str, columns: Sequence[str], data: bytes) -> None:
-        with self._connection() as engine:
-            engine.insert(f"INSERT INTO {name(table)} ({names(columns)})", data, "Native")
+        statement = f"INSERT INTO {name(table)} ({names(columns)}) SETTINGS {assignments(BY_NAME)}"
+        with self._lock.gate.write(), self._connection() as engine:
+            engine.insert(statement, data, "Native")
+
+    def freeze(self) -> str:
+        """Copies the tables, as they are between two statements, to a new database that it names.
+
+        The copy is made of hard links, so writers wait only briefly. The caller drops it.
+        """
+        frozen = FROZEN + secrets.token_hex(8)
+        with self._lock.gate.pause(), self._connection() as engine:
+            engine.execute(f"CREATE DATABASE {frozen} ENGINE = Atomic")
+            for table in engine.rows("""
+                SELECT name, comment FROM system.tables
+                WHERE database = currentDatabase() AND endsWith(engine, 'MergeTree')"""):
+                source = f"{name(self.database)}.{name(table['name'])}"
+                copy = f"{frozen}.{name(table['name'])}"
+                engine.execute(
+                    f"CREATE TABLE {copy} AS {source} COMMENT {literal(table['comment'])}"
+                )
+                engine.execute(f"SYSTEM STOP MERGES {copy}")
+                engine.execute(f"ALTER TABLE {copy} ATTACH PARTITION ALL FROM {source}")
+        return frozen
 
     def close(self) -> None:
         while not self._idle.empty():

@@ -5,31 +5,62 @@ import re
 from tallystream.errors import Error, Unavailable
 
 # Names from ClickHouse's src/Common/ErrorCodes.cpp.
-PASSING = frozenset(
-    [
-        "ABORTED",
-        "ALL_CONNECTION_TRIES_FAILED",
-        "ATTEMPT_TO_READ_AFTER_EOF",
-        "CANNOT_ALLOCATE_MEMORY",
-        "CANNOT_FSYNC",
-        "CANNOT_OPEN_FILE",
-        "CANNOT_SCHEDULE_TASK",
-        "CANNOT_WRITE_TO_FILE_DESCRIPTOR",
-        "KEEPER_EXCEPTION",
-        "MEMORY_LIMIT_EXCEEDED",
-        "NETWORK_ERROR",
-        "NOT_ENOUGH_SPACE",
-        "NO_ZOOKEEPER",
-        "REPLICA_IS_NOT_IN_QUORUM",
-        "SOCKET_TIMEOUT",
-        "TABLE_IS_READ_ONLY",
-        "TIMEOUT_EXCEEDED",
-        "TOO_FEW_LIVE_REPLICAS",
-        "TOO_MANY_PARTS",
-        "TOO_MANY_SIMULTANEOUS_QUERIES",
-        "UNKNOWN_STATUS_OF_INSERT",
-    ]
+_OVERLOADED = (
+    "CANNOT_ALLOCATE_MEMORY",
+    "CANNOT_SCHEDULE_TASK",
+    "DEADLOCK_AVOIDED",
+    "HTTP_CONNECTION_LIMIT_REACHED",
+    "MEMORY_LIMIT_EXCEEDED",
+    "NO_FREE_CONNECTION",
+    "QUERY_SLOT_ACQUISITION_TIMEOUT",
+    "QUOTA_EXCEEDED",
+    "SERVER_OVERLOADED",
+    "TCP_CONNECTION_LIMIT_REACHED",
+    "TIMEOUT_EXCEEDED",
+    "TOO_MANY_MUTATIONS",
+    "TOO_MANY_PARTS",
+    "TOO_MANY_SIMULTANEOUS_QUERIES",
 )
+_STORAGE = (
+    "CANNOT_FSYNC",
+    "CANNOT_OPEN_FILE",
+    "CANNOT_WRITE_TO_FILE_DESCRIPTOR",
+    "NOT_ENOUGH_SPACE",
+    "PART_IS_TEMPORARILY_LOCKED",
+    "S3_ERROR",
+)
+_INTERRUPTED = (
+    "ABORTED",
+    "ALL_CONNECTION_TRIES_FAILED",
+    "ASYNC_LOAD_CANCELED",
+    "ATTEMPT_TO_READ_AFTER_EOF",
+    "CANNOT_READ_FROM_SOCKET",
+    "CANNOT_WRITE_TO_SOCKET",
+    "DNS_ERROR",
+    "NETWORK_ERROR",
+    "QUERY_WAS_CANCELLED",
+    "SOCKET_TIMEOUT",
+    "TABLE_IS_BEING_RESTARTED",
+    "UNFINISHED",
+)
+_REPLICATION = (
+    "ALL_REPLICAS_ARE_STALE",
+    "CANNOT_ASSIGN_ALTER",
+    "KEEPER_EXCEPTION",
+    "NOT_INITIALIZED",
+    "NO_ACTIVE_REPLICAS",
+    "NO_AVAILABLE_REPLICA",
+    "NO_REMOTE_SHARD_AVAILABLE",
+    "NO_ZOOKEEPER",
+    "REPLICA_IS_NOT_IN_QUORUM",
+    "REPLICA_STATUS_CHANGED",
+    "SHARD_HAS_NO_CONNECTIONS",
+    "TABLE_IS_READ_ONLY",
+    "TOO_FEW_LIVE_REPLICAS",
+    "UNKNOWN_STATUS_OF_INSERT",
+    "UNSATISFIED_QUORUM_FOR_PREVIOUS_WRITE",
+)
+PASSING = frozenset(_OVERLOADED + _STORAGE + _INTERRUPTED + _REPLICATION)
 
 
 class EngineError(Error):
@@ -52,5 +83,8 @@ def engine_error(text: str) -> EngineError:
     code = codes[-1] if codes else ""
     if "No space left on device" in text and code in ("", "STD_EXCEPTION", "SYSTEM_ERROR"):
         code = "NOT_ENOUGH_SPACE"
+    # A quorum insert reports a replica that has lost Keeper under the code for a read-only user.
+    if code == "READONLY" and "Replica is not active" in text:
+        code = "TABLE_IS_READ_ONLY"
     message = re.sub(r"^.*?DB::\w*Exception: ", "", text, count=1).strip()
     return (StoreUnavailable if code in PASSING else EngineError)(message, code)

@@ -84,6 +84,9 @@ class GuestStore(Store):
     def write_native(self, table: str, columns: Sequence[str], data: bytes) -> None:
         self._call({"call": "write_native", "table": table, "columns": list(columns)}, data)
 
+    def freeze(self) -> str:
+        return self._call({"call": "freeze"}).decode()
+
     def engine(self) -> Engine:
         return Engine()
 
@@ -175,6 +178,8 @@ class _Host(socketserver.ThreadingUnixStreamServer):
                     return {}, self._store.fetch(sql, output, settings)
                 case "write_native":
                     self._store.write_native(request["table"], request["columns"], data)
+                case "freeze":
+                    return {}, self._store.freeze().encode()
                 case _:
                     raise EngineError("Another version of Tallystream holds the store. Restart it.")
         except EngineError as error:
