@@ -27,7 +27,7 @@ def project_tables(layout: Layout, physical: Mapping[str, str]) -> Iterator[Tabl
         section, _, name = target.partition(".")
         if section == "facts":
             yield tables.fact_table(layout.facts[name], table)
-            yield from rollup_tables(layout, name, table)
+            yield from rollup_tables(layout, layout.facts[name], table)
         else:
             yield tables.dimension_table(layout.dimensions[name], table)
 
