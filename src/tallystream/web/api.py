@@ -1,0 +1,111 @@
+"""The routes that read metrics and funnels."""
+
+from typing import Annotated, Literal
+from urllib.parse import quote
+
+from fastapi import APIRouter, Depends, Path, Request
+from fastapi import Query as Parameter
+from fastapi.responses import JSONResponse, Response
+
+from tallystream.errors import UsageError, suggest
+from tallystream.query.catalogue import MAX_VALUES, catalogue, column_values
+from tallystream.query.model import MAX_GROUPS, Grain, Query
+from tallystream.query.run import run_query
+from tallystream.rendering import as_csv, plain
+from tallystream.web.deps import Caller, CurrentDatabase, Turn
+from tallystream.web.failures import FAILURES
+from tallystream.web.replies import CatalogueReply, QueryReply, ValuesReply
+
+_MOMENT = "ISO 8601, `now`, `today`, `yesterday`, `tomorrow`, or a shift such as `today-7d`."
+
+
+async def known_parameters(request: Request, _: Caller) -> None:
+    """A misspelt filter must not widen the answer in silence."""
+    operation = request.app.openapi()["paths"][request.scope["route"].path]["get"]
+    parameters = [each for each in operation.get("parameters", []) if each["in"] == "query"]
+    types = {each["name"]: each["schema"].get("type") for each in parameters}
+    for name in request.query_params:
+        if name not in types:
+            raise UsageError(f"There is no parameter {name!r}. {suggest(name, types)}")
+        if len(request.query_params.getlist(name)) > 1 and types[name] != "array":
+            raise UsageError(f"`{name}` is given more than once. Give one value.")
+
+
+router = APIRouter(
+    prefix="/api/v1",
+    tags=["metrics"],
+    dependencies=[Depends(known_parameters), Turn],
+    responses=FAILURES,
+)
+
+
+@router.get("/catalogue", response_model=CatalogueReply, summary="List the metrics and funnels")
+def read_catalogue(db: CurrentDatabase, scope: Caller) -> Response:
+    """With the columns that each can be grouped or filtered by, and the span of the data."""
+    return JSONResponse({**catalogue(db, scope).to_json(), "tenant": scope.tenant})
+
+
+@router.get(
+    "/query/{name}",
+    response_model=QueryReply,
+    responses={200: {"content": {"text/csv": {}}}},
+    summary="Read a metric or a funnel",
+)
+def read_query(
+    db: CurrentDatabase,
+    scope: Caller,
+    name: Annotated[str, Path(description="A metric or a funnel.")],
+    *,
+    grain: Annotated[Grain | None, Parameter(description="Makes a time series.")] = None,
+    by: Annotated[list[str], Parameter(default_factory=list, description="Columns to group by.")],
+    where: Annotated[
+        list[str],
+        Parameter(
+            default_factory=list,
+            description="`COLUMN=VALUE` or `COLUMN is null`. A column that is named twice may "
+            "hold either value.",
+        ),
+    ],
+    start: Annotated[str | None, Parameter(alias="from", description=_MOMENT)] = None,
+    to: Annotated[str | None, Parameter(description="The range's end, exclusive.")] = None,
+    cumulative: Annotated[
+        bool, Parameter(description="Running totals: within each day by hour, else over the range.")
+    ] = False,
+    top: Annotated[
+        int | None,
+        Parameter(ge=1, le=MAX_GROUPS, description="Keeps the highest groups of the whole range."),
+    ] = None,
+    compare: Annotated[bool, Parameter(description="Adds the period before the range.")] = False,
+    format: Literal["json", "csv"] = "json",
+) -> Response:
+    """The same rows as `tallystream query`. With no range, it covers all data."""
+    query = Query.parse(
+        name,
+        grain=grain,
+        by=by,
+        where=where,
+        start=start,
+        end=to,
+        cumulative=cumulative,
+        top=top,
+        compare=compare,
+    )
+    result = run_query(db, query, scope)
+    if format == "json":
+        return JSONResponse(result.to_json())
+    flat = result.flattened()
+    attachment = {"Content-Disposition": f"attachment; filename*=UTF-8''{quote(name, '')}.csv"}
+    return Response(as_csv(flat.rows, flat.columns), headers=attachment, media_type="text/csv")
+
+
+@router.get("/values/{fact}", response_model=ValuesReply, summary="List a column's values")
+def read_values(
+    db: CurrentDatabase,
+    scope: Caller,
+    fact: Annotated[str, Path(description="A metric's `fact` in the catalogue.")],
+    column: str,
+    search: Annotated[str, Parameter(description="Text that the value holds, in any case.")] = "",
+    limit: Annotated[int, Parameter(ge=1, le=MAX_VALUES)] = 100,
+) -> Response:
+    """What a filter can be set to."""
+    return JSONResponse({"values": plain(column_values(db, fact, column, scope, search, limit))})

@@ -1,0 +1,39 @@
+"""Puts the routes, the pages and the guards together."""
+
+from collections.abc import Callable
+from importlib.metadata import version
+
+from fastapi import FastAPI
+from starlette.middleware.cors import CORSMiddleware
+from starlette.middleware.gzip import GZipMiddleware
+
+from tallystream.state.database import Database
+from tallystream.web import api, health, pages
+from tallystream.web.deps import Context
+from tallystream.web.failures import handle_failures
+from tallystream.web.guards import Guards
+
+
+def create_app(
+    current: Callable[[], Database], ready: Callable[[], list[str]], secret: bytes | None
+) -> FastAPI:
+    app = FastAPI(
+        title="Tallystream",
+        summary="Exact, live product metrics.",
+        version=version("tallystream"),
+        # FastAPI's own pages load their scripts from other hosts.
+        docs_url=None,
+        redoc_url=None,
+        generate_unique_id_function=lambda route: route.name,
+        # FastAPI's spans and logs would carry the callers' filter values.
+        telemetry={"tracing": False, "metrics": False, "logs": False},
+    )
+    app.state.context = Context(current, ready, secret)
+    for router in (api.router, health.router, pages.router):
+        app.include_router(router)
+    handle_failures(app)
+    app.add_middleware(GZipMiddleware, compresslevel=1)
+    if secret:
+        app.add_middleware(CORSMiddleware, allow_origins=["*"], allow_headers=["Authorization"])
+    app.add_middleware(Guards, has_secret=bool(secret))
+    return app

@@ -1,0 +1,83 @@
+"""What a route may ask for: the caller's scope, the database, a turn to read, readiness."""
+
+from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass, field
+from typing import Annotated
+
+from fastapi import Depends, HTTPException, Request
+from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+
+from tallystream.query.model import Scope
+from tallystream.state.database import Database
+from tallystream.web.tokens import VARIABLE, BadToken, verify
+from tallystream.web.turns import Busy, Turns
+
+_bearer = HTTPBearer(
+    scheme_name="token",
+    bearerFormat="JWT",
+    description=f"From `tallystream token`. Leave it out when the server has no {VARIABLE}.",
+    auto_error=False,
+)
+
+
+@dataclass(frozen=True)
+class Context:
+    current: Callable[[], Database]
+    ready: Callable[[], list[str]]
+    secret: bytes | None = field(repr=False)
+    turns: Turns = field(default_factory=Turns)
+
+
+def _context(request: Request) -> Context:
+    context: Context = request.app.state.context
+    return context
+
+
+async def caller(
+    request: Request, bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(_bearer)]
+) -> Scope:
+    """The one place where a request gets its scope."""
+    secret = _context(request).secret
+    if secret and bearer:
+        return verify(secret, bearer.credentials)
+    if secret:
+        raise BadToken("Send a token from `tallystream token` as `Authorization: Bearer TOKEN`.")
+    # Whoever sends a tenant's token counts on getting no more than that tenant's rows.
+    if "authorization" in request.headers:
+        raise BadToken(f"This server cannot check a token, as it has no {VARIABLE}. Send none.")
+    return Scope.operator()
+
+
+Caller = Annotated[Scope, Depends(caller)]
+
+
+async def operator_only(scope: Caller) -> None:
+    if not scope.is_operator:
+        raise HTTPException(403, "This needs an operator's token, and yours is a tenant's.")
+
+
+async def take_turn(request: Request, scope: Caller) -> AsyncIterator[None]:
+    """For every route that reads the store."""
+    async with _context(request).turns.take(scope):
+        if await request.is_disconnected():
+            raise Busy("The caller left while the query waited.")
+        yield
+
+
+Turn = Depends(take_turn, scope="function")
+"""It ends before the reply is sent, so a slow reader keeps nobody waiting."""
+OperatorOnly = Depends(operator_only)
+
+
+def _database(request: Request, _: Caller) -> Database:
+    return _context(request).current()
+
+
+def _readiness(request: Request) -> list[str]:
+    return _context(request).ready()
+
+
+CurrentDatabase = Annotated[Database, Depends(_database)]
+"""Only a caller with a scope gets it."""
+Readiness = Annotated[list[str], Depends(_readiness)]
+"""The reasons for not being ready."""

@@ -1,0 +1,79 @@
+"""Every failure as one JSON shape: {"error": "what is wrong, and what to do"}."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import structlog
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from pydantic import BaseModel
+from starlette.exceptions import HTTPException
+
+from tallystream.errors import Error, Unavailable, UsageError
+from tallystream.query.model import UnknownName
+from tallystream.state.database import SchemaChanged
+from tallystream.web.tokens import BadToken
+from tallystream.web.turns import Busy
+
+log = structlog.get_logger()
+_RETRY = {"Retry-After": "5"}
+
+
+class Failure(BaseModel):
+    error: str
+
+
+FAILURES: dict[int | str, dict[str, Any]] = {
+    status: {"model": Failure, "description": description}
+    for status, description in {
+        "4XX": "400: a wrong parameter, or a query past a limit. 401: no valid token. "
+        "403: not for this caller. 404: an unknown name. 429: too many queries at once.",
+        "503": "The store is away, or a change is being applied. Try again.",
+    }.items()
+}
+"""For a router's `responses`."""
+
+
+def failure(status: int, message: str, headers: Mapping[str, str] | None = None) -> JSONResponse:
+    return JSONResponse({"error": message}, status, headers)
+
+
+def handle_failures(app: FastAPI) -> None:
+    for kind in (Error, HTTPException, RequestValidationError, Exception):
+        app.add_exception_handler(kind, _reply)
+
+
+async def _reply(request: Request, error: Exception) -> JSONResponse:
+    match error:
+        case BadToken():
+            return failure(401, str(error), {"WWW-Authenticate": "Bearer"})
+        case UnknownName():
+            return failure(404, str(error))
+        case UsageError():
+            return failure(400, str(error))
+        case RequestValidationError():
+            return failure(400, " ".join(map(_invalid, error.errors())))
+        case Busy():
+            return failure(429, str(error), _RETRY)
+        case HTTPException(status_code=404, detail="Not Found"):
+            return failure(404, "There is no such route. /docs lists them.")
+        case HTTPException():
+            return failure(error.status_code, error.detail, error.headers)
+        case SchemaChanged():
+            return failure(503, "A change to the project is being applied. Try again.", _RETRY)
+    # The caller may be a tenant, and these texts can name servers. The route is its template.
+    route = getattr(request.scope.get("route"), "path", None)
+    if isinstance(error, Unavailable):
+        log.warning("request failed", route=route, error=str(error))
+        return failure(503, "The store cannot answer now. Try again.", _RETRY)
+    cause = {"error": str(error)} if isinstance(error, Error) else {"exc_info": error}
+    log.error("request failed", route=route, **cause)
+    return failure(500, "The server could not answer. Its log says why.")
+
+
+def _invalid(error: Mapping[str, Any]) -> str:
+    name = error["loc"][1]
+    if error["type"] == "missing":
+        return f"`{name}` is missing."
+    return f"`{name}` is {error['input']!r}. {error['msg']}."

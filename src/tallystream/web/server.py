@@ -1,0 +1,73 @@
+"""Serves the app from a thread."""
+
+import socket
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import uvicorn
+
+from tallystream.errors import Error, UsageError
+from tallystream.state.database import Database
+from tallystream.web.app import create_app
+from tallystream.web.guards import is_loopback
+from tallystream.web.tokens import MAKE_SECRET, VARIABLE, read_secret
+
+_SHUTDOWN_SECONDS = 5
+
+
+@contextmanager
+def serving(
+    current: Callable[[], Database],
+    host: str = "127.0.0.1",
+    port: int = 0,
+    ready: Callable[[], list[str]] = list,
+) -> Iterator[str]:
+    """Gives the server's address. Port 0 is any free one; `ready` lists why it is not ready."""
+    secret = read_secret()
+    if not secret and not is_loopback(host):
+        raise UsageError(
+            f"Anyone who can reach {host} could read every number. Serve on 127.0.0.1, or set "
+            f"{VARIABLE} so that requests need a token: {MAKE_SECRET}"
+        )
+    config = uvicorn.Config(
+        create_app(current, ready, secret),
+        # A request's address can hold a token by mistake. The app logs its own failures.
+        access_log=False,
+        log_config=None,
+        log_level="critical",
+        server_header=False,
+        lifespan="off",
+        ws="none",
+        timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
+    )
+    server = uvicorn.Server(config)
+    with _listen(host, port) as listener:
+        url = _url(*listener.getsockname()[:2])
+        thread = threading.Thread(target=server.run, args=([listener],), name="web")
+        thread.start()
+        try:
+            yield url
+        finally:
+            server.should_exit = True
+            thread.join()
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    """Connections queue from here on, so nobody need wait for the thread."""
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host, port), family=family)
+    except OSError as error:
+        reason = str(error.strerror).partition(" (while")[0]
+        raise Error(
+            f"Cannot listen on {host}, port {port}: {reason}. Choose another with --port."
+        ) from None
+    # Connections inherit this. Without it, each reply's body waits for its header's ACK.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def _url(address: str, port: int) -> str:
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(address, address)
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"

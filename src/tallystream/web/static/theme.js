@@ -1,0 +1,29 @@
+// Light or dark: the system's choice, until the user makes another.
+
+const KEY = "tallystream.theme";
+const root = document.documentElement;
+const system = matchMedia("(prefers-color-scheme: dark)");
+
+function apply() {
+  root.style.colorScheme = localStorage.getItem(KEY) ?? "";
+  dispatchEvent(new Event("themechange"));
+}
+
+export function toggleTheme() {
+  if (localStorage.getItem(KEY) === (system.matches ? "light" : "dark")) {
+    localStorage.removeItem(KEY);
+  } else localStorage.setItem(KEY, system.matches ? "light" : "dark");
+  apply();
+}
+
+/** A colour of base.css, such as `accent`, as it is in the present theme. */
+export function colour(name) {
+  const probe = root.appendChild(document.createElement("span"));
+  probe.style.color = `var(--${name})`;
+  const { color } = getComputedStyle(probe);
+  probe.remove();
+  return color;
+}
+
+system.addEventListener("change", apply);
+apply();
