@@ -1,0 +1,1 @@
+"""Runs an example on generated traffic, with no services."""
