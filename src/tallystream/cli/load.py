@@ -1,0 +1,74 @@
+"""`load`."""
+
+from typing import Annotated
+
+import typer
+
+from tallystream.cli.app import HERE, FormatOption, ProjectOption, app, examples
+from tallystream.cli.output import Format, errors, note, print_json, print_rows
+from tallystream.errors import UsageError
+
+_OUTCOMES = ("accepted", "skipped", "rejected", "parked")
+
+
+@app.command(
+    epilog=examples(
+        "tallystream load actions events.jsonl.gz",
+        "tallystream load orders exports/*.csv --load-id december",
+        "zstdcat events.jsonl.zst | tallystream load actions -",
+    )
+)
+def load(
+    stream: Annotated[str, typer.Argument(metavar="STREAM", help="The stream to load into.")],
+    files: Annotated[
+        list[str], typer.Argument(metavar="FILE...", help="The files; - is standard input.")
+    ],
+    load_id: Annotated[
+        str | None,
+        typer.Option(metavar="ID", help="Names the load, to take it back by. Default: a new id."),
+    ] = None,
+    format: FormatOption = Format.table,
+    project: ProjectOption = HERE,
+) -> None:
+    """Load JSON Lines, JSON arrays, CSV or Avro files, gzipped or not.
+
+    Lines that were loaded before are left out, so it is safe to run again.
+    """
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+
+    from tallystream.ingest.files.load import load_file, new_load_id, release_parked
+    from tallystream.ingest.files.opening import check_readable, display_name
+    from tallystream.ingest.pipeline import Pipeline
+    from tallystream.query.settle import Settler
+    from tallystream.workspace import open_database
+
+    if load_id is not None and not (load_id.strip() and load_id.isprintable()):
+        raise UsageError(f"{load_id!r} cannot be a load id. Give some printable text.")
+    for path in files:
+        check_readable(path)
+    load_id = load_id or new_load_id()
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn()
+    bar = Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal)
+    rows = []
+    with open_database(project) as db:
+        db.project.stream(stream)
+        note(f"Load id: {load_id}")
+        with bar, Pipeline(db, stream) as pipeline:
+            task = bar.add_task("", total=len(files))
+            for done, path in enumerate(files):
+
+                def advance(share: float, done: int = done) -> None:
+                    bar.update(task, completed=done + share)
+
+                bar.update(task, description=display_name(path), completed=done)
+                loaded = load_file(db, pipeline, stream, path, load_id, advance)
+                counts = {outcome: getattr(loaded.report, outcome) for outcome in _OUTCOMES}
+                rows.append({"file": loaded.file, **counts, "known": loaded.already_loaded})
+        release_parked(db)
+        Settler(db).settle(everything=True)
+    if format is Format.json:
+        print_json({"load_id": load_id, "rows": rows})
+    else:
+        print_rows(rows, format)
+    if any(row["rejected"] for row in rows):
+        note(f"See why messages were rejected: tallystream rejects {stream}")

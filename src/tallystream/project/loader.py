@@ -21,7 +21,7 @@ MAX_BYTES = 2**20
 MAX_VALUES = 50_000
 MAX_DEPTH = 20
 
-_VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
+_VARIABLE = re.compile(r"\$\$\{|\$\{(\w+)(?::-([^}]*))?\}")
 _YAML_REMEDIES = {
     "'\\t'": "Indent with spaces, not tabs.",
     "duplicate key": "Remove or rename one of the two.",
@@ -137,6 +137,8 @@ class _Reader:
 
     def _variable(self, match: re.Match[str], location: Location) -> str:
         name, default = match.groups()
+        if name is None:
+            return "${"
         if default is not None:
             return self.environment.get(name) or default
         if name not in self.environment:

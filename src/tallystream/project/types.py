@@ -97,6 +97,5 @@ def parse_timezone(name: str) -> str:
     if name.lower() in zones:
         return zones[name.lower()]
     near = [zone for low, zone in sorted(zones.items()) if name.lower()[-5:] in low]
-    raise ValueError(
-        f"{name!r} is not a time zone. Write an IANA name, such as {(near or ['Europe/Berlin'])[0]}."
-    )
+    example = near[0] if near else "Europe/Berlin"
+    raise ValueError(f"{name!r} is not a time zone. Write an IANA name, such as {example}.")

@@ -38,6 +38,23 @@ def read_avro(content: BinaryIO, name: str) -> Iterator[Record]:
         raise _damaged(name, number, error) from None
 
 
+def read_blocks(content: BinaryIO, name: str) -> Iterator[tuple[int, bytes]]:
+    """Each block with the number of its last record. The first begins with the file's header."""
+    number = 0
+    try:
+        fastavro.block_reader(content)
+        end = content.tell()
+        content.seek(0)
+        header = content.read(end)
+        content.seek(0)
+        for block in fastavro.block_reader(content):
+            number += block.num_records
+            yield number, header + block.bytes_.getvalue() + b".\n"
+            header = b""
+    except Exception as error:
+        raise _damaged(name, number, error) from None
+
+
 def _damaged(name: str, number: int, error: Exception) -> Error:
     where = f"after record {number}" if number else "at its start"
     return Error(

@@ -1,13 +1,14 @@
 """What every file reader gives: runs of records, as columns."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from typing import NamedTuple
 
+from tallystream.sql.contract import MAX_BYTES as MAX_BYTES
 from tallystream.sql.plans import NOT_AN_OBJECT, Fault
 
-MAX_BYTES = 4 * 2**20
-"""The largest message. Of a larger one, a reader keeps only the first KEPT_BYTES."""
 KEPT_BYTES = 1024
+"""What a reader keeps of a message that is larger than MAX_BYTES."""
 TOO_LARGE = Fault(NOT_AN_OBJECT, reason="larger than 4 MiB")
 CHUNK_BYTES = 2**20
 CHUNK_ROWS = 10_000
@@ -29,7 +30,9 @@ class Chunk(NamedTuple):
     """By offset."""
 
     def part(self, start: int, stop: int | None = None) -> "Chunk":
-        return self._replace(offsets=self.offsets[start:stop], values=self.values[start:stop])
+        offsets = self.offsets[start:stop]
+        faults = {at: self.faults[at] for at in self.faults and self.faults.keys() & offsets}
+        return Chunk(offsets, self.values[start:stop], self.encoding, faults)
 
     def records(self) -> Iterator[Record]:
         for offset, value in zip(self.offsets, self.values, strict=True):
@@ -47,6 +50,33 @@ def chunked(records: Iterable[Record]) -> Iterator[Chunk]:
             held, size = [], 0
     if held:
         yield _chunk(held)
+
+
+def regrouped(chunks: Iterable[Chunk], rows: int, size: int) -> Iterator[Chunk]:
+    """Joins and cuts the chunks of one file, to end at `rows` or soon after `size` bytes."""
+    held: list[Chunk] = []
+    count = weight = 0
+    for chunk in chunks:
+        start = 0
+        while start < len(chunk.values):
+            part = chunk.part(start, start + rows - count)
+            held.append(part)
+            start, count = start + len(part.values), count + len(part.values)
+            weight += sum(map(len, part.values))
+            if count == rows or weight >= size:
+                yield _joined(held)
+                held, count, weight = [], 0, 0
+    if held:
+        yield _joined(held)
+
+
+def _joined(chunks: list[Chunk]) -> Chunk:
+    return Chunk(
+        list(chain.from_iterable(chunk.offsets for chunk in chunks)),
+        list(chain.from_iterable(chunk.values for chunk in chunks)),
+        chunks[0].encoding,
+        {offset: fault for chunk in chunks for offset, fault in chunk.faults.items()},
+    )
 
 
 def _chunk(records: list[Record]) -> Chunk:

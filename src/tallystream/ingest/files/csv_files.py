@@ -41,7 +41,7 @@ def read_csv(
     route_fields: Mapping[str, Field],
 ) -> Iterator[Chunk]:
     every = {**route_fields, **fields}
-    with _lines(content, name, csv) as lines:
+    with text_lines(content, name, csv) as lines:
         head = [line[:_WIDEST_HEADER] for line in islice(lines, HEAD_LINES)]
     if not any(line.strip() for line in head):
         return
@@ -60,7 +60,7 @@ def read_csv(
 
 
 @contextmanager
-def _lines(content: BinaryIO, name: str, csv: Csv) -> Iterator[Iterator[str]]:
+def text_lines(content: BinaryIO, name: str, csv: Csv) -> Iterator[Iterator[str]]:
     content.seek(0)
     try:
         text = io.TextIOWrapper(content, encoding=csv.encoding, newline="")
@@ -105,7 +105,7 @@ def _check_columns(
 
 
 def _runs(content: BinaryIO, name: str, csv: Csv, header: Header) -> Iterator[list[Row]]:
-    with _lines(content, name, csv) as lines:
+    with text_lines(content, name, csv) as lines:
         run: list[Row] = []
         size = 0
         for row in read_rows(islice(lines, header.line, None), header):

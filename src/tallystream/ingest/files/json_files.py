@@ -42,6 +42,12 @@ def read_lines(content: BinaryIO) -> Iterator[Chunk]:
         first += len(lines)
 
 
+def whole_lines(content: BinaryIO) -> Iterator[bytes]:
+    """Every line with its line break, but only the beginning of one that is too large."""
+    while line := _rest_of_line(content):
+        yield line
+
+
 def _rest_of_line(content: BinaryIO) -> bytes:
     """Reads to the end of the line, and keeps no more than shows that it is too large."""
     kept = piece = content.readline(MAX_BYTES + 2)

@@ -6,8 +6,8 @@ from typing import BinaryIO
 from tallystream.ingest.files.chunks import Chunk, chunked
 from tallystream.ingest.files.chunks import Record as Record
 from tallystream.ingest.files.content import Shape, shape_of, unpacked
-from tallystream.ingest.files.csv_files import read_csv
-from tallystream.ingest.files.json_files import read_items, read_lines
+from tallystream.ingest.files.csv_files import read_csv, text_lines
+from tallystream.ingest.files.json_files import read_items, read_lines, whole_lines
 from tallystream.project.model import Csv, Field
 
 
@@ -39,3 +39,21 @@ def read_chunks(
                 from tallystream.ingest.files.avro_files import read_avro
 
                 yield from chunked(read_avro(content, name))
+
+
+def numbered_lines(file: BinaryIO, name: str, csv: Csv) -> Iterator[tuple[int, bytes]]:
+    """What a file is known by, whatever its contract: its lines, numbered as its records are."""
+    with unpacked(file, name) as content:
+        match shape := shape_of(content, name):
+            case Shape.LINES:
+                yield from enumerate(whole_lines(content), 1)
+            case Shape.ARRAY | Shape.OBJECTS:
+                for item in read_items(content, name, in_array=shape is Shape.ARRAY):
+                    yield item.offset, item.value + b",\n"
+            case Shape.TABLE:
+                with text_lines(content, name, csv) as lines:
+                    yield from enumerate(map(str.encode, lines), 1)
+            case Shape.AVRO:
+                from tallystream.ingest.files.avro_files import read_blocks
+
+                yield from read_blocks(content, name)

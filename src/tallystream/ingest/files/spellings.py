@@ -6,6 +6,7 @@ make it ambiguous.
 
 import re
 from datetime import date
+from decimal import Decimal
 
 from tallystream.project.model import Field
 from tallystream.project.types import NUMBERS
@@ -54,7 +55,23 @@ _DATES = [
     )
 ]
 _PLAIN_NUMBER = re.compile(r"-?\d+", re.ASCII)
+_CODE = re.compile(r"0\d|\+\d{7}|\d+[eE]\d+$")
+"""Digits that are no quantity: a postcode, a phone number, a hexadecimal id."""
 _PLAIN_TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:\.\d+)?(?:Z|[+-]\d\d:\d\d)?")
+
+
+def typed_cell(cell: object, decimal: str = ".") -> object:
+    """A CSV cell as the JSON value that it most likely stands for."""
+    if not isinstance(cell, str):
+        return cell
+    text = cell.strip()
+    if text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    numbers = {} if _CODE.match(text) or len(text) > 40 else number_readings(text)
+    if number := numbers.get(decimal):
+        return int(number) if _PLAIN_NUMBER.fullmatch(number) else Decimal(number)
+    dates = {} if _PLAIN_TIME.fullmatch(text) else date_readings(text)
+    return next(iter(dates.values()), cell)
 
 
 def option_for(field: Field) -> str | None:

@@ -1,0 +1,107 @@
+"""Sends files through the batch path."""
+
+import io
+import secrets
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from itertools import chain
+from tempfile import SpooledTemporaryFile
+from typing import BinaryIO
+
+import numpy as np
+
+from tallystream.ingest.batch import Batch
+from tallystream.ingest.files.chunks import CHUNK_BYTES, Chunk, regrouped
+from tallystream.ingest.files.identity import File, Identity, identify, remember
+from tallystream.ingest.files.opening import display_name, opened
+from tallystream.ingest.files.records import numbered_lines, read_chunks
+from tallystream.ingest.pipeline import Pipeline
+from tallystream.ingest.report import Report
+from tallystream.state.database import Database
+from tallystream.state.ledger import UNKNOWN, WITHDRAWN
+
+Progress = Callable[[float], None]
+"""Is told the share of a file that is done."""
+
+
+@dataclass
+class Loaded:
+    file: str
+    already_loaded: int = 0
+    report: Report = field(default_factory=Report)
+
+
+def new_load_id() -> str:
+    return f"load-{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
+
+
+def load_file(
+    db: Database,
+    pipeline: Pipeline,
+    stream: str,
+    path: str,
+    load_id: str,
+    progress: Progress = lambda _: None,
+) -> Loaded:
+    """A file that cannot be read as a whole is refused before any of it is written."""
+    settings, name = db.project.streams[stream], display_name(path)
+    loaded = Loaded(name)
+    with (
+        opened(path, private=db.plans[stream].private) as file,
+        SpooledTemporaryFile(CHUNK_BYTES) as digests,
+    ):
+        size = file.seek(0, io.SEEK_END)
+        identity = identify(db, stream, name, numbered_lines(file, name, settings.csv), digests)
+        chunks = stream_chunks(db, stream, file, name)
+        first = next(chunks, None)
+        if first is None:
+            return loaded
+        remember(db, stream, identity, digests)
+        for chunk in regrouped(chain([first], chunks), settings.batch.rows, settings.batch.bytes):
+            batch = _batch(stream, chunk, identity.file, load_id)
+            for part, anew in _still_to_do(db, batch, identity):
+                loaded.report += pipeline.process(part, anew=anew)
+                loaded.already_loaded -= len(part)
+            loaded.already_loaded += len(batch)
+            progress(file.tell() / size)
+    return loaded
+
+
+def stream_chunks(db: Database, stream: str, file: BinaryIO, name: str) -> Iterator[Chunk]:
+    slots = db.plans[stream].contract.slots
+    own = {slot.name: slot.field for slot in slots if slot.route is None}
+    routed = {slot.name: slot.field for slot in slots if slot.route}
+    return read_chunks(file, name, own, db.project.streams[stream].csv, routed)
+
+
+def release_parked(db: Database) -> None:
+    """A load can bring the dimension rows that other messages wait for."""
+    for stream, plan in db.plans.items():
+        if plan.parks:
+            with Pipeline(db, stream) as pipeline:
+                pipeline.release()
+
+
+def _batch(stream: str, chunk: Chunk, file: File, load_id: str) -> Batch:
+    offsets = np.array(chunk.offsets, np.int64)
+    return Batch.of(
+        stream,
+        {int(offsets.searchsorted(offset)): fault for offset, fault in chunk.faults.items()},
+        source=file.sources_of(offsets),
+        offset=offsets,
+        arrived_at=datetime.now(UTC),
+        load_id=load_id,
+        encoding=chunk.encoding,
+        value=chunk.values,
+    )
+
+
+def _still_to_do(db: Database, batch: Batch, identity: Identity) -> Iterable[tuple[Batch, bool]]:
+    """The parts of a batch that the ledger lacks, each with whether it is judged anew."""
+    offsets = batch.rows["offset"].to_numpy()
+    if offsets[0] > identity.known:
+        return [(batch, False)]
+    missing = np.isin(db.ledger.standing(batch.stream, batch.rows).outcomes, (UNKNOWN, WITHDRAWN))
+    parts = [((offsets == identity.completed) & ~missing, True), (missing, False)]
+    return [(batch.take(np.flatnonzero(rows)), anew) for rows, anew in parts if rows.any()]

@@ -1,0 +1,144 @@
+"""Guesses the field that would take some values."""
+
+import json
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from datetime import date, datetime
+from decimal import Decimal
+from functools import reduce
+from typing import Any, Literal
+
+from tallystream.project.model import Field
+from tallystream.project.types import MAX_PLACES, NUMBERS, SCALARS, Type
+
+Unit = Literal["s", "ms", "us"]
+
+_UUID = re.compile("-".join(f"[0-9a-fA-F]{{{digits}}}" for digits in (8, 4, 4, 4, 12)))
+_TIME = re.compile(
+    r"(?:19|2[0-2])\d\d-\d\d-\d\d"
+    r"([Tt ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:[Zz]| UTC| ?[+-]\d\d(?::?\d\d)?)?)?",
+    re.ASCII,
+)
+_FRACTION = re.compile(r"-?(?:0|[1-9]\d*)\.\d+", re.ASCII)
+_MONEY = re.compile(
+    "amount|balance|charge|cost|delivery|discount|fare|fee|mrr|paid|payment|price|profit|refund|"
+    "revenue|salary|sales|shipping|spend|subtotal|tax|tip|total|vat|usd|eur|gbp"
+)
+_MOMENT = re.compile(
+    "at|created|date|epoch|modified|occurred|received|sent|.*time|.*timestamp|ts|updated|when"
+)
+_PER_SECOND: dict[Unit, int] = {"s": 1, "ms": 10**3, "us": 10**6}
+# A unit is a thousand times the next, so only one puts a number within these years.
+_EPOCH_SECONDS = (10**8, 5 * 10**9)
+
+_decode = json.JSONDecoder(parse_float=Decimal).decode
+
+
+def parse_object(text: bytes | None) -> dict[str, Any] | None:
+    """A message's object, with every digit of its numbers, or None if it holds none."""
+    try:
+        value = _decode((text or b"").decode("utf-8-sig"))
+    except (ValueError, ArithmeticError, RecursionError):
+        return None
+    return value if isinstance(value, dict) else None
+
+
+def words(name: str) -> list[str]:
+    """`CustomerID` and `customer_id` are both customer, id."""
+    return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+", name)]
+
+
+def is_money(name: str) -> bool:
+    return any(map(_MONEY.fullmatch, words(name)[-2:]))
+
+
+def guess_field(name: str, values: Sequence[object]) -> Field:
+    """`values` are as `parse_object` gives them; None is a null or an absent key."""
+    given = [value for value in values if value is not None]
+    kind = common_type(map(type_of, given)) or Type("string")
+    unit = _epoch_unit(name, given) if kind.kind in NUMBERS else None
+    if unit:
+        kind = Type("timestamp")
+    elif kind.kind == "decimal" and is_money(name) and kind.places <= 6:
+        kind = Type("decimal", places=max(2, kind.places))
+    elif kind.kind == "decimal":
+        # Quoted fractions that are not money are versions and codes as often as they are numbers.
+        kind = Type("string" if all(isinstance(value, str) for value in given) else "float")
+    elif kind.item and kind.item.kind == "decimal":
+        kind = Type("array", item=Type("float"))
+    return Field(type=replace(kind, optional=len(given) < len(values) or not given), unit=unit)
+
+
+def type_of(value: object) -> Type:
+    match value:
+        case bool():
+            return Type("bool")
+        case int():
+            fits = "int" if -(2**63) <= value < 2**63 else "uint" if 0 < value < 2**64 else None
+            return Type(fits or "string")
+        case Decimal():
+            places = -int(value.as_tuple().exponent)
+            held = 0 <= places <= MAX_PLACES and abs(value) < 10**20
+            return Type("decimal", places=places) if held else Type("float")
+        case str():
+            return _type_of_text(value)
+        case list():
+            item = common_type(map(type_of, value))
+            return Type("array", item=item if item and item.kind in SCALARS else None)
+        case dict():
+            return Type("object")
+    return Type("any")
+
+
+def _type_of_text(text: str) -> Type:
+    if _UUID.fullmatch(text):
+        return Type("uuid")
+    if _FRACTION.fullmatch(text) and len(text) <= MAX_PLACES:
+        return type_of(Decimal(text))
+    if found := _TIME.fullmatch(text):
+        try:
+            if not found[1]:
+                date.fromisoformat(text)
+                return Type("date")
+            datetime.fromisoformat(text[:16])
+            return Type("timestamp")
+        except ValueError:
+            pass
+    return Type("string")
+
+
+def common_type(types: Iterable[Type]) -> Type | None:
+    """The narrowest type that takes the values of all, when it may coerce them."""
+    distinct = sorted(set(types), key=str)
+    return reduce(_wider, distinct) if distinct else None
+
+
+def _wider(one: Type, other: Type) -> Type:
+    kinds = {one.kind, other.kind}
+    if one.required == other.required:
+        kind = one
+    elif kinds == {"array"}:
+        item = _wider(one.item, other.item) if one.item and other.item else None
+        kind = Type("array", item=item)
+    elif kinds == {"int", "uint"}:
+        kind = Type("uint")
+    elif kinds <= set(NUMBERS):
+        places = max(one.places, other.places)
+        kind = Type("float") if "float" in kinds else Type("decimal", places=places)
+    elif kinds == {"date", "timestamp"}:
+        kind = Type("timestamp")
+    else:
+        kind = Type("string" if kinds <= set(SCALARS) else "any")
+    return replace(kind, optional=one.optional or other.optional)
+
+
+def _epoch_unit(name: str, numbers: Sequence[Any]) -> Unit | None:
+    if not any(map(_MOMENT.fullmatch, words(name))):
+        return None
+    sizes = [abs(Decimal(number)) for number in numbers]
+    low, high = _EPOCH_SECONDS
+    for unit, factor in _PER_SECOND.items():
+        if low * factor <= min(sizes) and max(sizes) < high * factor:
+            return unit
+    return None
