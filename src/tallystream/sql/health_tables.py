@@ -1,5 +1,30 @@
 """The tables behind the health page."""
 
+from tallystream.sql.tables import LABEL, TIME
 from tallystream.store.base import Table
 
-TABLES: tuple[Table, ...] = ()
+SAMPLES = Table(
+    "_samples",
+    {
+        "stream": LABEL,
+        "at": f"{TIME} CODEC(Delta, ZSTD)",
+        "source": "UInt64",
+        "consumer_group": LABEL,
+        "ends": "Array(Int64) CODEC(ZSTD)",
+        "produced": "Int64 CODEC(Delta, ZSTD)",
+        "landed": "Int64 CODEC(Delta, ZSTD)",
+        "lag": "Int64",
+        "waiting_since": f"{TIME} CODEC(Delta, ZSTD)",
+    },
+    order_by=["stream", "at"],
+    partition_by="toYYYYMM(at)",
+    ttl="toDateTime(at) + INTERVAL 90 DAY",
+    settings={"ttl_only_drop_parts": 1},
+)
+"""A topic's end offsets, by partition, beside what the ledger and the group held just before.
+
+`produced` and `landed` are running totals of offsets within one source. `waiting_since` is the
+first sample that saw an offset which is still unread.
+"""
+
+TABLES = (SAMPLES,)

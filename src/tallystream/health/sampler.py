@@ -1,0 +1,127 @@
+"""Keeps each topic's end offsets, so that Convergence and Lag need no exporter."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from datetime import UTC, datetime
+
+import structlog
+
+from tallystream.errors import Error
+from tallystream.health.panels import SAMPLE_SECONDS, latest_samples
+from tallystream.ingest.kafka.topics import Offsets, Topic
+from tallystream.sql.health_tables import SAMPLES
+from tallystream.state.database import Database
+from tallystream.state.ledger import READ, Span, without
+from tallystream.store.base import Row
+from tallystream.store.quoting import literal
+
+log = structlog.get_logger()
+
+_NO_END = 2**63
+
+
+class Sampler:
+    """Joins no group and moves no offset. Workers that share a store take turns."""
+
+    def __init__(self, db: Database, clock: Callable[[], datetime] = lambda: datetime.now(UTC)):
+        self._db = db
+        self._clock = clock
+        self._streams = [name for name, stream in db.project.streams.items() if stream.topic]
+        self._topics: dict[str, Topic] = {}
+        self._failing: set[str] = set()
+        self._slot: int | None = None
+
+    def sample(self) -> None:
+        """Does nothing until a sample is due. Raises Unavailable only for the store."""
+        slot = _slot(self._clock())
+        if slot == self._slot or not self._streams:
+            return
+        self._slot = slot
+        latest = {row["stream"]: row for row in self._db.store.rows(latest_samples(self._streams))}
+        due = [s for s in self._streams if s not in latest or _slot(latest[s]["at"]) != slot]
+        rows = [row for stream in due if (row := self._take(stream, latest.get(stream)))]
+        self._db.store.insert(SAMPLES.name, rows)
+
+    def close(self) -> None:
+        while self._topics:
+            self._topics.popitem()[1].close()
+
+    def _take(self, stream: str, previous: Row | None) -> Row | None:
+        # The ends are read last, so that nothing seems to land before it is produced.
+        spans = self._db.ledger.spans(stream)
+        try:
+            if stream not in self._topics:
+                self._topics[stream] = Topic.of(self._db, stream)
+            topic = self._topics[stream]
+            described = topic.describe()
+            committed = topic.committed(described.partitions)
+            held = topic.offsets(described.partitions)
+        except Error as error:
+            if stream not in self._failing:
+                log.warning("cannot sample end offsets", stream=stream, error=str(error))
+            self._failing.add(stream)
+            return None
+        self._failing.discard(stream)
+        spans = [span for span in spans if span.source == described.source]
+        ends = [held[number].high for number in described.partitions]
+        positions = self._positions(stream, spans, committed, held)
+        lag = sum(ends) - sum(positions)
+        now = self._clock()
+        waiting = self._waiting_since(previous, described.source, positions) if lag else None
+        read = _by_partition(span for span in spans if span.kind == READ).values()
+        return {
+            "stream": stream,
+            "at": now,
+            "source": described.source,
+            "consumer_group": topic.group,
+            "ends": ends,
+            "produced": sum(ends),
+            "landed": sum(len(each) for ranges in read for each in without(ranges, [])),
+            "lag": lag,
+            "waiting_since": min(waiting or now, now),
+        }
+
+    def _positions(
+        self, stream: str, spans: list[Span], committed: dict[int, int], held: dict[int, Offsets]
+    ) -> list[int]:
+        """Each partition's first unread offset, by the ledger or the group, whichever is behind.
+
+        What retention takes from a stuck consumer stays unread, so its lag goes on growing.
+        """
+        if not spans:
+            latest = self._db.project.streams[stream].start == "latest"
+            return [each.high if latest else each.low for each in held.values()]
+        covered = _by_partition(spans)
+        return [
+            min(
+                without([range(_NO_END)], covered[number])[0].start,
+                max(committed.get(number, _NO_END), each.low),
+                each.high,
+            )
+            for number, each in held.items()
+        ]
+
+    def _waiting_since(
+        self, previous: Row | None, source: int, positions: list[int]
+    ) -> datetime | None:
+        """By our own samples, since producers can put any timestamp on a message."""
+        if previous is None:
+            return None
+        since: datetime | None = self._db.store.rows(f"""
+            SELECT minOrNull(at) AS since FROM {SAMPLES.name}
+            WHERE stream = {literal(previous["stream"])} AND source = {source}
+                AND at >= {literal(previous["waiting_since"])}
+                AND arrayExists((end, position) -> end > position,
+                    ends, arrayResize({literal(positions)}, length(ends)))""")[0]["since"]
+        return since
+
+
+def _slot(moment: datetime) -> int:
+    return int(moment.timestamp()) // SAMPLE_SECONDS
+
+
+def _by_partition(spans: Iterable[Span]) -> defaultdict[int, list[range]]:
+    ranges: defaultdict[int, list[range]] = defaultdict(list)
+    for span in spans:
+        ranges[span.partition].append(range(span.first, span.until))
+    return ranges
