@@ -13,8 +13,9 @@ from ruamel.yaml.comments import CommentedMap, CommentedSeq
 from ruamel.yaml.scalarbool import ScalarBoolean
 
 from tallystream.errors import ProjectError
-from tallystream.project.model import Location, Project, UnknownKey, located_error
+from tallystream.project.model import Location, Project, located_error
 from tallystream.project.references import check_references
+from tallystream.project.sections import UnknownKey
 
 FILE_NAME = "tallystream.yaml"
 MAX_BYTES = 2**20

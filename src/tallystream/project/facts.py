@@ -1,0 +1,208 @@
+"""The keys of dimensions, facts and metrics. The docstrings are the text of the reference page."""
+
+import re
+from datetime import timedelta
+from typing import Annotated, Literal, Self
+
+import pydantic
+from pydantic import AfterValidator, BeforeValidator
+
+from tallystream.errors import suggest
+from tallystream.project.sections import (
+    Column,
+    Duration,
+    Expression,
+    Expressions,
+    Name,
+    Names,
+    Section,
+    TypeName,
+)
+from tallystream.project.streams import Check, Csv, Field
+
+MEASURES = ("count", "sum", "unique", "avg", "min", "max")
+
+
+def _measure(text: str) -> str:
+    match = re.fullmatch(r"(\w+)\s*(?:\((.*)\))?", text.strip(), re.DOTALL)
+    function = match[1].lower() if match else text
+    argument = (match[2] or "").strip() if match else ""
+    if function not in MEASURES:
+        raise ValueError(f"{text!r} is not a measure. {suggest(function, MEASURES)}")
+    if function == "count" and argument in ("", "*"):
+        return "count"
+    if function == "count":
+        raise ValueError(
+            "count takes no column. Write unique(COLUMN) for distinct values, or add "
+            "`where: COLUMN IS NOT NULL`."
+        )
+    if not argument:
+        raise ValueError(f"{function} needs a column. Write {function}(COLUMN).")
+    return f"{function}({argument})"
+
+
+class Postgres(Section):
+    """A dimension's rows, fetched by batches of keys."""
+
+    url: str = pydantic.Field(repr=False)
+    """A libpq connection string."""
+    query: str
+    """A SELECT of the dimension's fields. `$1` is the array of keys: `WHERE id = ANY($1)`."""
+
+
+class Parking(Section):
+    """How long an event waits for a missing row. The wait doubles after each attempt."""
+
+    attempts: int = pydantic.Field(20, ge=1, le=1_000_000)
+    """Retries before the message is rejected as `dimension_gap`."""
+    wait: Duration = timedelta(seconds=10)
+    """The wait before the first retry."""
+    longest_wait: Duration = timedelta(hours=1)
+    """The bound on the wait."""
+
+
+class Dimension(Section):
+    """Rows that routes look up by key. It has one source: `file`, `stream` or `postgres`."""
+
+    key: str
+    """The field that identifies a row."""
+    fields: dict[Column, Field] = {}
+    """The columns. A stream brings its own."""
+    file: str | None = None
+    """A CSV or JSON file, relative to the project file. It is read again when it changes."""
+    csv: Csv = Csv()
+    """Options for a CSV file."""
+    stream: str | None = None
+    """A stream of rows. A tombstone deletes the row that its Kafka key names."""
+    version: Names = []
+    """For a stream, the fields whose highest value wins. On a tie, the latest message does."""
+    postgres: Postgres | None = None
+    """A Postgres query."""
+    refresh: Duration = timedelta(minutes=5)
+    """For Postgres, the greatest age of a cached row."""
+    parking: Parking = Parking()
+    """How long an event waits for a row of this dimension."""
+
+    @pydantic.model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if bool(self.file) + bool(self.stream) + bool(self.postgres) != 1:
+            raise ValueError(
+                "a dimension has one source. Give one of `file`, `stream`, `postgres`."
+            )
+        if bool(self.fields) == bool(self.stream):
+            raise ValueError("give `fields` for a file or Postgres, and none for a stream.")
+        if self.version and not self.stream:
+            raise ValueError("`version` is for a dimension fed by a stream. Remove it.")
+        return self
+
+
+class Lookup(Section):
+    """Joins one dimension row to a message. A bare expression is short for `key`."""
+
+    short_for = "key"
+    key: Expression
+    """The key to look up. NULL looks up nothing, and gives NULL columns."""
+    dimension: str | None = None
+    """Default: the lookup's name."""
+    missing: Literal["park", "keep"] = "park"
+    """Without a row, the message waits for it, or goes on with NULL columns."""
+
+
+class Route(Section):
+    """One way from a stream into a fact."""
+
+    stream: str | None = None
+    """Default: the route's name."""
+    enabled: bool = True
+    """A route that is off takes no message."""
+    where: Expression | None = None
+    """The messages that the route takes."""
+    fields: dict[Column, Field] = {}
+    """Fields that bind only this route's messages."""
+    checks: dict[Name, Check] = {}
+    """Rules that bind only this route's messages."""
+    lookups: dict[Name, Lookup] = {}
+    """Dimension rows, which expressions read as `LOOKUP.COLUMN`."""
+    columns: dict[Column, Expression] = {}
+    """The fact's columns. Default: all public fields and looked-up columns, by their names."""
+    key: Expressions = []
+    """A key over the stream's fields that is compared within this route only."""
+
+
+def _routes(value: object) -> object:
+    if isinstance(value, str | list) and all(isinstance(name, str) for name in value):
+        return {name: {} for name in ([value] if isinstance(value, str) else value)}
+    return value
+
+
+class Fact(Section):
+    """A table of events, each counted once."""
+
+    time: str
+    """The timestamp or date column that places a row."""
+    routes: Annotated[
+        dict[Name, Route],
+        BeforeValidator(_routes, json_schema_input_type=str | list[str] | dict[str, Route | None]),
+    ] = pydantic.Field(alias="from", min_length=1)
+    """The routes. A stream's name is short for one route with the defaults."""
+    key: Names = []
+    """The columns that identify a row. Default: the message's position."""
+    version: Names = []
+    """The columns whose highest value wins, left to right. NULL is lowest."""
+    fixed_time: bool = False
+    """Promises that a key's time never changes, which buys rollups and the fast layout."""
+    types: dict[str, TypeName] = {}
+    """Lossless conversions of columns. A value that would change is `field_invalid`."""
+    lookups: dict[Name, Lookup] = {}
+    """Lookups for every route."""
+    by: Names = []
+    """The columns that rollups are kept by, and that the dashboard breaks down by."""
+    tenant: str | None = None
+    """The column that says whose row it is."""
+    expose: Names | None = None
+    """What a tenant may group, filter or list by. Default: `by`."""
+
+
+class Metric(Section):
+    """A number over a fact."""
+
+    fact: str
+    """The fact that is measured."""
+    measure: Annotated[str, AfterValidator(_measure)] = "count"
+    """`count`, or `sum`, `unique`, `avg`, `min` or `max` of an expression. NULL is left out."""
+    where: Expression | None = None
+    """The rows that count."""
+    title: str | None = None
+    """The name on the dashboard."""
+
+    @property
+    def function(self) -> str:
+        return self.measure.partition("(")[0]
+
+    @property
+    def argument(self) -> str:
+        return self.measure.partition("(")[2][:-1]
+
+
+class Step(Section):
+    """One stage of a funnel."""
+
+    name: str
+    """The stage's name."""
+    fact: str
+    """The fact whose rows fill it."""
+    where: Expression | None = None
+    """The rows that count."""
+
+
+class Funnel(Section):
+    """Stages side by side or, with an actor, in order."""
+
+    steps: list[Step] = pydantic.Field(min_length=1, max_length=16)
+    """The stages."""
+    actor: str | None = None
+    """The column whose values go through the steps in order."""
+    within: Duration | None = None
+    """The longest time from an actor's first step to the last. Default: no limit."""
+    title: str | None = None
+    """The name on the dashboard."""

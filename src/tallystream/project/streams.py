@@ -1,0 +1,157 @@
+"""The keys of a stream. The docstrings are the text of the reference page."""
+
+from datetime import datetime, timedelta
+from typing import Annotated, Literal, Self
+
+import pydantic
+from pydantic import AfterValidator
+
+from tallystream.project.sections import (
+    Column,
+    Duration,
+    Expression,
+    Name,
+    Names,
+    Section,
+    Timezone,
+    TypeName,
+)
+
+
+def _start(value: str) -> str:
+    if value.lower() in ("earliest", "latest"):
+        return value.lower()
+    try:
+        return datetime.fromisoformat(value).isoformat()
+    except ValueError:
+        raise ValueError(
+            f"{value!r} is not a start. Write earliest, latest or a time such as 2026-03-01T00:00Z."
+        ) from None
+
+
+class Field(Section):
+    """One value of a message. A bare type is short for `type`."""
+
+    short_for = "type"
+    type: TypeName
+    """The type. A trailing `?` lets the value be null or absent."""
+    unit: Literal["s", "ms", "us"] | None = None
+    """Reads a timestamp from an epoch number of this unit."""
+    pattern: str | None = None
+    """An RE2 expression that the value's text must match."""
+    path: Names | None = None
+    """The keys that lead to the value. Default: the field's name, split at dots."""
+    header: str | None = None
+    """Takes the value from this Kafka header."""
+    key: bool = False
+    """Takes the value from the Kafka key."""
+    private: bool = False
+    """Expressions can read the value, but nothing stores or logs it."""
+
+    @pydantic.model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.unit and self.type.kind != "timestamp":
+            raise ValueError(f"`unit` is for timestamps, not {self.type}. Remove it.")
+        if self.pattern and self.type.kind in ("array", "object"):
+            raise ValueError(f"`pattern` is for single values, not {self.type}. Remove it.")
+        if bool(self.path) + bool(self.header) + self.key > 1:
+            raise ValueError("a field has one origin. Keep one of `path`, `header` and `key`.")
+        if (self.header or self.key) and self.type.kind in ("array", "object"):
+            raise ValueError(f"a header or key is text, not {self.type}. Declare it as string.")
+        return self
+
+    def keys(self, name: str) -> tuple[str, ...]:
+        """The keys that lead to the value in the body; none for a header or the Kafka key."""
+        return () if self.header or self.key else tuple(self.path or name.split("."))
+
+
+class Check(Section):
+    """A named rule. A bare expression is short for `test`."""
+
+    short_for = "test"
+    test: Expression
+    """The message fails when this is false. NULL passes."""
+    otherwise: Literal["reject", "warn"] = pydantic.Field("reject", alias="else")
+    """Whether a failure rejects the message, or only logs a warning."""
+
+
+class Batch(Section):
+    """A batch is written when it reaches any of these bounds."""
+
+    rows: int = pydantic.Field(100_000, ge=1, le=1_000_000)
+    """Messages."""
+    bytes: int = pydantic.Field(32 * 2**20, ge=1, le=2**30)
+    """Bytes of message bodies."""
+    interval: Duration = timedelta(seconds=1)
+    """The wait since its first message."""
+
+
+class Retention(Section):
+    """How long message text is kept. Facts and the ledger are permanent."""
+
+    raw: Duration = timedelta(days=3)
+    """Every delivery."""
+    rejects: Duration = timedelta(days=30)
+    """Rejected messages."""
+
+
+class Csv(Section):
+    """What a CSV file cannot always tell by itself."""
+
+    delimiter: str | None = pydantic.Field(None, min_length=1, max_length=1)
+    """The separator. Default: the one that splits the header into the stream's fields."""
+    encoding: str = "utf-8-sig"
+    """The encoding, by its Python name, such as `cp1252` or `utf-16`."""
+    date_order: Literal["dmy", "mdy"] | None = None
+    """How to read a date such as `01/02/2026`."""
+    decimal: Literal[".", ","] | None = None
+    """How to read a number such as `1,234`: the sign before the fraction."""
+
+
+class Skips(Section):
+    """How skipped messages are counted. A bare field name is short for `by`."""
+
+    short_for = "by"
+    by: str
+    """The field whose values the ledger counts skips by."""
+    expected: Names | None = None
+    """Values that are skipped quietly. When this is set, any other value logs a warning."""
+
+
+class Stream(Section):
+    """Messages with one contract, from a topic or from files."""
+
+    topic: str | None = pydantic.Field(None, pattern=r"^[A-Za-z0-9._-]{1,249}$")
+    """The Kafka topic. Without it, the stream is fed by files alone."""
+    group: str | None = None
+    """The consumer group. Default: the stream's name and the store's id."""
+    start: Annotated[str, AfterValidator(_start)] = "earliest"
+    """Where a new store begins: `earliest`, `latest` or a time."""
+    consume: Literal["always", "on_demand"] = "always"
+    """With `on_demand`, only `run --drain STREAM` reads the topic."""
+    format: Literal["json", "avro", "csv"] = "json"
+    """The encoding of messages. A CSV message is one row, in the order of `fields`."""
+    avro_schema: str | None = pydantic.Field(None, alias="schema")
+    """An Avro schema file, for messages that carry no registry id."""
+    csv: Csv = Csv()
+    """Options for CSV."""
+    timezone: Timezone | None = None
+    """The zone of times that have none. Default: the project's."""
+    extra_keys: Literal["allow", "reject"] = "allow"
+    """Whether a key that no field declares rejects the message."""
+    coerce: bool = True
+    """Accepts lossless spellings, such as `"5"` for an int."""
+    fields: dict[Column, Field] = {}
+    """The contract's fields. An Avro schema can give them instead."""
+    checks: dict[Name, Check] = {}
+    """Rules that every message must pass."""
+    skips: Skips | None = None
+    """Counts skipped messages by a field."""
+    snapshot: str | None = None
+    """The date field that names a snapshot, for the health page."""
+    dead_letters: str | None = pydantic.Field(None, pattern=r"^[A-Za-z0-9._-]{1,249}$")
+    """A topic that gets the original of every reject."""
+    batch: Batch = Batch()
+    """The bounds of a batch."""
+    retention: Retention = Retention()
+    """How long message text is kept."""
