@@ -71,7 +71,7 @@ def any_store(request, tmp_path_factory):
                 place = CHOSEN, os.environ.get("TALLYSTREAM_TEST_CLUSTER")
             else:
                 url = request.getfixturevalue("front_server").url
-                place = url, "single" if "cluster" in request.param else None
+                place = url, "sharded" if "cluster" in request.param else None
             settings = StoreSettings(**stack.enter_context(scratch_database(*place)))
             store = connect_server(settings, settings.database, Path())
         yield stack.enter_context(closing(store))

@@ -1,25 +1,30 @@
 """The HTTP front's clusters: real Distributed tables, whose every shard is this one engine.
 
 chDB cannot listen on a port, and ClickHouse reaches a shard with a database of its own only by
-network. So rows cannot be split over two shards here, and there is no Keeper to replicate with.
+network. So the shards of a cluster share one table here, and each reads only the rows that the
+sharding key gives it. No table is replicated: that needs a port too.
 """
 
 import re
 from pathlib import Path
+from xml.sax.saxutils import escape
 
 # Each shard's number of replicas, and its internal_replication.
 CLUSTERS = {
     "single": [(1, True)],
-    # Both shards read the same tables, so a query sees every row twice.
-    "mirrored": [(2, True), (2, True)],
+    "sharded": [(1, True), (1, True)],
+    # An insert reaches the one table once for each replica.
+    "replicated": [(3, True)],
     "uneven": [(2, True), (1, True)],
     "unreplicated": [(2, False)],
 }
 ON_CLUSTER = re.compile(r"^(\s*(?:CREATE|DROP|ALTER|OPTIMIZE|TRUNCATE) [^\n(]*?) ON CLUSTER `\w+`")
 REPLICATED = re.compile(r"ENGINE = Replicated(\w*MergeTree)\('[^']*', '[^']*'(?:, )?")
+DISTRIBUTED = "SELECT engine_full FROM system.tables WHERE engine = 'Distributed'"
+SHARDED = re.compile(r"Distributed\('sharded', '(.*?)', '(.*?)', (.*)\)")
 
 
-def configure(directory, port):
+def configure(directory, port, grants):
     replica = f"<replica><host>127.0.0.1</host><port>{port}</port></replica>"
 
     def shard(replicas, internal):
@@ -31,14 +36,50 @@ def configure(directory, port):
         for name, shards in CLUSTERS.items()
     )
     file = Path(directory, "config.xml")
-    file.write_text(
-        f"<clickhouse><tcp_port>{port}</tcp_port>"
-        f"<remote_servers>{clusters}</remote_servers></clickhouse>"
-    )
+    file.write_text(f"""
+        <clickhouse>
+            <tcp_port>{port}</tcp_port>
+            <remote_servers>{clusters}</remote_servers>
+            <zookeeper><implementation>testkeeper</implementation></zookeeper>
+            <macros><shard>1</shard><replica>1</replica></macros>
+            {_limited_user(directory, grants) if grants else ""}
+        </clickhouse>""")
     return file
 
 
 def on_one_server(sql):
-    """Cluster DDL without the parts that need Keeper."""
+    """Cluster DDL without the parts that need other servers."""
     plain, found = ON_CLUSTER.subn(r"\1", sql)
     return REPLICATED.sub(r"ENGINE = \1(", plain) if found else sql
+
+
+def shard_filters(engines):
+    """The setting that shows each shard of `sharded` its own rows of these Distributed engines."""
+
+    def quoted(text):
+        return "'" + text.replace("\\", "\\\\").replace("'", "\\'") + "'"
+
+    filters = [
+        f"{quoted(f'{found[1]}.{found[2]}')}: {quoted(f'shardNum() IN (0, {found[3]} % 2 + 1)')}"
+        for found in filter(None, map(SHARDED.match, engines))
+    ]
+    return {"additional_table_filters": f"{{{', '.join(filters)}}}"} if filters else {}
+
+
+def _limited_user(directory, grants):
+    file = Path(directory, "users.xml")
+    file.write_text(f"""
+        <clickhouse>
+            <profiles><default/></profiles>
+            <users><default>
+                <password/>
+                <networks><ip>::/0</ip></networks>
+                <profile>default</profile>
+                <grants>{"".join(f"<query>{escape(grant)}</query>" for grant in grants)}</grants>
+            </default></users>
+        </clickhouse>""")
+    return f"""
+        <users_config>{file}</users_config>
+        <access_control_improvements>
+            <table_engines_require_grant>true</table_engines_require_grant>
+        </access_control_improvements>"""

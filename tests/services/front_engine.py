@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 
 import chdb
 
-from tests.services.front_cluster import configure, on_one_server
+from tests.services.front_cluster import DISTRIBUTED, configure, on_one_server, shard_filters
 
 NAME = r"""(?:`(?:\\.|[^`\\])*`|"(?:\\.|[^"\\])*"|\{[^}]*\}|\w+)"""
 OPAQUE = r"""'(?:\\.|[^'\\])*'|`(?:\\.|[^`\\])*`|"(?:\\.|[^"\\])*"|--[^\n]*|/\*.*?\*/"""
@@ -62,13 +62,15 @@ class Engine:
     A session keeps its connection once it holds state: temporary tables, SET or USE.
     """
 
-    def __init__(self, directory, port):
-        self._path = path = f"{directory}/data?config-file={configure(directory, port)}"
+    def __init__(self, directory, port, grants):
+        self._path = path = f"{directory}/data?config-file={configure(directory, port, grants)}"
         # chDB shuts down with its last connection, so this one stays open.
         self._anchor = chdb.connect(path)
         self._lock = threading.Lock()
         self._busy = set()
         self._sessions = {}
+        self._shard_filters = {}
+        self._creating = threading.Lock()
         self.timezone, self.version = self._ask("SELECT arrayJoin([timezone(), version()])")
 
     def error(self, code, message):
@@ -79,7 +81,17 @@ class Engine:
         """Return the output and a summary. With `partly`, an INSERT writes half of its rows."""
         if re.search(r";[\s;]*[^\s;]", re.sub(OPAQUE, " ", statement.sql, flags=FLAGS)):
             raise self.error(62, "Syntax error (Multi-statements are not allowed)")
-        statement = replace(statement, sql=on_one_server(statement.sql))
+        settings = {**statement.settings, **self._shard_filters}
+        # Every shard is this engine, which has no port.
+        settings.pop("prefer_localhost_replica", None)
+        statement = replace(statement, sql=on_one_server(statement.sql), settings=settings)
+        result = self._run(statement, partly)
+        if "ENGINE = Distributed(" in statement.sql:
+            with self._creating:
+                self._shard_filters = shard_filters(self._ask(DISTRIBUTED))
+        return result
+
+    def _run(self, statement, partly):
         with self._connection(statement) as connection:
             if statement.database:
                 connection.query(f"USE {_name(statement.database)}")
@@ -92,6 +104,7 @@ class Engine:
     def reset(self):
         with self._lock:
             self._sessions.clear()
+        self._shard_filters = {}
         listing = f"SELECT name FROM system.databases WHERE name NOT IN {BUILT_IN_DATABASES}"
         unchecked = "SYNC SETTINGS check_table_dependencies = 0"
         for database in self._ask(listing):

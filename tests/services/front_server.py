@@ -72,8 +72,9 @@ class Faults:
 class Server(ThreadingHTTPServer):
     request_queue_size = 128
 
-    def __init__(self, directory, port, user, password, tls):
-        self.engine = Engine(directory, self.reserve_port())
+    def __init__(self, directory, port, user, password, tls, grants, version):
+        self.engine = Engine(directory, self.reserve_port(), grants)
+        self.version = version
         self.credentials = user, password
         self.faults = Faults()
         self.statements = deque(maxlen=1000)
@@ -148,6 +149,11 @@ class Handler(BaseHTTPRequestHandler):
         kind = fault["kind"]
         if kind == "slow":
             time.sleep(fault["seconds"])
+        if kind == "status":
+            self.reply(fault["code"], b"<html>The proxy's own page</html>")
+            return
+        if self.server.version:
+            statement.sql = statement.sql.replace("version()", f"'{self.server.version}'")
         if kind not in ("down", "error"):
             output, summary = engine.run(statement, partly=kind == "partial_insert")
         if kind in ("error", "partial_insert"):

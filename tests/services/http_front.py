@@ -1,6 +1,6 @@
 """A stand-in for a ClickHouse server: its HTTP interface on chDB, in a process of its own.
 
-Unlike a server, it has one user and no grants or replicas, it sends a result only when the query
+Unlike a server, it has one user and no replicas, it sends a result only when the query
 has ended, and it goes on with a query whose client has left. `front_cluster` has its clusters.
 """
 
@@ -19,13 +19,18 @@ import httpx
 from clickhouse_connect.driver.exceptions import OperationalError
 
 ROOT = Path(__file__).resolve().parents[2]
-FAULTS = ("down", "slow", "partial_insert", "lose_reply", "error")
+FAULTS = ("down", "slow", "partial_insert", "lose_reply", "error", "status")
 
 
 class Front:
-    """With `tls`, clients must trust the file `certificate`."""
+    """With `tls`, clients must trust the file `certificate`.
 
-    def __init__(self, user="default", password="", tls=False):
+    `grants`, as GRANT statements without a TO, are all that the user may do. `version` is one
+    to claim in place of the engine's.
+    """
+
+    def __init__(self, user="default", password="", tls=False, grants=(), version=None):
+        self._options = {"grants": list(grants), "version": version}
         self.user, self.password = user, password
         self.host, self.port = "127.0.0.1", 0
         self._directory = Path(tempfile.mkdtemp(prefix="tallystream-front-"))
@@ -52,6 +57,7 @@ class Front:
         partial_insert  writes half of an INSERT's rows, rounded down, then answers with `code`
         lose_reply      runs the statement, then closes the connection
         error           runs nothing and answers with `code`, by default TOO_MANY_PARTS
+        status          runs nothing and answers as a proxy would, with the HTTP status `code`
         """
         if kind not in FAULTS:
             raise ValueError(f"{kind!r} is not one of {FAULTS}")
@@ -80,6 +86,7 @@ class Front:
             "user": self.user,
             "password": self.password,
             "tls": bool(self.certificate),
+            **self._options,
         }
         command = [sys.executable, "-m", "tests.services.front_server", json.dumps(options)]
         self._process = subprocess.Popen(

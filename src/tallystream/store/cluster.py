@@ -24,8 +24,13 @@ READS: Settings = {
     "max_replica_delay_for_distributed_queries": 1,
     "fallback_to_stale_replicas_for_distributed_queries": 0,
 }
+"""What any reader needs for an exact answer."""
+FIRST_REPLICA: Settings = {"load_balancing": "in_order", "prefer_localhost_replica": 0}
+"""An insert is visible on one replica before it is confirmed. With every statement on the same
+replica, a read never misses a row that an earlier one saw."""
 WRITES: Settings = {
     "distributed_foreground_insert": 1,
+    "insert_shard_id": 0,
     # Otherwise INSERT SELECT leaves each row on the shard that read it, whatever its key.
     "parallel_distributed_insert_select": 0,
     "insert_quorum_parallel": 1,
@@ -99,7 +104,7 @@ class ClusterStore(ServerStore):
         weights, replicas = self._shape()
         # With a quorum of all, no replica lacks a confirmed row. A majority would need serial
         # quorum inserts, which refuse a second worker's insert while the first one's is under way.
-        self._settings |= {**READS, **WRITES, "insert_quorum": replicas}
+        self._settings |= {**READS, **FIRST_REPLICA, **WRITES, "insert_quorum": replicas}
         spread = f"shards of weights {', '.join(map(str, weights))}"
         self._create_database(self.database, spread, self._everywhere)
         self._create_database(local_database(self.database), spread, self._everywhere)

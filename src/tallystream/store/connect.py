@@ -10,7 +10,8 @@ from tallystream.errors import Error
 from tallystream.project.model import Project, StoreSettings
 from tallystream.store.base import INCOMING, Store
 from tallystream.store.embedded import EmbeddedStore, StoreBusy
-from tallystream.store.shared import GuestStore, HolderGone
+from tallystream.store.errors import HolderGone
+from tallystream.store.shared import GuestStore
 
 log = structlog.get_logger()
 

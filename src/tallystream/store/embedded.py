@@ -4,6 +4,7 @@ import fcntl
 import re
 import secrets
 import threading
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
@@ -91,7 +92,7 @@ class EmbeddedStore(Store):
     def __init__(self, folder: Path, database: str) -> None:
         self.folder = folder.resolve()
         self.database = database
-        self._idle: SimpleQueue[Engine] = SimpleQueue()
+        self._idle: defaultdict[frozenset[str], SimpleQueue[Engine]] = defaultdict(SimpleQueue)
         self._lock = _Lock.take(self.folder)
         self.exclusive = self._lock.users == 1
         with ExitStack() as held:
@@ -117,27 +118,28 @@ class EmbeddedStore(Store):
         return engine
 
     @contextmanager
-    def _connection(self) -> Iterator[Engine]:
+    def _connection(self, settings: Settings | None = None) -> Iterator[Engine]:
+        """Settings stick to a connection, so it serves only statements that set the same ones."""
+        settings = settings or {}
+        idle = self._idle[frozenset(settings)]
         try:
-            engine = self._idle.get_nowait()
+            engine = idle.get_nowait()
         except Empty:
             engine = self.engine()
         try:
+            if settings:
+                engine.set(settings)
             yield engine
         finally:
-            self._idle.put(engine)
+            # Under `readonly`, no setting can be changed again.
+            if "readonly" in settings:
+                engine.close()
+            else:
+                idle.put(engine)
 
     def fetch(self, sql: str, output: str, settings: Settings | None = None) -> bytes:
-        with nullcontext() if _READS.match(sql) else self._lock.gate.write():
-            return self._fetch(sql, output, settings)
-
-    def _fetch(self, sql: str, output: str, settings: Settings | None) -> bytes:
-        if not settings:
-            with self._connection() as engine:
-                return engine.fetch(sql, output)
-        # Settings stick to a connection, and `readonly` cannot be taken back.
-        with self.engine() as engine:
-            engine.set(settings)
+        admitted = nullcontext() if _READS.match(sql) else self._lock.gate.write()
+        with admitted, self._connection(settings) as engine:
             return engine.fetch(sql, output)
 
     def write(self, table: str, columns: Sequence[str], select: str, engine: Engine) -> None:
@@ -170,6 +172,7 @@ class EmbeddedStore(Store):
         return frozen
 
     def close(self) -> None:
-        while not self._idle.empty():
-            self._idle.get().close()
+        for idle in list(self._idle.values()):
+            while not idle.empty():
+                idle.get().close()
         self._held.close()

@@ -11,6 +11,7 @@ _OVERLOADED = (
     "DEADLOCK_AVOIDED",
     "HTTP_CONNECTION_LIMIT_REACHED",
     "MEMORY_LIMIT_EXCEEDED",
+    "MEMORY_RESERVATION_ACQUISITION_TIMEOUT",
     "NO_FREE_CONNECTION",
     "QUERY_SLOT_ACQUISITION_TIMEOUT",
     "QUOTA_EXCEEDED",
@@ -20,6 +21,7 @@ _OVERLOADED = (
     "TOO_MANY_MUTATIONS",
     "TOO_MANY_PARTS",
     "TOO_MANY_SIMULTANEOUS_QUERIES",
+    "USER_SESSION_LIMIT_EXCEEDED",
 )
 _STORAGE = (
     "CANNOT_FSYNC",
@@ -76,6 +78,10 @@ class EngineError(Error):
 
 class StoreUnavailable(EngineError, Unavailable):
     """The store failed in a way that may pass."""
+
+
+class HolderGone(Error):
+    """The process that held the embedded store has ended, or shares nothing."""
 
 
 def engine_error(text: str) -> EngineError:

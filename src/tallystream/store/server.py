@@ -35,7 +35,11 @@ PROFILE: Settings = {
     "input_format_allow_errors_num": 0,
     "input_format_allow_errors_ratio": 0,
     "final": 0,
+    "compatibility": "",
     "enable_analyzer": 1,
+    "enable_positional_arguments": 1,
+    "short_circuit_function_evaluation": "enable",
+    "decimal_check_overflow": 1,
     "prefer_column_name_to_alias": 0,
     "aggregate_functions_null_for_empty": 0,
     "empty_result_for_aggregation_by_empty_set": 0,
@@ -181,7 +185,8 @@ def _explained(error: ClickHouseError, address: str) -> EngineError:
     if re.search(r"SSLError\(\d+, '\[SSL", text) and "EOF" not in text:
         remedy = "Check that this is its HTTPS port, and store.certificate_file if it asks for one."
         return EngineError(f"TLS with {address} failed. {remedy}", "CERTIFICATE")
-    if isinstance(error, OperationalError):
+    # A proxy or a load balancer answers with a bare status while the server is away.
+    if isinstance(error, OperationalError) or re.search(r"HTTP status (408|5\d\d)", text):
         causes = re.search(r"(?<=\[Errno )[-\d]+\] ([\w ]+)|(timed out)|(HTTP status \d+)", text)
         cause = next(filter(None, causes.groups())) if causes else "the connection was lost"
         return StoreUnavailable(f"No answer from ClickHouse at {address}: {cause}.", "NO_ANSWER")

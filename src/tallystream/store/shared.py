@@ -10,7 +10,7 @@ import socketserver
 import tempfile
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 from queue import Empty, SimpleQueue
@@ -20,16 +20,12 @@ from tallystream.errors import Error, Unavailable
 from tallystream.store.base import Settings, Store
 from tallystream.store.embedded import EmbeddedStore
 from tallystream.store.engine import Engine
-from tallystream.store.errors import EngineError, StoreUnavailable
+from tallystream.store.errors import EngineError, HolderGone, StoreUnavailable
 
 Header = dict[str, Any]
 
 MAX_ADDRESS_BYTES = 100
 """A socket's path holds 107 bytes on Linux and 103 on macOS."""
-
-
-class HolderGone(Error):
-    """The process that held the store has ended, or shares nothing."""
 
 
 @contextmanager
@@ -153,10 +149,14 @@ class _Host(socketserver.ThreadingUnixStreamServer):
         super().process_request(request, client_address)
 
     def finish_request(self, request: Any, client_address: Any) -> None:
-        with Connection(request.dup().detach()) as connection, suppress(EOFError, OSError):
+        with (
+            ExitStack() as on_leaving,
+            Connection(request.dup().detach()) as connection,
+            suppress(EOFError, OSError),
+        ):
             _send(connection, self._greeting)
             while True:
-                _send(connection, *self._answer(*_receive(connection)))
+                _send(connection, *self._answer(*_receive(connection), on_leaving))
 
     def close_request(self, request: Any) -> None:
         self._guests.discard(request)
@@ -170,7 +170,7 @@ class _Host(socketserver.ThreadingUnixStreamServer):
                 guest.shutdown(socket.SHUT_RDWR)
         self.server_close()
 
-    def _answer(self, request: Header, data: bytes) -> tuple[Header, bytes]:
+    def _answer(self, request: Header, data: bytes, on_leaving: ExitStack) -> tuple[Header, bytes]:
         try:
             match request["call"]:
                 case "fetch":
@@ -179,7 +179,12 @@ class _Host(socketserver.ThreadingUnixStreamServer):
                 case "write_native":
                     self._store.write_native(request["table"], request["columns"], data)
                 case "freeze":
-                    return {}, self._store.freeze().encode()
+                    frozen = self._store.freeze()
+                    # The copy of a backup that was killed would pin old parts while we run.
+                    on_leaving.callback(
+                        self._store.execute, f"DROP DATABASE IF EXISTS {frozen} SYNC"
+                    )
+                    return {}, frozen.encode()
                 case _:
                     raise EngineError("Another version of Tallystream holds the store. Restart it.")
         except EngineError as error:
