@@ -1,5 +1,8 @@
 """The keys of dimensions, facts and metrics. The docstrings are the text of the reference page."""
 
+# pydantic copies each default.
+# ruff: noqa: RUF012
+
 import re
 from datetime import timedelta
 from typing import Annotated, Literal, Self

@@ -1,5 +1,8 @@
 """The whole of `tallystream.yaml`. The docstrings are the text of the reference page."""
 
+# pydantic copies each default.
+# ruff: noqa: RUF012
+
 import re
 from collections.abc import Iterator
 from datetime import timedelta

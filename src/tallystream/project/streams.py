@@ -1,5 +1,8 @@
 """The keys of a stream. The docstrings are the text of the reference page."""
 
+# pydantic copies each default.
+# ruff: noqa: RUF012
+
 from datetime import datetime, timedelta
 from typing import Annotated, Literal, Self
 
