@@ -1,0 +1,43 @@
+"""Exact, live product metrics from Kafka, on ClickHouse. These names are the public interface."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from tallystream.errors import Error, ProjectError, Unavailable, UsageError
+
+if TYPE_CHECKING:
+    from tallystream.interface import connect
+    from tallystream.query.catalogue import Catalogue
+    from tallystream.query.client import Client
+    from tallystream.query.model import Query, Result
+
+__all__ = [
+    "Catalogue",
+    "Client",
+    "Error",
+    "ProjectError",
+    "Query",
+    "Result",
+    "Unavailable",
+    "UsageError",
+    "connect",
+]
+
+# The engine takes half a second to import, which `tallystream --help` should not pay.
+_MODULES = {
+    "Catalogue": "query.catalogue",
+    "Client": "query.client",
+    "Query": "query.model",
+    "Result": "query.model",
+    "connect": "interface",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _MODULES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return __all__
