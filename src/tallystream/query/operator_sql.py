@@ -26,9 +26,10 @@ def run_sql(db: Database, sql: str) -> pa.Table:
     except StoreUnavailable:
         raise
     except EngineError as error:
-        views = ", ".join([*db.layout.facts, *db.layout.dimensions])
-        hint = f" The views are: {views}." if error.code == "UNKNOWN_TABLE" else ""
-        raise UsageError(f"{error}{hint}") from None
+        if error.code != "UNKNOWN_TABLE":
+            raise UsageError(str(error)) from None
+        views = sorted(view for view in db.store.tables() if not view.startswith("_"))
+        raise UsageError(f"{error} The views are: {', '.join(views)}.") from None
     return pa.table([_decodable(column) for column in table.columns], table.column_names)
 
 

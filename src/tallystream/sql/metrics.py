@@ -159,13 +159,18 @@ def distinct_counts(parts: str) -> str:
 
 
 def first_seen(parts: str, keys: Sequence[str], frame: Frame) -> str:
-    """Parts that count each value in its first bucket, so that a running sum counts it once."""
+    """Parts that count each value in its first bucket, so that a running sum counts it once.
+
+    An empty part in its last bucket makes the series go on for as long as there are rows.
+    """
     day = [f"toDate32({instant('_time', frame.timezone)})"] if frame.grain == "hour" else []
+    ends = ["min(_time) AS _first", "max(_time) AS _last"]
     return f"""
-        SELECT {", ".join(["_first AS _time", *keys])}, toUInt64(1) AS _n
+        SELECT {", ".join(["_end AS _time", *keys, "_n"])}
         FROM (
-            SELECT {", ".join(["min(_time) AS _first", *keys])} FROM ({parts})
-            GROUP BY {", ".join([*day, *keys, "_v"])})"""
+            SELECT {", ".join([*ends, *keys])} FROM ({parts})
+            GROUP BY {", ".join([*day, *keys, "_v"])})
+        ARRAY JOIN [_first, _last] AS _end, [1, 0] AS _n"""
 
 
 def _identity(groups: int) -> str:
@@ -194,7 +199,7 @@ def cells(
     order = [f"{rank} DESC"] * ranked + grouped
     return f"""
         SELECT {", ".join(columns)} FROM ({parts})
-        {f"GROUP BY {', '.join(grouped)}" if grouped else ""} HAVING _count > 0
+        {f"GROUP BY {', '.join(grouped)}" if grouped else ""} HAVING count() > 0
         {f"ORDER BY {', '.join(order)}" if order else ""} LIMIT {limit}"""
 
 

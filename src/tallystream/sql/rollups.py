@@ -113,7 +113,8 @@ class Rollup:
         """Replaces some buckets, also those with no rows, as of their versions."""
         items = ", ".join(expression for _, expression in self._arrays.values())
         arrays = [f"tupleElement(_groups, {index + 1})" for index in range(len(self._arrays))]
-        due = literal([list(pair) for pair in versions.items()])
+        # As text, since the engine finds no common type for negative and very large numbers.
+        due = literal(str([list(pair) for pair in versions.items()]))
         return f"""
             INSERT INTO {name(self.table.name)} ({names(self.table.columns)})
             SELECT _bucket, _version, {", ".join(arrays)}
