@@ -1,0 +1,1 @@
+"""Kafka as a source of batches, and as the home of dead letters."""

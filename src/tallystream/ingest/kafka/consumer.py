@@ -1,0 +1,274 @@
+"""Consumes one stream: this thread polls and fills a batch while a worker stores the one before.
+
+The group says which partitions are ours. We fetch them only once `locate` has said from where, and
+stop fetching, but go on polling, whenever there is no room for more.
+"""
+
+import threading
+import time
+from collections.abc import Callable, Mapping
+from contextlib import closing, suppress
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import filterfalse
+
+import structlog
+from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
+
+from tallystream.errors import Error, Unavailable
+from tallystream.ingest.kafka.buffer import Buffer, Delivery
+from tallystream.ingest.kafka.clients import DENIED, explain
+from tallystream.ingest.kafka.positions import Place, check_not_cut, locate
+from tallystream.ingest.kafka.topics import Topic, TopicMissing
+from tallystream.ingest.kafka.worker import Sleep, Worker
+from tallystream.ingest.pipeline import Pipeline
+from tallystream.ingest.report import Report
+from tallystream.state.database import Database
+from tallystream.telemetry.spans import span
+
+log = structlog.get_logger()
+
+POLL = 0.1
+"""Seconds that one poll waits."""
+HOLD = 5.0
+"""Seconds that a full batch waits for the worker, unpolled, before fetching pauses."""
+FLUSH = 20.0
+"""Seconds for storing what has been read, when the partitions are revoked or the process stops."""
+WATCH = 5.0
+"""Seconds between looks at a topic that brings nothing."""
+
+_FATAL = DENIED | {
+    # librdkafka goes on past messages that it cannot unpack, which would lose them in silence.
+    KafkaError._BAD_COMPRESSION,
+    KafkaError._BAD_MSG,
+    KafkaError._NOT_IMPLEMENTED,
+    KafkaError._FATAL,
+    KafkaError.INCONSISTENT_GROUP_PROTOCOL,
+    KafkaError.INVALID_GROUP_ID,
+    KafkaError.INVALID_SESSION_TIMEOUT,
+}
+
+
+class Recreated(Error):
+    """The topic is no longer the one that was being read."""
+
+
+@dataclass(frozen=True)
+class Goal:
+    """Where a drain ends."""
+
+    source: int
+    ends: Mapping[int, int]
+
+    def reached(self, positions: Mapping[int, int]) -> bool:
+        return all(positions.get(number, -1) >= end for number, end in self.ends.items())
+
+
+@dataclass
+class Task:
+    """What a consumer is to do, and how far it has come. Other threads may read it."""
+
+    stream: str
+    goal: Goal | None = None
+    load_id: str = ""
+    report: Report = field(default_factory=Report)
+    done: bool = False
+    trouble: Callable[[], str | None] = lambda: None
+    """Why the consumer is waiting to try again, if it is."""
+
+
+def consume(
+    db: Database, task: Task, stop: threading.Event, sleep: Sleep = threading.Event.wait
+) -> None:
+    """Consumes until `stop` is set, or the task's goal is reached."""
+    with Pipeline(db, task.stream) as pipeline, Topic.of(db, task.stream) as topic:
+        while not (stop.is_set() or task.done):
+            try:
+                _Member(db, task, pipeline, topic, sleep).run(stop)
+            except Recreated as error:
+                if task.goal:
+                    raise
+                log.warning("starting over", stream=task.stream, why=str(error))
+
+
+class _Member:
+    """One client's life in the group."""
+
+    def __init__(
+        self, db: Database, task: Task, pipeline: Pipeline, topic: Topic, sleep: Sleep
+    ) -> None:
+        self._db, self._task, self._pipeline, self._topic = db, task, pipeline, topic
+        self._log = log.bind(stream=task.stream)
+        self._consumer = topic.consumer({"error_cb": self._on_error})
+        self._worker = Worker(task.stream, db.plans[task.stream].private, sleep)
+        task.trouble = lambda: self._worker.trouble
+        self._owned: list[int] = []
+        self._buffer: Buffer | None = None
+        self._fetching: set[int] = set()
+        self._source = task.goal.source if task.goal else None
+        self._uncommitted: Mapping[int, int] = {}
+        self._watch_at = 0.0
+        self._complained_at = -WATCH
+
+    def run(self, stop: threading.Event) -> None:
+        with closing(self._consumer), closing(self._worker):
+            self._consumer.subscribe(
+                [self._topic.name], self._on_assign, self._on_revoke, self._on_lost
+            )
+            try:
+                while not (stop.is_set() or self._task.done):
+                    self._poll()
+                    if self._worker.finished():
+                        self._give_work()
+                self._flush()
+            finally:
+                self._forget()
+
+    # The polling thread
+
+    def _poll(self) -> None:
+        buffer = self._buffer
+        if buffer and self._fetching and not buffer.room:
+            if self._worker.finished(0 if self._worker.trouble else HOLD):
+                return
+            self._log.info("paused")
+            self._fetch({})
+        elif buffer and buffer.room and buffer.unread.keys() != self._fetching:
+            self._fetch(buffer.unread)
+        if buffer and self._fetching:
+            messages = self._consumer.consume(buffer.room, POLL)
+        elif self._worker.busy:
+            self._worker.finished(POLL)
+            messages = self._consumer.consume(1, 0)
+        else:
+            messages = self._consumer.consume(1, POLL)
+        events = list(filter(Message.error, messages))
+        if events:
+            messages = list(filterfalse(Message.error, messages))
+        # A rebalance inside the call has replaced the buffer, and the messages are no longer ours.
+        if messages and self._buffer:
+            self._buffer.add(messages)
+        for event in events:
+            self._on_event(event)
+
+    def _give_work(self) -> None:
+        buffer = self._buffer
+        if buffer and buffer.due:
+            self._worker.start(partial(self._store, buffer.take()))
+        elif self._owned and not buffer:
+            self._worker.start(partial(self._locate, self._owned), self._begin)
+        elif time.monotonic() >= self._watch_at and not (buffer and buffer.pending):
+            self._watch_at = time.monotonic() + (1 if self._task.goal else WATCH)
+            self._worker.start(self._watch)
+
+    def _fetch(self, positions: Mapping[int, int]) -> None:
+        self._consumer.assign(self._topic.at(positions))
+        self._fetching = set(positions)
+
+    def _begin(self, place: Place) -> None:
+        task = self._task
+        starts = {number: place.next[number] for number in self._owned}
+        stream = self._db.project.streams[task.stream]
+        ends = task.goal.ends if task.goal else None
+        self._buffer = Buffer(task.stream, stream, place.source, task.load_id, starts, ends)
+        self._log.info("assigned", topic=self._topic.name, offsets=starts)
+
+    def _flush(self) -> None:
+        """Stores what has been read, if that can be done in time. If not, it is read again."""
+        deadline = time.monotonic() + FLUSH
+        buffer = self._buffer
+        self._worker.hurry()
+        with suppress(Unavailable):
+            if self._worker.finished(FLUSH) and buffer and buffer.pending:
+                self._worker.start(partial(self._store, buffer.take()))
+                self._worker.finished(deadline - time.monotonic())
+        self._forget()
+
+    def _forget(self) -> None:
+        self._worker.abandon()
+        self._buffer, self._fetching, self._uncommitted = None, set(), {}
+
+    def _on_assign(self, _: object, partitions: list[TopicPartition]) -> None:
+        self._forget()
+        self._owned = [each.partition for each in partitions]
+        self._fetch({})
+
+    def _on_revoke(self, *_: object) -> None:
+        self._flush()
+        self._owned = []
+
+    def _on_lost(self, *_: object) -> None:
+        self._log.warning("the group has given our partitions to others", partitions=self._owned)
+        self._forget()
+        self._owned = []
+
+    def _on_event(self, event: Message) -> None:
+        error, partition, offset = event.error(), event.partition(), event.offset()
+        assert error is not None
+        if error.code() == KafkaError._PARTITION_EOF:
+            # This carries the position over transaction markers and aborted messages.
+            if self._buffer and partition is not None and offset is not None:
+                self._buffer.advance(partition, offset)
+        elif error.code() == KafkaError._AUTO_OFFSET_RESET:
+            # Our offset is no longer in the log. `locate` finds out why, and records any loss.
+            self._fetch({})
+            self._flush()
+        else:
+            self._on_error(error)
+
+    def _on_error(self, error: KafkaError) -> None:
+        if error.fatal() or error.code() in _FATAL:
+            raise Error(
+                f"Cannot consume {self._topic.name} in the group {self._topic.group}: "
+                f"{explain(error)}. No offset was committed past what is stored."
+            )
+        if time.monotonic() >= self._complained_at + WATCH:
+            self._complained_at = time.monotonic()
+            self._log.warning("kafka", why=explain(error))
+
+    # The worker's thread
+
+    def _locate(self, partitions: list[int]) -> Place:
+        place = locate(self._db, self._task.stream, self._topic)
+        self._check_source(place.source)
+        if not place.next.keys() >= set(partitions):
+            raise Unavailable(f"Not every broker knows the new partitions of {self._topic.name}.")
+        check_not_cut(self._task.stream, self._topic, place, partitions)
+        return place
+
+    def _store(self, delivery: Delivery) -> None:
+        # Messages do not say which topic of this name they are from. A deleted one had no successor.
+        with suppress(TopicMissing):
+            self._check_source(self._topic.describe().source)
+        batch = delivery.batch()
+        size = batch.rows["value"].nbytes
+        self._log.info("consumed", messages=len(batch), bytes=size, offsets=delivery.offsets)
+        with span("consume", batch.rows["headers"], stream=batch.stream, messages=len(batch)):
+            commit = partial(self._commit, delivery.positions)
+            self._task.report += self._pipeline.process(batch, delivery.spans, commit)
+        if self._task.goal and self._task.goal.reached(delivery.positions):
+            self._watch_at = 0
+
+    def _commit(self, positions: Mapping[int, int]) -> None:
+        """A commit that fails costs only redeliveries, so it holds up nothing."""
+        try:
+            results = self._consumer.commit(offsets=self._topic.at(positions), asynchronous=False)
+            if errors := [each.error for each in results if each.error]:
+                raise KafkaException(errors[0])
+            self._uncommitted = {}
+        except KafkaException as failure:
+            self._uncommitted = positions
+            self._log.warning("commit failed", why=explain(failure.args[0]))
+
+    def _watch(self) -> None:
+        self._check_source(self._topic.describe().source)
+        if self._uncommitted:
+            self._commit(self._uncommitted)
+        # Other members of the group may hold some of the partitions.
+        if goal := self._task.goal:
+            self._task.done = goal.reached(locate(self._db, self._task.stream, self._topic).next)
+
+    def _check_source(self, source: int) -> None:
+        self._source = self._source or source
+        if source != self._source:
+            raise Recreated(f"The topic {self._topic.name} was deleted and created again.")

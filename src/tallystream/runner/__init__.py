@@ -1,0 +1,1 @@
+"""Puts consumers, upkeep and the web server to work: for good, or for one drain."""
