@@ -1,5 +1,6 @@
 """The routes that read metrics and funnels."""
 
+from datetime import UTC, datetime
 from typing import Annotated, Literal
 from urllib.parse import quote
 
@@ -8,6 +9,7 @@ from fastapi import Query as Parameter
 from fastapi.responses import JSONResponse, Response
 
 from tallystream.errors import UsageError, suggest
+from tallystream.query.calendar import Calendar
 from tallystream.query.catalogue import MAX_VALUES, catalogue, column_values
 from tallystream.query.model import MAX_GROUPS, Grain, Query
 from tallystream.query.run import run_query
@@ -42,7 +44,8 @@ router = APIRouter(
 @router.get("/catalogue", response_model=CatalogueReply, summary="List the metrics and funnels")
 def read_catalogue(db: CurrentDatabase, scope: Caller) -> Response:
     """With the columns that each can be grouped or filtered by, and the span of the data."""
-    return JSONResponse({**catalogue(db, scope).to_json(), "tenant": scope.tenant})
+    now = Calendar(db.layout.timezone).local(datetime.now(UTC)).isoformat()
+    return JSONResponse({**catalogue(db, scope).to_json(), "tenant": scope.tenant, "now": now})
 
 
 @router.get(

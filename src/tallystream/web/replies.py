@@ -15,6 +15,7 @@ class CatalogueReply(Catalogue):
     """What the caller may ask for. `tenant` is null for an operator."""
 
     tenant: str | None
+    now: datetime
 
 
 class Range(BaseModel):

@@ -1,5 +1,7 @@
 // Requests to the server, with the token of this tab.
 
+import { tabStorage } from "./storage.js";
+
 const KEY = "tallystream.token";
 
 export class ApiError extends Error {
@@ -16,22 +18,21 @@ export class ApiError extends Error {
 }
 
 export function hasToken() {
-  return sessionStorage.getItem(KEY) !== null;
+  return tabStorage.getItem(KEY) !== null;
 }
 
 export function setToken(token) {
   // A character that no token has could not be sent in a header.
-  if (token) sessionStorage.setItem(KEY, token.replace(/[^\w.-]/g, ""));
-  else sessionStorage.removeItem(KEY);
+  if (token) tabStorage.setItem(KEY, token.replace(/[^\w.-]/g, ""));
+  else tabStorage.removeItem(KEY);
 }
 
 /** Takes `#token=...` out of the address, so that a copied link holds none. */
 export function adoptToken() {
   const token = new URLSearchParams(location.hash.slice(1)).get("token");
-  if (token === null) return false;
+  if (token === null) return;
   setToken(token);
   history.replaceState(null, "", location.pathname + location.search);
-  return true;
 }
 
 /** A list repeats its parameter. Null, undefined and false leave it out. */
@@ -43,7 +44,7 @@ export function searchOf(parameters) {
 }
 
 async function request(path, parameters, signal) {
-  const headers = hasToken() ? { Authorization: `Bearer ${sessionStorage.getItem(KEY)}` } : {};
+  const headers = hasToken() ? { Authorization: `Bearer ${tabStorage.getItem(KEY)}` } : {};
   let reply;
   let body;
   try {

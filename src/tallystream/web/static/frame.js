@@ -41,11 +41,6 @@ function showSignIn(reason) {
   input.focus();
 }
 
-export function showNotice(text) {
-  notice.hidden = !text;
-  fill(notice, text);
-}
-
 /** Names the project in the header. A tenant gets no links to the operator's pages. */
 export function showProject({ project, tenant = null }) {
   const logo = el("img", { src: "static/logo.svg", alt: "", width: 24, height: 24 });
@@ -103,7 +98,8 @@ export function startPage(refresh, seconds = 5) {
     }
     if (signal.aborted) return;
     signedOut = [401, 403].includes(failure?.status);
-    showNotice(failure && !signedOut ? `${failure.message} The figures may be out of date.` : "");
+    notice.hidden = !failure || signedOut;
+    fill(notice, failure && `${failure.message} The figures may be out of date.`);
     if (signedOut) return showSignIn(failure.message);
     showLive(paused ? "paused" : failure ? "failing" : "live");
     const rest = Math.min((performance.now() - began) * REST, 60_000);
@@ -120,7 +116,7 @@ export function startPage(refresh, seconds = 5) {
     tick();
   });
   document.addEventListener("visibilitychange", tick);
-  addEventListener("hashchange", () => adoptToken() && location.reload());
+  addEventListener("hashchange", () => location.hash.includes("token=") && location.reload());
   adoptToken();
   showFrame();
   queueMicrotask(run);

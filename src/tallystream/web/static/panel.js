@@ -5,6 +5,7 @@ import { el } from "./dom.js";
 export class Panel {
   #message = el("p", { class: "message" });
   #subject;
+  #loads = 0;
 
   constructor(...content) {
     this.content = el("div", { class: "content" }, ...content);
@@ -28,12 +29,13 @@ export class Panel {
       this.show(["ready", "stale"].includes(this.element.dataset.state) ? "stale" : "loading");
     }
     this.#subject = key;
+    const load = ++this.#loads;
     try {
       const empty = await work();
-      this.show(empty ? "empty" : "ready", empty);
+      if (load === this.#loads) this.show(empty ? "empty" : "ready", empty);
     } catch (error) {
       if (error.name === "AbortError" || error.general) throw error;
-      this.show("error", error.message);
+      if (load === this.#loads) this.show("error", error.message);
     }
   }
 }

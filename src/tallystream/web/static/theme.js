@@ -1,18 +1,20 @@
 // Light or dark: the system's choice, until the user makes another.
 
+import { lastingStorage } from "./storage.js";
+
 const KEY = "tallystream.theme";
 const root = document.documentElement;
 const system = matchMedia("(prefers-color-scheme: dark)");
 
 function apply() {
-  root.style.colorScheme = localStorage.getItem(KEY) ?? "";
+  root.style.colorScheme = lastingStorage.getItem(KEY) ?? "";
   dispatchEvent(new Event("themechange"));
 }
 
 export function toggleTheme() {
-  if (localStorage.getItem(KEY) === (system.matches ? "light" : "dark")) {
-    localStorage.removeItem(KEY);
-  } else localStorage.setItem(KEY, system.matches ? "light" : "dark");
+  if (lastingStorage.getItem(KEY) === (system.matches ? "light" : "dark")) {
+    lastingStorage.removeItem(KEY);
+  } else lastingStorage.setItem(KEY, system.matches ? "light" : "dark");
   apply();
 }
 

@@ -1,0 +1,102 @@
+// Each funnel's steps, in all or by a column.
+
+import { el, fill } from "../dom.js";
+import { duration, number, percent } from "../format.js";
+import { filterButton } from "./breakdowns.js";
+import { arrange, Card, offer } from "./card.js";
+import { change } from "./state.js";
+import { columnTitle, groupOf } from "./values.js";
+
+const GROUPS = 10;
+
+class Funnel {
+  constructor(name) {
+    const onchange = (event) => change({ [`by.${name}`]: event.target.value || null });
+    this.select = el("select", { class: "quiet", "aria-label": "Break the funnel down", onchange });
+    this.card = new Card(`funnel:${name}`, { controls: [this.select], wide: true });
+    this.element = this.card.element;
+  }
+
+  show(view, funnel) {
+    fill(this.card.heading, funnel.title);
+    fill(this.card.note, explanation(funnel));
+    const columns = [...new Set([...funnel.breakdowns, ...Object.keys(funnel.columns)])];
+    const by = columns.find((column) => column === view.state.get(`by.${funnel.name}`));
+    const choices = columns.map((column) => [column, `By ${columnTitle(column).toLowerCase()}`]);
+    offer(this.select, [["", "In all"], ...choices], by ?? "");
+    this.select.hidden = !columns.length;
+    const parameters = view.parameters(by && { by, top: GROUPS });
+    return this.card.load(view, funnel, parameters, async () => {
+      const { rows } = await view.query(funnel, parameters);
+      if (!rows.some(({ value }) => value)) return view.nothing;
+      fill(this.card.panel.content, by ? groups(view, funnel, by, rows) : steps(rows));
+    });
+  }
+}
+
+function explanation({ ordered, within_seconds: within }) {
+  if (!ordered) return "Each stage is counted by itself";
+  return within === null ? "Steps in order" : `Steps in order, within ${duration(within)}`;
+}
+
+function ofFirst(rows, index) {
+  const share = index > 0 && rows[0].value > 0 && percent(rows[index].value / rows[0].value);
+  return el("span", { class: "muted share", title: `Of “${rows[0].step}”` }, share);
+}
+
+function steps(rows) {
+  const largest = Math.max(...rows.map(({ value }) => value));
+  const step = ({ step, value }, index) => {
+    const before = rows[index - 1]?.value ?? value;
+    const style = `--share: ${value / largest}; --before: ${before / largest}`;
+    return el(
+      "li",
+      {},
+      el("span", { class: "muted" }, step),
+      el("p", {}, el("span", { class: "figure" }, number(value)), ofFirst(rows, index)),
+      el("div", { class: "column", style }),
+    );
+  };
+  return el("ol", { class: "steps" }, rows.map(step));
+}
+
+/** The rows come group by group, with one for each step. */
+function groups(view, funnel, column, rows) {
+  const { length } = funnel.steps;
+  const lines = Array.from({ length: rows.length / length }, (_, nth) => {
+    const own = rows.slice(nth * length, (nth + 1) * length);
+    return el(
+      "tr",
+      {},
+      el("td", { class: "bar" }, filterButton(view, column, groupOf(own[0], column))),
+      own.map(({ value }, index) =>
+        el(
+          "td",
+          { class: "number" },
+          el("span", { class: "count" }, number(value)),
+          index > 0 && ofFirst(own, index),
+        ),
+      ),
+    );
+  });
+  const head = el(
+    "tr",
+    {},
+    el("th", {}, columnTitle(column), lines.length === GROUPS && ` (top ${GROUPS})`),
+    funnel.steps.map((step) => el("th", { class: "number" }, step)),
+  );
+  const table = el("table", { class: "breakdown" }, el("thead", {}, head), el("tbody", {}, lines));
+  return el("div", { class: "scrolls" }, table);
+}
+
+export class Funnels {
+  element = el("div", { class: "grid" });
+  #parts = new Map();
+
+  show(view) {
+    const { funnels } = view.catalogue;
+    const names = funnels.map(({ name }) => name);
+    const parts = arrange(this.element, this.#parts, names, (name) => new Funnel(name));
+    return Promise.all(parts.map((part, index) => part.show(view, funnels[index])));
+  }
+}
