@@ -29,6 +29,10 @@ def note(text: str) -> None:
     errors.print(text)
 
 
+def print_text(*lines: str) -> None:
+    print(*(_cell(line).plain for line in lines), sep="\n")
+
+
 def print_json(value: object) -> None:
     print(json.dumps(plain(value), ensure_ascii=False))
 

@@ -1,1 +1,91 @@
-"""`status` and `rejects`: the ledger and the rejected messages."""
+"""`status` and `rejects`."""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from tallystream.cli.app import HERE, FormatOption, ProjectOption, app, examples
+from tallystream.cli.output import Format, note, print_json, print_rows, print_text
+
+if TYPE_CHECKING:
+    from tallystream.state.database import Database
+
+_COUNTS = ("arrived", "accepted", "skipped", "rejected", "parked", "redelivered", "lost")
+_SHOWN = ("stream", "source", "partition", "offset", "class", "field", "reason", "raw")
+_RAW_WIDTH = 120
+
+
+@app.command(epilog=examples("tallystream status", "tallystream status --format json"))
+def status(output: FormatOption = Format.table, project: ProjectOption = HERE) -> None:
+    """Show the ledger: what arrived on each stream, and what became of it."""
+    from tallystream.workspace import open_database
+
+    with open_database(project) as db:
+        print_status(db, output)
+
+
+def print_status(db: "Database", output: Format) -> None:
+    from tallystream.ingest.drift import drift
+    from tallystream.state.status import stream_status
+
+    streams = {
+        name: {**asdict(stream_status(db, name)), "drift": list(map(asdict, drift(db, name)))}
+        for name in db.project.streams
+    }
+    if output is Format.json:
+        print_json({"streams": streams})
+        return
+    rows = [{"stream": name, **status} for name, status in streams.items()]
+    print_rows(rows, output, ["stream", *_COUNTS])
+    if output is Format.table:
+        for name, status in streams.items():
+            if lines := list(_details(status)):
+                print_text("", name, *(f"  {line}" for line in lines))
+
+
+def _details(status: dict[str, Any]) -> Iterator[str]:
+    for title, key in (("Rejected", "rejects"), ("Skipped", "skips")):
+        if status[key]:
+            yield f"{title}: " + ", ".join(f"{label} {n:,}" for label, n in status[key].items())
+    for lost in status["lost_ranges"]:
+        yield "Lost: offsets {first} to {last} of partition {partition}".format(**lost)
+    for finding in status["drift"]:
+        yield f"Drift: {finding['summary']}"
+        if finding["lines"]:
+            yield f"  Under {finding['section']}:"
+            yield from (f"    {line}" for line in finding["lines"].splitlines())
+
+
+@app.command(
+    epilog=examples(
+        "tallystream rejects", "tallystream rejects actions --class field_invalid --format json"
+    )
+)
+def rejects(
+    stream: Annotated[str | None, typer.Argument(help="Default: every stream.")] = None,
+    kind: Annotated[str | None, typer.Option("--class", help="Only this class.")] = None,
+    limit: Annotated[
+        int | None,
+        typer.Option(min=1, help="Only the latest. Default: 50 in a table, and otherwise all."),
+    ] = None,
+    output: FormatOption = Format.table,
+    project: ProjectOption = HERE,
+) -> None:
+    """List rejected messages, each with its class and the field or rule at fault."""
+    from tallystream.state.held import list_rejects
+    from tallystream.workspace import open_database
+
+    limit = limit or (50 if output is Format.table else None)
+    with open_database(project) as db:
+        rows = list_rejects(db, db.streams(stream), kind, limit)
+    if output is not Format.table:
+        print_rows(rows, output, [*_SHOWN, "load_id", "arrived_at"])
+        return
+    for row in rows:
+        if row["raw"] and len(row["raw"]) > _RAW_WIDTH:
+            row["raw"] = row["raw"][:_RAW_WIDTH] + "…"
+    print_rows(rows, output, _SHOWN)
+    if len(rows) == limit:
+        note(f"These are the latest {limit}. Raise --limit, or use --format json, to see more.")

@@ -17,6 +17,8 @@ HEADERS = pa.list_(pa.struct([("name", pa.string()), ("value", pa.binary())]))
 JSON, TEXT, AVRO, CSV, PARKED = "json", "text", "avro", "csv", "parked"
 """How a body is encoded. TEXT is a JSON object made from a CSV row, so its values are coerced.
 AVRO and CSV are bodies as a topic holds them. PARKED is what a private stream keeps of one."""
+WITHHELD = "withheld"
+"""In place of the encoding, in a stored row of a private stream."""
 
 SCHEMA = pa.schema(
     {
@@ -60,6 +62,11 @@ class Batch:
             else:
                 arrays.append(pa.repeat(pa.scalar(given, column.type), size))
         return cls(stream, pa.table(arrays, schema=SCHEMA), faults or {})
+
+    @classmethod
+    def stored(cls, stream: str, rows: pa.Table) -> Self:
+        """From rows of the raw, rejects or parked table."""
+        return cls(stream, pa.table([rows[c.name].cast(c.type) for c in SCHEMA], schema=SCHEMA))
 
     def take(self, indexes: Sequence[int] | np.ndarray) -> Self:
         kept = np.asarray(indexes, np.int64)

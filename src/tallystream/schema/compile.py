@@ -1,6 +1,7 @@
 """Compiles a project: the layout of its tables, and the plan of each stream."""
 
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
 
 from tallystream.project.model import Field, Location, Project
 from tallystream.project.references import require
@@ -19,6 +20,9 @@ from tallystream.sql.plans import ENVELOPE, Contract, RoutePlan, Slot, StreamPla
 from tallystream.sql.rank import VERSION_BITS
 from tallystream.store.engine import Engine
 
+Gaps = Mapping[str, Collection[str]]
+"""By fact, the columns that were added later and are NULL in rows that could not be redone."""
+
 
 @dataclass(frozen=True)
 class Compiled:
@@ -26,9 +30,9 @@ class Compiled:
     plans: dict[str, StreamPlan]
 
 
-def compile_project(project: Project, engine: Engine) -> Compiled:
+def compile_project(project: Project, engine: Engine, gaps: Gaps | None = None) -> Compiled:
     """Raises ProjectError for a wrong name, type or expression. It uses up `engine`'s settings."""
-    return _Compiler(project, Expressions(engine, project.timezone)).run()
+    return _Compiler(project, Expressions(engine, project.timezone)).run(gaps or {})
 
 
 class _Compiler:
@@ -38,7 +42,7 @@ class _Compiler:
         self.slots = {name: self._slots(name) for name in project.streams}
         self.dimensions = {name: self._dimension(name) for name in project.dimensions}
 
-    def run(self) -> Compiled:
+    def run(self, gaps: Gaps) -> Compiled:
         project = self.project
         routes = {
             name: [self._route(name, route) for route in fact.routes]
@@ -49,6 +53,11 @@ class _Compiler:
         for stream in project.streams:
             own = [(r, facts[f]) for f in routes for r in routes[f] if r.stream == stream]
             plans[stream] = self._stream(stream, [(r, fact) for r, fact in own if r.route.enabled])
+        for name, fact in facts.items():
+            open_columns = {
+                c: t.nullable for c, t in fact.columns.items() if c in gaps.get(name, ())
+            }
+            facts[name] = replace(fact, columns=fact.columns | open_columns)
         metrics = {name: self._metric(name, facts) for name in project.metrics}
         funnels = {name: self._funnel(name, facts) for name in project.funnels}
         return Compiled(Layout(project.timezone, facts, self.dimensions, metrics, funnels), plans)
@@ -82,7 +91,7 @@ class _Compiler:
             return any(other.keys[: len(slot.keys)] == slot.keys for other in secret)
 
         scope = {
-            slot.name: Variable(slot.column, slot.field.type, is_private(slot))
+            slot.name: Variable(slot.column, slot.type, is_private(slot))
             for slot in slots
             if slot.route in (None, route)
         }
@@ -99,7 +108,7 @@ class _Compiler:
             fields = {
                 column: field for column, field in fields.items() if not scope[column].private
             }
-        columns = {column: field.type for column, field in fields.items()}
+        columns = {column: Slot(column, field, "").type for column, field in fields.items()}
         require(self.project, (*at, "key"), "field", dimension.key, columns)
         if columns[dimension.key].item:
             raise self.project.error((*at, "key"), "an array cannot be a key. Use a single value.")
@@ -152,7 +161,9 @@ class _Compiler:
             snapshot=snapshot,
             private=project.is_private(name),
             reads_envelope=bool(enveloped or feeds or stream.dead_letters),
-            reads_arrival=not used.isdisjoint({"_sent_at", "_arrived_at", "_load_id"}),
+            reads_arrival=not used.isdisjoint({"_arrived_at", "_load_id"}),
+            reads_sent_at="_sent_at" in used,
+            reads_key="_key" in used and not scope["_key"].private,
             parks=any(lookup.parks for route, _ in routes for lookup in route.lookups),
         )
 

@@ -238,7 +238,7 @@ class Expressions:
         )
 
     def _attempt(self, node: Node, values: list[str], row: Mapping[str, str]) -> str | None:
-        """The call in a form that gives NULL where it would throw, or would change a text's value."""
+        """The call in a form that gives NULL where it would throw, or change a text's value."""
         if not _is_risky(node):
             return None
         if node["name"] in _DIVISIONS:

@@ -273,9 +273,8 @@ class RouteCompiler:
             columns[variable.column] = value if plain else f"assumeNotNull({value})"
         state = f"tupleElement({row}, 1)"
         columns["_unknown"] = f"isNotNull({wanted}) AND {state} = {UNKNOWN}"
-        columns["_waits"] = (
-            f"isNotNull({given}) AND {state} != {FOUND}" if lookup.parks else "false"
-        )
+        columns["_missed"] = f"isNotNull({given}) AND {state} != {FOUND}"
+        columns["_waits"] = "_missed" if lookup.parks else "false"
         columns["_key_text"] = (
             f"if(_unknown OR _waits, coalesce({as_text(wanted, kind)}, toString({given}), ''), '')"
         )
@@ -300,10 +299,20 @@ class RouteCompiler:
         version = hashlib.sha256(repr((self.id, list(held.values()))).encode()).hexdigest()[:16]
         held["_memo"] = "parked columns", Type("bool")
         slots = [
-            Slot(label, Field.model_construct(type=kind, path=[version, str(index)]), column)
+            Slot(
+                label,
+                Field.model_construct(type=_spelled(kind), path=[version, str(index)]),
+                column,
+            )
             for index, (column, (label, kind)) in enumerate(reversed(held.items()))
         ]
         return Contract(tuple(slots), "UTC")
+
+
+def _spelled(kind: Type) -> Type:
+    """A column of unchecked JSON holds its text, and is parked as that text."""
+    unchecked = kind.kind in ("array", "object", "any") and not kind.item
+    return replace(kind, kind="string") if unchecked else kind
 
 
 def compile_checks(

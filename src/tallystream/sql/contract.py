@@ -1,7 +1,7 @@
 """A contract as SQL: from a message's text to its fields, or to the first fault.
 
-Both selects read a table of staged messages and give the same columns: the envelope, `_fault` (0, or
-an index into `faults`, from 1), `_detail`, each kept field, and the state of each route's field.
+Both selects read staged messages and give the same columns: the envelope, `_fault` (0, or an
+index into `faults`, from 1), `_detail`, each kept field, and the state of each route's field.
 """
 
 from collections.abc import Mapping
@@ -28,6 +28,10 @@ CARRIED = "_row, _source, _partition, _offset, _sent_at, _arrived_at, _load_id, 
 
 _STRING = r'"(?:[^"\\]|\\.)*"'
 _NUMBER = r"-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][+-]?\d+)?"
+_REPEATED_KEY = Fault(KEYSET_MISMATCH, "", "a key is repeated")
+_EXTRA_KEY = Fault(KEYSET_MISMATCH, "", "a key is not declared")
+NAMED = (_REPEATED_KEY, _EXTRA_KEY)
+"""The faults whose field is in `_detail`."""
 _BODY_FAULTS = {
     "isNull(_value)": Fault(NOT_AN_OBJECT, "", "a tombstone"),
     "empty(_value)": Fault(NOT_AN_OBJECT, "", "an empty message"),
@@ -35,9 +39,8 @@ _BODY_FAULTS = {
     "NOT isValidUTF8(_value)": Fault(NOT_AN_OBJECT, "", "not UTF-8"),
     f"_depth > {MAX_DEPTH}": Fault(NOT_AN_OBJECT, "", f"nested deeper than {MAX_DEPTH}"),
     "NOT _is_object": Fault(NOT_AN_OBJECT, "", "not a JSON object"),
-    "notEmpty(_repeated)": Fault(KEYSET_MISMATCH, "", "a key is repeated"),
+    "notEmpty(_repeated)": _REPEATED_KEY,
 }
-_EXTRA_KEY = Fault(KEYSET_MISMATCH, "", "a key is not declared")
 
 
 @dataclass(frozen=True)
@@ -116,6 +119,17 @@ def full_select(contract: Contract, rows: str) -> str:
     return _select(contract, fields, fault, "arrayConcat(_repeated, _extra)[1]", inner)
 
 
+def memo_member(memo: Contract) -> str:
+    """A member of a JSON object that `full_select(memo, ...)` reads back to the same columns."""
+    values = []
+    for slot in memo.slots:
+        kind, value = slot.field.type, "true" if slot.column == "_memo" else slot.column
+        spelled = f"arrayMap(x -> {as_text('x', kind.item)}, {value})" if kind.item else None
+        text = f"ifNull(toJSONString({spelled or as_text(value, kind)}), 'null')"
+        values.append(f"""concat('"{slot.keys[1]}":', {text})""")
+    return f"""concat('"{memo.slots[0].keys[0]}":{{', {", ',', ".join(values)}, '}}')"""
+
+
 def _conditions(contract: Contract) -> list[tuple[str, Fault]]:
     own = slot_faults([slot for slot in contract.slots if slot.route is None])
     keys = [case for case in own if case[1].kind == KEYSET_MISMATCH]
@@ -125,7 +139,7 @@ def _conditions(contract: Contract) -> list[tuple[str, Fault]]:
 def _select(contract: Contract, fields: list[str], fault: str, detail: str, rows: str) -> str:
     outputs = [CARRIED, f"{fault} AS _fault", f"{detail} AS _detail"]
     for slot in contract.slots:
-        kind = slot.field.type
+        kind = slot.type
         if contract.keeps(slot):
             value = f"{slot.column}_read"
             value = value if kind.optional or kind.item else f"assumeNotNull({value})"
@@ -199,7 +213,7 @@ def _from_token(slot: Slot, contract: Contract, objects: dict[tuple[str, ...], s
         cases.append(f"notEmpty({_repeats(objects[slot.keys[:depth]])}), {REPEATED}")
         cases.append(f"NOT ({parent} IN ('', 'null') OR startsWith({parent}, '{{')), {INVALID}")
     cases.append(f"{token} = '', {OK if kind.optional else MISSING}")
-    cases.append(f"{token} = 'null', {OK if kind.optional else INVALID}")
+    cases.append(f"{token} = 'null', {OK if slot.type.optional else INVALID}")
     if kind.item:
         cases.append(f"NOT startsWith({token}, '['), {INVALID}")
     return _field(slot, value, cases)

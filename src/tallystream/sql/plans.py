@@ -45,6 +45,12 @@ class Slot:
         return self.field.keys(self.name)
 
     @property
+    def type(self) -> Type:
+        """Of the value. `any` must be present, and may be null."""
+        kind = self.field.type
+        return kind.nullable if kind.kind == "any" else kind
+
+    @property
     def state(self) -> str:
         return f"{self.column}_state"
 
@@ -85,7 +91,7 @@ class Stage:
     expressions: tuple[tuple[str, str], ...] = ()
     """The user's SQL in this stage, each with the field or rule to blame if it throws."""
     dimension: str | None = None
-    """The dimension that it looks up. It then gives `_key_text`, `_unknown` and `_waits`."""
+    """The dimension that it looks up. It gives `_key_text`, `_unknown`, `_missed`, `_waits`."""
 
 
 @dataclass(frozen=True)
@@ -123,4 +129,7 @@ class StreamPlan:
     """Whether a batch needs its keys and headers."""
     reads_arrival: bool
     """Whether a row's values depend on when its message first arrived."""
+    reads_sent_at: bool
+    reads_key: bool
+    """Whether expressions read a Kafka key that is not private."""
     parks: bool

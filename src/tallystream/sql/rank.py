@@ -1,13 +1,14 @@
-"""A row's version and its tie-break, packed into the one number that ReplacingMergeTree compares."""
+"""A row's version and its tie-break, packed into the number that ReplacingMergeTree compares."""
 
 from collections.abc import Mapping, Sequence
 
 from tallystream.project.types import Type
 from tallystream.sql.values import FIRST_MICRO
-from tallystream.store.quoting import name
+from tallystream.store.quoting import literal, name
 
 POSITION_BITS = 96
 VERSION_BITS = 256 - POSITION_BITS
+_PLACE = "bitShiftLeft(toUInt64(_partition), 48) + toUInt64(_offset)"
 _BITS = {"bool": 1, "date": 18, "timestamp": 54, "int": 64, "uint": 64, "float": 64, "decimal": 128}
 
 
@@ -16,18 +17,34 @@ def version_bits(kind: Type) -> int | None:
     return _BITS[kind.kind] + kind.optional if kind.kind in _BITS else None
 
 
-def position(*, lowest_wins: bool) -> str:
-    """32 bits of the source, 16 of the partition and 48 of the offset."""
-    high = "toUInt32(bitShiftRight(_source, 31))"
-    low = "bitShiftLeft(toUInt64(_partition), 48) + toUInt64(_offset)"
-    if lowest_wins:
-        high, low = f"bitNot({high})", f"bitNot({low})"
-    return f"reinterpretAsUInt256(concat(reinterpretAsFixedString({low}), reinterpretAsFixedString({high})))"
+def lowest_position() -> str:
+    """A fact's tie-break: 32 bits of the source, 16 of the partition and 48 of the offset."""
+    return _packed("bitNot(toUInt32(bitShiftRight(_source, 31)))", f"bitNot({_PLACE})")
 
 
-def rank(version: Sequence[str], columns: Mapping[str, Type], *, lowest_wins: bool = True) -> str:
+def latest_position(sources: list[int]) -> str:
+    """A dimension's tie-break: the later of these sources, then the later offset."""
+    return _packed(f"toUInt32(indexOf({literal([0, *sources])}, _source))", _PLACE)
+
+
+def deletion(tombstone: str, row: str) -> str:
+    """A rank just above that of a row, given as text, unless the row follows the tombstone."""
+    found = f"toUInt256(ifNull({row}.rank, '0'))"
+    version = f"bitShiftLeft(bitShiftRight({found}, {POSITION_BITS}), {POSITION_BITS})"
+    same = " AND ".join(f"{row}.{part} = {tombstone}.{part}" for part in ("_source", "_partition"))
+    follows = f"ifNull({same} AND {row}._offset >= {tombstone}._offset, true)"
+    above = f"greatest({found} + 1, {version} + {tombstone}._rank)"
+    return f"if({follows}, {tombstone}._rank, {above})"
+
+
+def _packed(high: str, low: str) -> str:
+    parts = f"reinterpretAsFixedString({low}), reinterpretAsFixedString({high})"
+    return f"reinterpretAsUInt256(concat({parts}))"
+
+
+def rank(version: Sequence[str], columns: Mapping[str, Type], tie_break: str | None = None) -> str:
     """SQL over a row's stored columns."""
-    parts, shift = [position(lowest_wins=lowest_wins)], POSITION_BITS
+    parts, shift = [tie_break or lowest_position()], POSITION_BITS
     for column in reversed(version):
         kind = columns[column]
         ordinal = _ordinal(name(column), kind)

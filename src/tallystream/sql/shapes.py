@@ -70,11 +70,11 @@ class Shape:
                 previous = key
 
 
-def learn_shape(contract: Contract, sample: Iterable[bytes | None]) -> Shape:
-    shape = Shape()
+def learn_shape(contract: Contract, sample: Iterable[bytes], known: Shape | None = None) -> Shape:
+    shape = known or Shape()
     for text in sample:
         try:
-            shape.learn(json.loads(text or b""), (), contract)
+            shape.learn(json.loads(text), (), contract)
         except (ValueError, RecursionError):
             continue
     return shape
@@ -177,7 +177,7 @@ class _Builder:
         elif not slots:
             return _any_value(("string", "bool", "null", "number"), seen.nesting), ""
         elif len({(slot.field.type.required, slot.field.pattern) for slot in slots}) > 1:
-            found = self._single(slots, _VERBATIM[:2] + ("integer",), Type("string"), parsed)
+            found = self._single(slots, ("string", "bool", "integer"), Type("string"), parsed)
             if kinds & {"array", "object"}:
                 return None
         else:
@@ -209,7 +209,7 @@ class _Builder:
             pattern = _any_value(tokens, seen.nesting, kind.kind)
         if not read and self._required(slot.keys):
             self._carry(slots, Carrier("''", Type("string")))
-            return pattern, ""
+            return _either([pattern, "null"]) if kind.kind == "any" else pattern, ""
         self._carry(slots, Carrier(parsed, Type("string")))
         return pattern, "Nullable(String)"
 

@@ -31,6 +31,13 @@ class Database:
     def ledger(self) -> Ledger:
         return Ledger(self.store)
 
+    def streams(self, chosen: str | None) -> list[str]:
+        """The stream that a user named, or all of them."""
+        if chosen is None:
+            return list(self.project.streams)
+        self.project.stream(chosen)
+        return [chosen]
+
     def fact_table(self, fact: str) -> str:
         return self.applied.tables[f"facts.{fact}"]
 

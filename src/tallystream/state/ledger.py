@@ -45,7 +45,7 @@ class Tally:
     partition: int
     outcome: str
     label: str
-    """A reject's class, or the value that a skip is counted by."""
+    """A reject's class, the value that a skip is counted by, or the routes that wrote rows."""
     load_id: str
     messages: int
 
@@ -56,6 +56,9 @@ class Standing:
 
     outcomes: np.ndarray
     revisions: np.ndarray
+
+    def take(self, rows: np.ndarray) -> "Standing":
+        return Standing(self.outcomes[rows], self.revisions[rows])
 
 
 def by_partition(rows: pa.Table) -> Iterator[tuple[int, int, np.ndarray]]:

@@ -2,24 +2,25 @@
 
 A writer numbers its attempts. For each hour it records the last one that it opened, before the
 rows, and the last one that it closed, after them. Both only grow, so their sum over all writers is
-a version of the hour: a rollup made at a version with no open mark is exact while the version stays.
+a version of the hour: a rollup made at a version with no open mark is exact while that stays.
 """
 
 import json
 import secrets
 from collections.abc import Mapping, Sequence
 
+import numpy as np
 import pyarrow as pa
 
 from tallystream.sql.tables import MARKS
-from tallystream.state.ledger import Ledger
+from tallystream.state.ledger import Ledger, by_partition
 from tallystream.store.base import Store
 from tallystream.store.quoting import literal, name
 
 Touched = Mapping[str, Sequence[int]]
 """The hour buckets that an attempt writes, by physical table."""
 Witness = tuple[int, int, int, int]
-"""A source, partition, offset and revision that the ledger holds once the attempt's work is done."""
+"""A source, partition, offset and revision that the ledger holds once the attempt is done."""
 
 _WRITERS = f"""
     SELECT target, bucket, writer, max(opened) AS last_opened, max(closed) AS last_closed,
@@ -35,6 +36,19 @@ def versions(table: str, condition: str = "1") -> str:
         SELECT bucket, sum(last_opened + last_closed + last_redone) AS version,
             max({_IS_OPEN}) AS open
         FROM ({writers}) GROUP BY bucket"""
+
+
+def attempts(store: Store, table: str) -> dict[int, tuple[int, int]]:
+    """The last attempt that each writer of a dimension's table has opened, and has closed."""
+    rows = store.rows(_WRITERS.format(f"target = {literal(table)}"))
+    return {row["writer"]: (row["last_opened"], row["last_closed"]) for row in rows}
+
+
+def witnesses(positions: pa.Table, revisions: np.ndarray) -> list[Witness]:
+    """The last message of each partition: a partition is redone in order."""
+    offsets = positions["offset"].to_numpy()
+    last = [(s, p, rows[offsets[rows].argmax()]) for s, p, rows in by_partition(positions)]
+    return [(s, p, int(offsets[row]), int(revisions[row])) for s, p, row in last]
 
 
 class Writer:

@@ -1,0 +1,221 @@
+"""The one path that every message takes, whether from Kafka, a file, a replay or parking."""
+
+import secrets
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from functools import cached_property
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+
+from tallystream.ingest import journal
+from tallystream.ingest.batch import Batch
+from tallystream.ingest.drift import KeyWatcher
+from tallystream.ingest.facts import FactWriter
+from tallystream.ingest.holding import Holding
+from tallystream.ingest.judge import Judge
+from tallystream.ingest.originals import with_text
+from tallystream.ingest.parking import Lot
+from tallystream.ingest.raw import as_first_arrived, write_raw
+from tallystream.ingest.report import Report
+from tallystream.ingest.staging import stage
+from tallystream.ingest.verdict import Verdict
+from tallystream.sql import tables
+from tallystream.state.database import Database
+from tallystream.state.ledger import PARKED, REJECTED, UNKNOWN, WITHDRAWN, Span, Standing
+from tallystream.state.marks import witnesses
+from tallystream.store.errors import EngineError, StoreUnavailable
+from tallystream.telemetry.metrics import record_batch
+from tallystream.telemetry.spans import span
+
+if TYPE_CHECKING:
+    from tallystream.ingest.kafka.dead_letters import DeadLetters
+
+Commit = Callable[[], object]
+
+
+@dataclass
+class _Delivery:
+    """What outlasts a failed attempt at a batch, so that a retry is not taken for a redelivery."""
+
+    batch: Batch
+    before: Standing
+    id: int = field(default_factory=lambda: secrets.randbits(63))
+    at: datetime = field(default_factory=lambda: datetime.now(UTC))
+    landed: bool = False
+
+
+class Pipeline:
+    """For one stream, and one thread at a time."""
+
+    def __init__(self, db: Database, stream: str) -> None:
+        self._db = db
+        self._stream = stream
+        self._plan = db.plans[stream]
+        self._held = ExitStack()
+        self._judge = self._held.enter_context(Judge(db, stream))
+        self._engine = self._judge.engine
+        self._facts = FactWriter(db, self._engine)
+        self._holding = Holding(db, stream, self._engine)
+        self._lot = Lot(db, self._judge, self._holding)
+        self._keys = KeyWatcher(db, stream)
+        self._log = journal.BatchLog(db, stream)
+        self._delivery: _Delivery | None = None
+
+    def process(
+        self,
+        batch: Batch,
+        spans: Sequence[Span] = (),
+        commit: Commit | None = None,
+        *,
+        anew: bool = False,
+    ) -> Report:
+        """Stores a batch, then commits. After `Unavailable`, call it again with the same batch.
+
+        `anew` judges messages again although the ledger holds them.
+        """
+        if not len(batch):
+            self._db.ledger.write_spans(self._stream, spans)
+            if commit:
+                commit()
+            return Report()
+        started = time.perf_counter()
+        if self._delivery is None or self._delivery.batch is not batch:
+            self._delivery = _Delivery(batch, self._db.ledger.standing(self._stream, batch.rows))
+        delivery = self._delivery
+        with self._guarded():
+            if anew:
+                verdict, before = self._judge.judge(batch), delivery.before
+            else:
+                verdict, before = self._land(delivery)
+            report = self._store(verdict, before, spans)
+        report.redelivered = len(batch) - report.delivered
+        report.delivered = len(batch)
+        self._record(delivery, verdict, Report(written=report.written) if anew else report)
+        if commit:
+            commit()
+        self._delivery = None
+        self._tell(verdict, report, started, arrived=not anew)
+        return report
+
+    def preview(self, batch: Batch) -> Report:
+        """What today's project makes of a batch. Nothing is written."""
+        return self._judge.judge(batch).report() if len(batch) else Report()
+
+    def release(self) -> Report:
+        """Tries the parked messages whose row has come, or whose wait is over."""
+        total = Report()
+        with self._guarded():
+            for verdict, before, attempts in self._lot.retries():
+                started = time.perf_counter()
+                report = self._store(verdict, before, (), attempts)
+                self._record(
+                    _Delivery(verdict.batch, before), verdict, Report(written=report.written)
+                )
+                self._tell(verdict, report, started, arrived=False)
+                total += report
+        return total
+
+    @contextmanager
+    def _guarded(self) -> Iterator[None]:
+        """A table may be gone because another process has applied a change."""
+        try:
+            with self._judge.discreet():
+                yield
+        except StoreUnavailable:
+            raise
+        except EngineError:
+            self._db.check_current()
+            raise
+
+    def _record(self, delivery: _Delivery, verdict: Verdict, report: Report) -> None:
+        if report.delivered or report.written:
+            row = journal.batch_row(delivery.batch, report, verdict.snapshots)
+            self._db.store.insert(
+                tables.BATCHES.name, [{**row, "at": delivery.at, "id": delivery.id}]
+            )
+
+    def _land(self, delivery: _Delivery) -> tuple[Verdict, Standing]:
+        """Writes every delivery to raw, and judges those that have no outcome yet."""
+        batch, before = delivery.batch, delivery.before
+        is_new = (before.outcomes == UNKNOWN) | (before.outcomes == WITHDRAWN)
+        new = batch if is_new.all() else batch.take(np.flatnonzero(is_new))
+        before = before.take(is_new)
+        unstamped = self._plan.reads_sent_at and new.rows["sent_at"].null_count
+        if (self._plan.reads_arrival or unstamped) and len(new) and before.revisions.max() < 0:
+            new = as_first_arrived(self._db, new)
+        stage(self._engine, batch)
+        if not delivery.landed:
+            write_raw(self._db, self._stream, np.flatnonzero(~is_new), self._engine)
+            delivery.landed = True
+        if not len(new):
+            return Verdict(new), before
+        verdict = self._judge.judge(new, staged=new is batch)
+        for seen in (new, *verdict.transcoded):
+            self._keys.observe(seen)
+        if verdict.faults:
+            self._keys.observe(replace(new, faults=verdict.faults).take(list(verdict.faults)))
+        return verdict, before
+
+    def _store(
+        self,
+        verdict: Verdict,
+        before: Standing,
+        spans: Sequence[Span],
+        attempts: np.ndarray | None = None,
+    ) -> Report:
+        """The order of writes. The ledger comes last: what it holds is never done again.
+
+        `attempts` is given for messages that come out of parking.
+        """
+        positions, outcomes, report = verdict.batch.rows, verdict.outcomes, verdict.report()
+        # A message that stays parked keeps its entry.
+        moved = (outcomes != PARKED) | (attempts is None)
+        after = Standing(outcomes, before.revisions + moved)
+        self._db.check_current()
+        with span("insert", stream=self._stream, rows=report.written):
+            self._facts.write(verdict, witnesses(positions, before.revisions + 1))
+            self._holding.reject(verdict, after.revisions)
+            tried = np.zeros(len(outcomes), np.int64) if attempts is None else attempts
+            self._holding.park(verdict, after.revisions, tried)
+            report.dead_letters = self._send_dead_letters(verdict, before)
+            self._db.check_current()
+            entries = journal.ledger_entries(verdict, after.revisions, moved)
+            self._db.ledger.write(self._stream, entries, spans, self._engine)
+            for table, outcome in ((tables.REJECTS, REJECTED), (tables.PARKED, PARKED)):
+                left = (before.outcomes == outcome) & (outcomes != outcome)
+                if left.any():
+                    self._holding.resolve(table, positions.filter(left), after.take(left))
+        return report
+
+    def _send_dead_letters(self, verdict: Verdict, before: Standing) -> int:
+        if not verdict.faults or not self._db.project.streams[self._stream].dead_letters:
+            return 0
+        rows = np.flatnonzero((verdict.outcomes == REJECTED) & (before.outcomes != REJECTED))
+        letters = with_text(self._db, replace(verdict.batch, faults=verdict.faults).take(rows))
+        if len(letters):
+            self._dead_letters.send(letters)
+        return len(letters)
+
+    @cached_property
+    def _dead_letters(self) -> "DeadLetters":
+        from tallystream.ingest.kafka.dead_letters import DeadLetters
+
+        return self._held.enter_context(closing(DeadLetters(self._db, self._stream)))
+
+    def _tell(self, verdict: Verdict, report: Report, started: float, *, arrived: bool) -> None:
+        seconds = time.perf_counter() - started
+        self._log.tell(verdict, report, seconds)
+        record_batch(self._stream, report if arrived else replace(report, delivered=0), seconds)
+
+    def close(self) -> None:
+        self._held.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

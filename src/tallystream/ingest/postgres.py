@@ -1,0 +1,122 @@
+"""A dimension that Postgres answers by batches of keys."""
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import psycopg
+import structlog
+from psycopg.conninfo import conninfo_to_dict
+
+from tallystream.errors import Error, Unavailable
+from tallystream.ingest.batch import JSON
+from tallystream.ingest.dimensions import DecodedCache
+from tallystream.sql import lookups
+
+log = structlog.get_logger()
+
+KEYS_PER_QUERY = 20_000
+_CONNECTING = {
+    "connect_timeout": 5,
+    "application_name": "tallystream",
+    "keepalives_idle": 10,
+    "keepalives_interval": 5,
+    "keepalives_count": 3,
+    "tcp_user_timeout": 30_000,
+}
+
+
+class PostgresCache(DecodedCache):
+    _connection: psycopg.Connection[Any] | None = None
+    _cleared_at = 0.0
+
+    def clear(self) -> None:
+        super().clear()
+        self._cleared_at = time.monotonic()
+
+    def refresh(self) -> None:
+        if time.monotonic() - self._cleared_at >= self.settings.refresh.total_seconds():
+            self.clear()
+
+    def fetch(self, keys: Sequence[str]) -> bool:
+        numeric = self.layout.columns[self.layout.key].kind in ("int", "uint")
+        wanted: list[Any] = [key for key in keys if "\0" not in key]
+        if numeric:
+            wanted = [int(key) for key in wanted if key.removeprefix("-").isdecimal()]
+        rows = [
+            row
+            for first in range(0, len(wanted), KEYS_PER_QUERY)
+            for row in self._ask(wanted[first : first + KEYS_PER_QUERY])
+        ]
+        key = self.stage_keys(keys)
+        absent = f"keys WHERE isNotNull({key})"
+        if rows:
+            self._check(rows)
+        self.engine.execute(lookups.fill_cache(self.layout, key, None, absent))
+        if rows:
+            own = self.columns[self.layout.key]
+            self.fill(
+                f"{own} IN (SELECT {own} FROM dimension_rows GROUP BY ALL HAVING count() = 1)"
+            )
+        return bool(rows)
+
+    def _check(self, rows: list[bytes]) -> None:
+        """A row that breaks the contract, or shares its key, counts as missing."""
+        faults = self.decode(rows, JSON)
+        for fault in set(faults.values()):
+            if fault.reason == "missing":
+                raise self._wrong(f"it gives no column {fault.field!r}")
+            self._warn(fault.field, fault.reason)
+        key = self.columns[self.layout.key]
+        if self.engine.rows(f"""
+            SELECT 1 FROM dimension_rows WHERE _fault = 0 GROUP BY {key} HAVING count() > 1"""):
+            self._warn(self.layout.key, "several rows have one key")
+
+    def _warn(self, field: str, reason: str) -> None:
+        dimension = self.layout.name
+        log.warning("a dimension row is unusable", dimension=dimension, field=field, reason=reason)
+
+    def _ask(self, keys: list[Any]) -> list[bytes]:
+        assert self.settings.postgres
+        query = self.settings.postgres.query.strip().rstrip(";")
+        was_open = self._connection is not None
+        try:
+            with psycopg.RawCursor(self._connect()) as cursor:
+                cursor.execute(f"SELECT row_to_json(found)::text FROM ({query}\n) AS found", [keys])
+                return [text.encode() for (text,) in cursor.fetchall()]
+        except psycopg.DataError:
+            # A key that the column's type cannot hold has no row, and must not cost the others.
+            half = len(keys) // 2
+            return self._ask(keys[:half]) + self._ask(keys[half:]) if half else []
+        except psycopg.OperationalError as error:
+            self.close()
+            if was_open:
+                return self._ask(keys)
+            cause = str(error).partition("\n")[0]
+            raise Unavailable(f"Postgres is away for {self.layout.name}: {cause}") from None
+        except psycopg.Error as error:
+            raise self._wrong(error.diag.message_primary or str(error)) from None
+
+    def _connect(self) -> psycopg.Connection[Any]:
+        assert self.settings.postgres
+        if self._connection is None:
+            at = ("dimensions", self.layout.name, "postgres", "url")
+            wrong = self.db.project.error(at, "expected postgresql://user:password@host/database.")
+            if not self.settings.postgres.url.strip():
+                raise wrong
+            try:
+                options: dict[str, Any] = conninfo_to_dict(self.settings.postgres.url)
+            except psycopg.ProgrammingError:
+                # libpq's message would quote the text, with its password.
+                raise wrong from None
+            self._connection = psycopg.connect(autocommit=True, **{**_CONNECTING, **options})
+        return self._connection
+
+    def _wrong(self, cause: str) -> Error:
+        at = ("dimensions", self.layout.name, "postgres", "query")
+        return self.db.project.error(at, f"the query fails: {cause}. Mend it.")
+
+    def close(self) -> None:
+        if self._connection:
+            self._connection.close()
+        self._connection = None

@@ -1,0 +1,115 @@
+"""Runs one stage of a route over a temporary table."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from tallystream.ingest.staging import among, array_of
+from tallystream.sql.contract import first_true
+from tallystream.sql.plans import FIELD_INVALID, Fault, Stage
+from tallystream.store.engine import Engine
+from tallystream.store.errors import EngineError, StoreUnavailable
+
+_OURS = "_fault, _keep, _warned, _unknown, _missed, _waits, _key_text, _detail"
+
+
+@dataclass
+class Findings:
+    rows: str
+    """A select of the rows that go on."""
+    faults: dict[int, Fault] = field(default_factory=dict)
+    warnings: Counter[str] = field(default_factory=Counter)
+    waits: dict[int, str] = field(default_factory=dict)
+    """The key that each row waits for."""
+    unknown: list[str] = field(default_factory=list)
+    """Keys that the cache has never been asked for."""
+    misses: int = 0
+
+
+def passing(table: str, condition: str = "_keep") -> str:
+    return f"SELECT * EXCEPT ({_OURS}) FROM {table} WHERE _fault = 0 AND {condition}"
+
+
+def run_stage(engine: Engine, stage: Stage, rows: str, table: str) -> Findings:
+    found = Findings(passing(table))
+    try:
+        engine.keep(table, _select(stage, rows))
+    except StoreUnavailable:
+        raise
+    except EngineError:
+        found.faults = _throwing(engine, stage, rows)
+        if not found.faults:
+            raise
+        others = f"SELECT * FROM ({rows}) WHERE NOT {among(engine, 'thrown', list(found.faults))}"
+        engine.keep("unthrown", others)
+        engine.keep(table, _select(stage, "SELECT * FROM unthrown"))
+    if stage.faults or stage.warnings or stage.dimension:
+        _gather(engine, stage, table, found)
+    return found
+
+
+def _select(stage: Stage, rows: str) -> str:
+    columns = {
+        **stage.columns,
+        "_fault": first_true([test for test, _ in stage.faults]),
+        "_keep": stage.keep,
+        "_warned": f"({', '.join(['false', 'false', *(test for test, _ in stage.warnings)])})",
+    }
+    return (
+        f"SELECT *, {', '.join(f'{sql} AS {name}' for name, sql in columns.items())} FROM ({rows})"
+    )
+
+
+def _gather(engine: Engine, stage: Stage, table: str, found: Findings) -> None:
+    columns = {
+        "faulty": "groupArrayIf(_row, _fault != 0)",
+        "codes": "groupArrayIf(_fault, _fault != 0)",
+        **{
+            f"warned_{index}": f"countIf(_warned.{index + 3})"
+            for index in range(len(stage.warnings))
+        },
+    }
+    if stage.dimension:
+        columns |= {
+            "waiting": "groupArrayIf(_row, _waits AND _fault = 0)",
+            "keys": "groupArrayIf(toValidUTF8(_key_text), _waits AND _fault = 0)",
+            "unknown": "groupUniqArrayIf(toValidUTF8(_key_text), _unknown AND _fault = 0)",
+            "misses": "countIf(_missed AND _fault = 0)",
+        }
+    listed = ", ".join(f"{sql} AS {name}" for name, sql in columns.items())
+    result = engine.query(f"SELECT {listed} FROM {table}")
+    faulty, codes = array_of(result, "faulty").tolist(), array_of(result, "codes").tolist()
+    found.faults |= {row: stage.faults[c - 1][1] for row, c in zip(faulty, codes, strict=True)}
+    for index, (_, label) in enumerate(stage.warnings):
+        found.warnings += Counter({label: result[f"warned_{index}"][0].as_py()})
+    if stage.dimension:
+        waiting = array_of(result, "waiting").tolist()
+        found.waits = dict(zip(waiting, result["keys"][0].as_py(), strict=True))
+        found.unknown = result["unknown"][0].as_py()
+        found.misses = result["misses"][0].as_py()
+
+
+def _throwing(engine: Engine, stage: Stage, rows: str) -> dict[int, Fault]:
+    """The slow last resort: finds the rows that make an expression throw, by halving."""
+    engine.keep("suspects", f"SELECT *, rowNumberInAllBlocks() AS _nth FROM ({rows})")
+    found = engine.query("SELECT _row FROM suspects ORDER BY _nth")
+    numbers = found["_row"].to_pylist() if len(found) else []
+
+    def search(sql: str, first: int, until: int) -> Iterator[tuple[int, str]]:
+        part = f"SELECT * FROM suspects WHERE _nth >= {first} AND _nth < {until}"
+        try:
+            engine.execute(f"SELECT {sql} FROM ({part})")
+        except StoreUnavailable:
+            raise
+        except EngineError as error:
+            if until - first == 1:
+                yield numbers[first], error.code
+            elif until > first:
+                yield from search(sql, first, (first + until) // 2)
+                yield from search(sql, (first + until) // 2, until)
+
+    return {
+        row: Fault(FIELD_INVALID, label, f"the expression fails with {code}")
+        for sql, label in reversed(stage.expressions)
+        for row, code in search(sql, 0, len(numbers))
+    }
