@@ -17,7 +17,7 @@ from confluent_kafka import (
 )
 from confluent_kafka.admin import AdminClient, NewPartitions, NewTopic
 
-from tests.services.mock_broker import MockBroker
+from tallystream.demo.broker import MockBroker
 
 TIMEOUT = 60
 
