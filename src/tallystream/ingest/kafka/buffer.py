@@ -18,15 +18,12 @@ CHUNK = 5000
 
 @dataclass(frozen=True)
 class Delivery:
-    chunks: Sequence[Batch]
+    batch: Batch
     spans: Sequence[Span]
     positions: Mapping[int, int]
     """The offsets to commit once the batch is stored."""
     offsets: Mapping[int, str]
     """Each partition's first and last offset, for the log."""
-
-    def batch(self) -> Batch:
-        return joined(self.chunks)
 
 
 class Buffer:
@@ -113,4 +110,4 @@ class Buffer:
         offsets = {s.partition: f"{self._taken[s.partition]}-{s.until - 1}" for s in spans}
         self._taken = dict(self.positions)
         self._chunks, self._rows, self._bytes, self._due_at = [], 0, 0, None
-        return Delivery(chunks, spans, self._taken, offsets)
+        return Delivery(joined(chunks), spans, self._taken, offsets)

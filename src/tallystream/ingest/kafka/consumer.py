@@ -237,10 +237,10 @@ class _Member:
         return place
 
     def _store(self, delivery: Delivery) -> None:
-        # Messages do not say which topic of this name they are from. A deleted one had no successor.
+        # Messages do not say which topic of this name they are from. While there is none, the old.
         with suppress(TopicMissing):
             self._check_source(self._topic.describe().source)
-        batch = delivery.batch()
+        batch = delivery.batch
         size = batch.rows["value"].nbytes
         self._log.info("consumed", messages=len(batch), bytes=size, offsets=delivery.offsets)
         with span("consume", batch.rows["headers"], stream=batch.stream, messages=len(batch)):

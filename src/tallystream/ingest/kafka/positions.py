@@ -1,12 +1,12 @@
 """Where a stream stands in its topic, by the ledger and by the group, and how to move it."""
 
 import re
-import time
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from datetime import datetime
+from time import sleep
 from zoneinfo import ZoneInfo
 
 import structlog
@@ -179,7 +179,7 @@ def _move_group(topic: Topic, offsets: Mapping[int, int]) -> None:
                     raise Unavailable(f"Cannot move the group {topic.group}: {why}.") from None
             if attempt == 0:
                 log.warning("waiting for the group's workers to stop", group=topic.group)
-            time.sleep(1)
+            sleep(1)
     raise Error(
         f"Kafka does not move the group {topic.group} while it has workers. Stop every "
         "`tallystream run` that consumes this stream, then seek again."

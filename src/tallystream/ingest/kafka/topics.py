@@ -208,7 +208,7 @@ class Topic:
         if cause.code() in DENIED:
             return Error(
                 f"{brokers} refuses access to the topic {self.name} or the group {self.group}: "
-                f"{explain(cause)}. Check the credentials in the `kafka` settings, and their rights."
+                f"{explain(cause)}. Check the `kafka` credentials, and their rights."
             )
         return Unavailable(
             f"Cannot reach {brokers} for the topic {self.name}: {explain(cause)}. Check that it "
