@@ -46,13 +46,16 @@ class Window:
 
 
 def _time(seconds: str) -> str:
-    return f"toDateTime({seconds}, 'UTC')"
+    return f"toDateTime64({seconds}, 0, 'UTC')"
+
+
+def with_topic(project: Project) -> list[str]:
+    return [name for name, stream in project.streams.items() if stream.topic]
 
 
 def continuous(project: Project) -> list[str]:
     """The streams that `run` consumes."""
-    streams = project.streams.items()
-    return [name for name, stream in streams if stream.topic and stream.consume == "always"]
+    return [name for name in with_topic(project) if project.streams[name].consume == "always"]
 
 
 def freshness(project: Project, window: Window) -> str:
@@ -154,12 +157,20 @@ def snapshots(project: Project, window: Window) -> str:
 PANELS: dict[str, Callable[[Project, Window], str]] = {
     panel.__name__: panel for panel in (freshness, flow, rejects, convergence, lag, snapshots)
 }
+MEANINGS = {
+    "freshness": "Time since the last row reached the facts",
+    "flow": "Deliveries per interval, with redeliveries",
+    "rejects": "Of the messages that arrived in the window",
+    "convergence": "Offsets produced in Kafka, and landed here",
+    "lag": "Messages not yet read, by consumer group",
+    "snapshots": "The last ten, whatever the window",
+}
 
 
 def latest_samples(streams: Iterable[str]) -> str:
     """The newest sample of each stream that has one."""
     return "\nUNION ALL\n".join(
-        f"""(SELECT * FROM {SAMPLES.name} WHERE stream = {literal(stream)}
-            ORDER BY at DESC LIMIT 1)"""
+        f"""(SELECT *, dateDiff('second', waiting_since, at) AS lag_seconds
+            FROM {SAMPLES.name} WHERE stream = {literal(stream)} ORDER BY at DESC LIMIT 1)"""
         for stream in streams
     )

@@ -1,13 +1,14 @@
 """Keeps each topic's end offsets, so that Convergence and Lag need no exporter."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime
 
 import structlog
 
 from tallystream.errors import Error
-from tallystream.health.panels import SAMPLE_SECONDS, latest_samples
+from tallystream.health.panels import SAMPLE_SECONDS, latest_samples, with_topic
 from tallystream.ingest.kafka.topics import Offsets, Topic
 from tallystream.sql.health_tables import SAMPLES
 from tallystream.state.database import Database
@@ -26,42 +27,49 @@ class Sampler:
     def __init__(self, db: Database, clock: Callable[[], datetime] = lambda: datetime.now(UTC)):
         self._db = db
         self._clock = clock
-        self._streams = [name for name, stream in db.project.streams.items() if stream.topic]
+        self._streams = with_topic(db.project)
         self._topics: dict[str, Topic] = {}
         self._failing: set[str] = set()
         self._slot: int | None = None
 
     def sample(self) -> None:
-        """Does nothing until a sample is due. Raises Unavailable only for the store."""
+        """Does nothing until a sample is due. A failure is logged once, and stops nothing."""
         slot = _slot(self._clock())
         if slot == self._slot or not self._streams:
             return
         self._slot = slot
-        latest = {row["stream"]: row for row in self._db.store.rows(latest_samples(self._streams))}
-        due = [s for s in self._streams if s not in latest or _slot(latest[s]["at"]) != slot]
-        rows = [row for stream in due if (row := self._take(stream, latest.get(stream)))]
-        self._db.store.insert(SAMPLES.name, rows)
+        with self._tolerating("the store"):
+            store, rows = self._db.store, []
+            latest = {row["stream"]: row for row in store.rows(latest_samples(self._streams))}
+            for stream in self._streams:
+                if stream not in latest or _slot(latest[stream]["at"]) != slot:
+                    with self._tolerating(f"the stream {stream}"):
+                        rows.append(self._take(stream, latest.get(stream)))
+            store.insert(SAMPLES.name, rows)
 
     def close(self) -> None:
         while self._topics:
             self._topics.popitem()[1].close()
 
-    def _take(self, stream: str, previous: Row | None) -> Row | None:
+    @contextmanager
+    def _tolerating(self, part: str) -> Iterator[None]:
+        try:
+            yield
+            self._failing.discard(part)
+        except Error as error:
+            if part not in self._failing:
+                log.warning("cannot sample end offsets", at=part, why=str(error))
+            self._failing.add(part)
+
+    def _take(self, stream: str, previous: Row | None) -> Row:
+        if stream not in self._topics:
+            self._topics[stream] = Topic.of(self._db, stream)
+        topic = self._topics[stream]
+        described = topic.describe()
         # The ends are read last, so that nothing seems to land before it is produced.
         spans = self._db.ledger.spans(stream)
-        try:
-            if stream not in self._topics:
-                self._topics[stream] = Topic.of(self._db, stream)
-            topic = self._topics[stream]
-            described = topic.describe()
-            committed = topic.committed(described.partitions)
-            held = topic.offsets(described.partitions)
-        except Error as error:
-            if stream not in self._failing:
-                log.warning("cannot sample end offsets", stream=stream, error=str(error))
-            self._failing.add(stream)
-            return None
-        self._failing.discard(stream)
+        committed = topic.committed(described.partitions)
+        held = topic.offsets(described.partitions)
         spans = [span for span in spans if span.source == described.source]
         ends = [held[number].high for number in described.partitions]
         positions = self._positions(stream, spans, committed, held)
