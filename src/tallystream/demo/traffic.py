@@ -76,7 +76,8 @@ class Traffic:
         self._rng = world.rng
         self._waiting: list[Message] = []
 
-    def add_year(self, now: float, zone: tzinfo, visits: int) -> None:
+    def add_history(self, now: float, zone: tzinfo, days: int) -> None:
+        """The last days of a year of growth."""
         hours = range(int(now) - 365 * DAY, int(now) - HOUR + 1, HOUR)
         moods = [self._rng.lognormvariate(0, 0.08) for _ in range(367)]
         weights = []
@@ -84,6 +85,8 @@ class Traffic:
             local = datetime.fromtimestamp(hour + HOUR / 2, zone)
             rhythm = self._world.hours[local.hour] * self._world.weekdays[local.weekday()]
             weights.append(rhythm * moods[index // 24] * GROWTH ** (index / len(hours)))
+        visits = round(self._world.visits * sum(weights[-24 * days :]) / sum(weights))
+        hours, weights = hours[-24 * days :], weights[-24 * days :]
         for message in self._world.opening(hours[0] - DAY):
             heapq.heappush(self._waiting, message)
         for hour in sorted(self._rng.choices(hours, weights, k=visits)):
