@@ -114,7 +114,7 @@ def chosen_store(request):
     """The settings of a new database on the server that the environment names, or None.
 
     TALLYSTREAM_TEST_STORE is `front` or a server's URL. TALLYSTREAM_TEST_CLUSTER is one of its
-    clusters; the front's is `single`.
+    clusters; the front has `single` and `sharded`.
     """
     url = os.environ.get("TALLYSTREAM_TEST_STORE")
     if not url:

@@ -4,6 +4,7 @@ import importlib
 import sys
 from collections.abc import Sequence
 
+from tallystream.cli.again import outlasting_holders
 from tallystream.cli.app import app
 from tallystream.errors import Error
 
@@ -31,7 +32,10 @@ for _module in COMMANDS:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     try:
-        app(arguments, prog_name="tallystream")
+        outlasting_holders(
+            lambda: app(arguments, prog_name="tallystream"),
+            sys.argv[1:] if arguments is None else arguments,
+        )
     except Error as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(error.exit_status)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from itertools import islice
 from typing import Protocol
 
 import numpy as np
@@ -28,6 +29,8 @@ class Decoded:
         self.table = table
         self.faults: dict[int, Fault] = {}
         """Of rows that never reached the table."""
+        self.samples: dict[int, bytes] = {}
+        """A few rows of other encodings, as JSON."""
         self._created = False
 
     def add(self, select: str) -> None:
@@ -104,13 +107,15 @@ class Decoder:
         texts = transcode(batch, rows[sized], into) if sized.any() else {}
         if texts:
             numbers = np.fromiter(texts, np.uint32)
-            part = batch.take(numbers).with_column("value", pa.array(texts.values(), pa.binary()))
-            part = part.with_column(
-                "encoding", pa.repeat(JSON if encoding == AVRO else TEXT, len(part))
-            )
-            self.transcoded.append(part)
-            stage(self._engine, part, "transcoded", numbers)
+            stage(self._engine, _as_json(batch, texts), "transcoded", numbers)
             self._readers[encoding].read_slowly("transcoded", numbers, into)
+        if seen := into.samples | dict(islice(texts.items(), SAMPLE)):
+            self.transcoded.append(_as_json(batch, seen))
+
+
+def _as_json(batch: Batch, texts: Mapping[int, bytes]) -> Batch:
+    part = batch.take(list(texts)).with_column("value", pa.array(texts.values(), pa.binary()))
+    return part.with_column("encoding", pa.repeat(TEXT, len(part)))
 
 
 class _JsonReader:

@@ -46,7 +46,7 @@ class Verdict:
     skips: dict[str, np.ndarray] = field(default_factory=dict)
     """The skipped messages of each label."""
     transcoded: list[Batch] = field(default_factory=list)
-    """Messages of other encodings that were read by way of JSON."""
+    """A sample of the messages of other encodings, as JSON."""
     snapshots: list[str] = field(default_factory=list)
     warnings: Counter[str] = field(default_factory=Counter)
     misses: Counter[str] = field(default_factory=Counter)

@@ -62,13 +62,6 @@ def last_position(rows: pa.Table) -> Position:
     return source, partition, offset
 
 
-def reject_groups(store: Store, streams: Sequence[str]) -> list[Row]:
-    return store.rows(f"""
-        SELECT stream, class, field, reason, count() AS messages, max(rejected_at) AS latest
-        FROM {standing(REJECTS, streams)}
-        GROUP BY ALL ORDER BY messages DESC, stream, class, field LIMIT 1000""")
-
-
 def parked_groups(store: Store, streams: Sequence[str]) -> list[Row]:
     """What is waited for, the key with the most messages first."""
     return store.rows(f"""

@@ -1,0 +1,106 @@
+"""Reads Avro messages: in the engine where their schema allows, and otherwise by way of JSON."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tallystream.ingest.avro.bulk import Bulk, plan_bulk
+from tallystream.ingest.avro.fields import read_schema_file
+from tallystream.ingest.avro.framing import CORRUPT, WHOLE, frame
+from tallystream.ingest.avro.schemas import BadSchema, Schema
+from tallystream.ingest.avro.values import to_json
+from tallystream.ingest.batch import Batch
+from tallystream.ingest.decode import Decoded
+from tallystream.ingest.staging import STAGED
+from tallystream.project.model import Project
+from tallystream.sql.contract import CARRIED, typed_select
+from tallystream.sql.plans import NOT_AN_OBJECT, Contract, Fault
+from tallystream.store.quoting import name
+
+_PREFIX = 5
+"""Confluent's wire format: a zero byte, then the schema's id."""
+_CORRUPT = Fault(NOT_AN_OBJECT, "", "not one Avro record of its schema")
+_UNFRAMED = Fault(NOT_AN_OBJECT, "", "no schema id: not in Confluent's wire format")
+
+
+class AvroDecoder:
+    def __init__(self, project: Project, stream: str, contract: Contract) -> None:
+        self._contract = contract
+        self._bulks: dict[Schema, Bulk | None] = {}
+        self._registry = None
+        if project.registry.get("url"):
+            # The client takes a while to import.
+            from tallystream.ingest.avro.registry import Registry
+
+            self._registry = Registry(project)
+        elif project.streams[stream].avro_schema:
+            self._bare = read_schema_file(project, stream)
+        else:
+            remedy = "Set `registry.url`, or give a `schema` file for messages with no id."
+            raise project.error(("streams", stream), f"Avro messages need a schema. {remedy}")
+
+    def __call__(self, batch: Batch, rows: np.ndarray, into: Decoded) -> dict[int, bytes]:
+        values = batch.rows["value"].cast(pa.large_binary()).combine_chunks()
+        texts: dict[int, bytes] = {}
+        for schema, own, bodies in self._by_schema(_some(values, rows), rows, into):
+            states = frame(schema.root, bodies)
+            into.faults |= dict.fromkeys(own[states == CORRUPT].tolist(), _CORRUPT)
+            rest, whole = np.flatnonzero(states != CORRUPT), np.flatnonzero(states == WHOLE)
+            if schema not in self._bulks:
+                self._bulks[schema] = plan_bulk(schema.root, self._contract)
+            if len(whole) and (bulk := self._bulks[schema]):
+                self._in_bulk(bulk, _some(bodies, whole), own[whole], into)
+                rest = np.searchsorted(own, into.lacking(own[rest]))
+                with suppress(ValueError):
+                    into.samples[int(own[whole[0]])] = to_json(
+                        schema.read(bodies[whole[0]].as_py())
+                    )
+            for row, body in zip(own[rest].tolist(), bodies.take(rest).to_pylist(), strict=True):
+                try:
+                    texts[row] = to_json(schema.read(body))
+                except (ValueError, RecursionError):
+                    into.faults[row] = _CORRUPT
+        return texts
+
+    def _by_schema(
+        self, values: pa.Array, rows: np.ndarray, into: Decoded
+    ) -> Iterator[tuple[Schema, np.ndarray, pa.Array]]:
+        if self._registry is None:
+            yield self._bare, rows, values
+            return
+        prefixes = pc.binary_slice(values, 0, _PREFIX).dictionary_encode()
+        bodies, groups = (
+            pc.binary_replace_slice(values, 0, _PREFIX, b""),
+            prefixes.indices.to_numpy(),
+        )
+        order = np.argsort(groups, kind="stable")
+        parts = np.split(order, np.cumsum(np.bincount(groups))[:-1])
+        for prefix, part in zip(prefixes.dictionary.to_pylist(), parts, strict=True):
+            fault, schema_id = _UNFRAMED, int.from_bytes(prefix[1:])
+            if len(prefix) == _PREFIX and prefix[0] == 0 and schema_id < 2**31:
+                try:
+                    yield self._registry.schema(schema_id), rows[part], _some(bodies, part)
+                    continue
+                except BadSchema as error:
+                    fault = Fault(NOT_AN_OBJECT, "", f"schema id {schema_id}: {error}")
+            into.faults |= dict.fromkeys(rows[part].tolist(), fault)
+
+    def _in_bulk(self, bulk: Bulk, bodies: pa.Array, rows: np.ndarray, into: Decoded) -> None:
+        columns = ", ".join(f"{name(column)} {kind}" for column, kind in bulk.columns.items())
+        into.engine.execute(
+            f"CREATE OR REPLACE TEMPORARY TABLE records ({columns}) ENGINE = Memory"
+        )
+        into.engine.insert("INSERT INTO records", bulk.container(bodies, rows), "Avro")
+        joined = f"""
+            SELECT * FROM (SELECT *, reinterpretAsUInt32(row) AS _row FROM records) AS decoded
+            INNER JOIN (SELECT {CARRIED}, _headers FROM {STAGED}) AS envelopes USING (_row)
+            WHERE {bulk.valid}"""
+        into.add(typed_select(self._contract, joined, bulk.carriers))
+
+
+def _some(values: pa.Array, rows: np.ndarray) -> pa.Array:
+    """`rows` ascend."""
+    return values if len(rows) == len(values) else values.take(rows)
