@@ -6,7 +6,6 @@ import typer
 
 from tallystream.cli.app import HERE, FormatOption, ProjectOption, app, examples
 from tallystream.cli.output import Format, errors, note, print_json, print_rows
-from tallystream.errors import UsageError
 
 _OUTCOMES = ("accepted", "skipped", "rejected", "parked")
 
@@ -36,17 +35,15 @@ def load(
     """
     from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
-    from tallystream.ingest.files.load import load_file, new_load_id, release_parked
+    from tallystream.ingest.files.load import checked_load_id, load_file, release_parked
     from tallystream.ingest.files.opening import check_readable, display_name
     from tallystream.ingest.pipeline import Pipeline
     from tallystream.query.settle import Settler
     from tallystream.workspace import open_database
 
-    if load_id is not None and not (load_id.strip() and load_id.isprintable()):
-        raise UsageError(f"{load_id!r} cannot be a load id. Give some printable text.")
     for path in files:
         check_readable(path)
-    load_id = load_id or new_load_id()
+    load_id = checked_load_id(load_id)
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn()
     bar = Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal)
     rows = []

@@ -21,6 +21,7 @@ _TIME = re.compile(
     re.ASCII,
 )
 _FRACTION = re.compile(r"-?(?:0|[1-9]\d*)\.\d+", re.ASCII)
+_WHOLE = re.compile(r"-?(?:0|[1-9]\d{0,17})", re.ASCII)
 _MONEY = re.compile(
     "amount|balance|charge|cost|delivery|discount|fare|fee|mrr|paid|payment|price|profit|refund|"
     "revenue|salary|sales|shipping|spend|subtotal|tax|tip|total|vat|usd|eur|gbp"
@@ -56,11 +57,15 @@ def is_money(name: str) -> bool:
 def guess_field(name: str, values: Sequence[object]) -> Field:
     """`values` are as `parse_object` gives them; None is a null or an absent key."""
     given = [value for value in values if value is not None]
-    kind = common_type(map(type_of, given)) or Type("string")
+    texts = {value for value in given if isinstance(value, str)}
+    types = [type_of(value) for value in given if not isinstance(value, str)]
+    money = is_money(name)
+    types += [Type("decimal") if money and _WHOLE.fullmatch(t) else type_of(t) for t in texts]
+    kind = common_type(types) or Type("string")
     unit = _epoch_unit(name, given) if kind.kind in NUMBERS else None
     if unit:
         kind = Type("timestamp")
-    elif kind.kind == "decimal" and is_money(name) and kind.places <= 6:
+    elif kind.kind == "decimal" and money and kind.places <= 6:
         kind = Type("decimal", places=max(2, kind.places))
     elif kind.kind == "decimal":
         # Quoted fractions that are not money are versions and codes as often as they are numbers.

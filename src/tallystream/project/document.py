@@ -1,7 +1,7 @@
 """Reads a YAML file into a model, and gives each mistake its line and remedy."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -17,6 +17,8 @@ from tallystream.project.model import Location, located_error
 from tallystream.project.sections import UnknownKey
 
 Model = TypeVar("Model")
+Environment = Callable[[str, Location], str | None]
+"""The value of a variable, where it is used."""
 
 MAX_BYTES = 2**20
 MAX_VALUES = 50_000
@@ -75,7 +77,7 @@ class Document:
     """Plain values with their lines. With an environment, `${NAME}` is read from it."""
 
     def __init__(
-        self, text: str | bytes, file: Path, environment: Mapping[str, str] | None = None
+        self, text: str | bytes, file: Path, environment: Environment | None = None
     ) -> None:
         if len(text) > MAX_BYTES:
             raise ProjectError(f"this file may hold at most {MAX_BYTES:,} bytes.", str(file))
@@ -123,14 +125,13 @@ class Document:
         name, default = match.groups()
         if name is None:
             return "${"
+        value = self._environment(name, location)
         if default is not None:
-            return self._environment.get(name) or default
-        try:
-            return self._environment[name]
-        except KeyError:
+            return value or default
+        if value is None:
             remedy = f"Set it, or give a default: ${{{name}:-default}}."
-            message = f"the environment variable {name} is not set. {remedy}"
-            raise self.error(location, message) from None
+            raise self.error(location, f"the environment variable {name} is not set. {remedy}")
+        return value
 
 
 def _parse_yaml(text: str | bytes, file: Path) -> object:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tallystream.errors import ProjectError
 from tallystream.project.document import MAX_BYTES, Document
-from tallystream.project.model import Project
+from tallystream.project.model import Location, Project
 from tallystream.project.references import check_references
 
 FILE_NAME = "tallystream.yaml"
@@ -16,8 +16,10 @@ def project_file(path: Path) -> Path:
     return path if path.is_file() else path / FILE_NAME
 
 
-def load_project(path: Path, environment: Mapping[str, str] | None = None) -> Project:
-    """Loads a project from its folder or its file."""
+def load_project(
+    path: Path, environment: Mapping[str, str] | None = None, *, offline: bool = False
+) -> Project:
+    """Loads a project from its folder or its file. `offline` lets its connections be unset."""
     file = project_file(path)
     try:
         with file.open("rb") as source:
@@ -27,14 +29,27 @@ def load_project(path: Path, environment: Mapping[str, str] | None = None) -> Pr
         if file.with_suffix(".yml").is_file():
             remedy = f"Rename {file.with_suffix('.yml').name} to {FILE_NAME}."
         raise ProjectError(f"{error.strerror}. {remedy}", str(file)) from None
-    return parse_project(text, file, environment)
+    return parse_project(text, file, environment, offline=offline)
 
 
 def parse_project(
-    text: str | bytes, file: Path, environment: Mapping[str, str] | None = None
+    text: str | bytes,
+    file: Path,
+    environment: Mapping[str, str] | None = None,
+    *,
+    offline: bool = False,
 ) -> Project:
-    document = Document(text, file, os.environ if environment is None else environment)
+    def variable(name: str, location: Location) -> str | None:
+        unset = "" if offline and _is_connection(location) else None
+        return (os.environ if environment is None else environment).get(name, unset)
+
+    document = Document(text, file, variable)
     project = document.validate(Project)
     project._file, project._lines = file, document.lines
     check_references(project)
     return project
+
+
+def _is_connection(location: Location) -> bool:
+    is_postgres = location[:1] == ("dimensions",) and location[2:] == ("postgres", "url")
+    return is_postgres or location[:1] in (("kafka",), ("registry",), ("store",))

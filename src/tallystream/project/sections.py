@@ -8,10 +8,10 @@ import pydantic
 from pydantic import AfterValidator, BeforeValidator, PlainSerializer, PlainValidator
 
 from tallystream.errors import suggest
-from tallystream.project.types import Type, parse_duration, parse_timezone
+from tallystream.project.types import KINDS, Type, parse_duration, parse_timezone
 
 
-def _name(text: str) -> str:
+def check_name(text: str) -> str:
     if not re.fullmatch(r"[A-Za-z][\w-]{0,63}", text, re.ASCII):
         raise ValueError(
             f"{text!r} cannot be a name. Begin with a letter, and use up to 64 letters, digits, "
@@ -39,8 +39,10 @@ def _listed(value: object) -> object:
     return value if isinstance(value, list | tuple) else [value]
 
 
+_TYPE_NAMES = [kind.replace("decimal", "decimal(2)") for kind in KINDS]
+_TYPE = pydantic.WithJsonSchema({"type": "string", "examples": _TYPE_NAMES})
 _TEXT = pydantic.WithJsonSchema({"type": "string"})
-Name = Annotated[str, AfterValidator(_name)]
+Name = Annotated[str, AfterValidator(check_name)]
 Column = Annotated[str, AfterValidator(_column)]
 Expression = Annotated[
     str, BeforeValidator(_constant, json_schema_input_type=str | float | bool | None)
@@ -50,7 +52,7 @@ Expressions = Annotated[
 ]
 Names = Annotated[list[str], BeforeValidator(_listed, json_schema_input_type=str | list[str])]
 TypeName = Annotated[
-    Type, PlainValidator(lambda text: Type.parse(str(text))), PlainSerializer(str), _TEXT
+    Type, PlainValidator(lambda text: Type.parse(str(text))), PlainSerializer(str), _TYPE
 ]
 Duration = Annotated[
     timedelta,

@@ -27,7 +27,7 @@ def listed(texts: Sequence[str]) -> str:
 
 def named_field(path: Sequence[str], field: Field, taken: Collection[str]) -> tuple[str, Field]:
     """A free name for the value at a path, and the field with `path` set if the name needs it."""
-    parts = (re.sub(r"\W+", "_", key, flags=re.ASCII).strip("_") or "field" for key in path)
+    parts = (re.sub(r"\W+", "_", key).strip("_") or "field" for key in path)
     name = stem = ".".join(f"n{part}" if part[0].isdigit() else part for part in parts)
     for number in range(2, len(taken) + 3):
         if name not in taken:

@@ -34,6 +34,11 @@ class Chunk(NamedTuple):
         faults = {at: self.faults[at] for at in self.faults and self.faults.keys() & offsets}
         return Chunk(offsets, self.values[start:stop], self.encoding, faults)
 
+    def row_faults(self) -> dict[int, Fault]:
+        """By index, as a batch has them."""
+        rows = enumerate(self.offsets) if self.faults else ()
+        return {row: self.faults[offset] for row, offset in rows if offset in self.faults}
+
     def records(self) -> Iterator[Record]:
         for offset, value in zip(self.offsets, self.values, strict=True):
             yield Record(offset, value, self.encoding, self.faults.get(offset))

@@ -11,6 +11,7 @@ from typing import BinaryIO
 
 import numpy as np
 
+from tallystream.errors import UsageError
 from tallystream.ingest.batch import Batch
 from tallystream.ingest.files.chunks import CHUNK_BYTES, Chunk, regrouped
 from tallystream.ingest.files.identity import File, Identity, identify, remember
@@ -30,6 +31,13 @@ class Loaded:
     file: str
     already_loaded: int = 0
     report: Report = field(default_factory=Report)
+
+
+def checked_load_id(given: str | None) -> str:
+    """The id that a user gave, or a new one."""
+    if given is not None and not (given.strip() and given.isprintable()):
+        raise UsageError(f"{given!r} cannot be a load id. Give some printable text.")
+    return given or new_load_id()
 
 
 def new_load_id() -> str:
@@ -87,7 +95,7 @@ def _batch(stream: str, chunk: Chunk, file: File, load_id: str) -> Batch:
     offsets = np.array(chunk.offsets, np.int64)
     return Batch.of(
         stream,
-        {int(offsets.searchsorted(offset)): fault for offset, fault in chunk.faults.items()},
+        chunk.row_faults(),
         source=file.sources_of(offsets),
         offset=offsets,
         arrived_at=datetime.now(UTC),

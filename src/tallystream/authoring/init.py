@@ -1,0 +1,145 @@
+"""From a sample to a project file that has been tried on it."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+from tallystream.authoring import mapping
+from tallystream.authoring.choices import choose
+from tallystream.authoring.columns import MAX_FIELDS, profile
+from tallystream.authoring.draft import Draft, document, section
+from tallystream.authoring.sample import Sample
+from tallystream.authoring.scratch import scratch_database, scratch_folder
+from tallystream.errors import Error, UsageError, suggest
+from tallystream.ingest.batch import Batch
+from tallystream.ingest.files.chunks import chunked, regrouped
+from tallystream.ingest.files.csv_files import Ambiguous
+from tallystream.ingest.pipeline import Pipeline
+from tallystream.ingest.report import Report
+from tallystream.project.loader import parse_project
+from tallystream.project.model import Project
+from tallystream.project.writing import scalar
+
+_SECRET = re.compile(
+    r"password|secret|passphrase|token$|user\.info|\.pem$|jaas|oauthbearer\.config"
+)
+_ADDRESS = {"kafka": "bootstrap.servers", "registry": "url"}
+
+
+@dataclass(frozen=True)
+class Servers:
+    """The settings that were given on the command line."""
+
+    written: list[list[str]]
+    """As sections of a project file. A secret is replaced by a variable."""
+    variables: dict[str, str]
+
+    @classmethod
+    def parse(cls, given: Mapping[str, Sequence[str]]) -> "Servers":
+        written, variables = [], {}
+        for name, settings in given.items():
+            lines = {}
+            for setting in settings:
+                found = re.fullmatch(r"([\w.]+)=(.*)", setting, re.DOTALL)
+                key, value = found.groups() if found else (_ADDRESS[name], setting)
+                lines[key] = f"{scalar(key)}: {scalar(value)}"
+                if _SECRET.search(key) or re.search(r"//[^/]*@", value):
+                    variable = f"{name}_{key}".upper().replace(".", "_")
+                    variables[variable] = value
+                    lines[key] = f"{scalar(key)}: ${{{variable}}}"
+            written += [section(name, lines.values())] if lines else []
+        return cls(written, variables)
+
+    def parse_project(self, text: str, file: Path) -> Project:
+        return parse_project(text, file, {**os.environ, **self.variables})
+
+    def as_project(self) -> Project:
+        """A project that has nothing but these connections."""
+        text = document([*self.written, ["streams: {none: {fields: {none: any}}}"]])
+        return self.parse_project(text, Path("the command line"))
+
+
+def draft_of(sample: Sample, name: str | None) -> Draft:
+    found = profile(sample)
+    name = name or sample.name
+    return Draft(name, sample, found, choose(name, found))
+
+
+def guesses(draft: Draft) -> Iterator[str]:
+    """What a user should check, a line each."""
+    choices, columns = draft.choices, draft.profile.columns
+    source = "its Avro schema" if draft.sample.avro_schema else "their values"
+    yield f"Read {draft.profile.messages:,} messages of {draft.sample.origin}, and guessed:"
+    yield f"  stream   {draft.name}"
+    optional = sum(column.field.type.optional for column in columns)
+    yield f"  fields   {len(columns)} from {source}, {optional} of them optional"
+    if draft.profile.left_out:
+        yield f"           (more were left out: a draft has at most {MAX_FIELDS})"
+    if time := choices.time:
+        yield f"  time     {time.name}" + (f", in epoch {time.field.unit}" * bool(time.field.unit))
+    else:
+        yield "  time     none found, so the time at which a message was sent or loaded"
+    yield f"  key      {choices.key.name if choices.key else 'none, so every message counts'}"
+    yield f"  by       {', '.join(column.name for column in choices.by) or 'none'}"
+    yield f"  metrics  {', '.join(metric.name for metric in choices.metrics)}"
+    if choices.personal:
+        names = ", ".join(column.name for column in choices.personal)
+        yield f"These fields look personal, and are stored unless you make them private: {names}."
+
+
+def trial(draft: Draft, project: Project) -> str:
+    """Sends the sample through the project's contract, and says how it fared."""
+    records = draft.sample.records(project.streams[draft.name].fields)
+    report, now = Report(), datetime.now(UTC)
+    with (
+        scratch_folder() as folder,
+        scratch_database(project, folder) as db,
+        Pipeline(db, draft.name) as pipeline,
+    ):
+        try:
+            for chunk in regrouped(chunked(records), 100_000, 2**25):
+                rows = range(len(chunk.values))
+                columns = {"value": chunk.values, "encoding": chunk.encoding, "arrived_at": now}
+                batch = Batch.of(draft.name, chunk.row_faults(), source=0, offset=rows, **columns)
+                report += pipeline.preview(batch)
+        except Ambiguous as doubt:
+            return f"One choice is left to you, under streams.{draft.name}. {doubt}"
+    if not report.rejected:
+        return "The project accepts every message of the sample."
+    classes = ", ".join(f"{count:,} {name}" for name, count in report.rejects.most_common())
+    return f"The project rejects some of the sample ({classes}). `rejects` will show them."
+
+
+def write_new(file: Path, text: str) -> None:
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        with file.open("x", encoding="utf-8") as output:
+            output.write(text)
+    except OSError as error:
+        raise Error(f"Cannot write {file}: {error.strerror}.") from None
+
+
+def additions(draft: Draft, project: Project, fact: str | None) -> tuple[str, str | None]:
+    """The lines to add to a project that exists, and the fact that they feed, if it has it."""
+    if draft.name in project.streams:
+        raise UsageError(
+            f"The project has a stream {draft.name!r} already, and nothing was changed. To add "
+            "another, name it with --name."
+        )
+    if fact and fact not in project.facts:
+        raise UsageError(f"There is no fact {fact!r}. {suggest(fact, project.facts)}")
+    with scratch_folder() as folder, scratch_database(project, folder) as db:
+        layouts = db.layout.facts
+    proposals = {
+        name: mapping.propose(
+            layout, project.facts[name], draft.profile.columns, draft.choices.time
+        )
+        for name, layout in layouts.items()
+    }
+    chosen = proposals[fact] if fact else proposals.get(draft.name) or mapping.best(proposals)
+    if chosen is None:
+        return draft.addition(project), None
+    return draft.route(project, chosen), chosen.fact.name

@@ -1,0 +1,122 @@
+"""Some messages of a stream that has no contract yet, from files or from a topic."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+from typing import BinaryIO
+
+from tallystream.errors import Error, UsageError
+from tallystream.ingest.avro.schemas import BadSchema, Schema
+from tallystream.ingest.avro.values import to_json
+from tallystream.ingest.batch import JSON
+from tallystream.ingest.files.avro_files import writer_schema
+from tallystream.ingest.files.chunks import Record
+from tallystream.ingest.files.content import Shape, shape_of, unpacked
+from tallystream.ingest.files.opening import STANDARD_INPUT, display_name, opened
+from tallystream.ingest.files.records import read_records
+from tallystream.project.model import Csv, Field, Project
+
+FILE_ROWS = 50_000
+FILE_BYTES = 32 * 2**20
+TOPIC_ROWS = 5_000
+
+
+@dataclass(frozen=True)
+class Sample:
+    origin: str
+    name: str
+    """For the stream."""
+    records: Callable[[Mapping[str, Field]], Iterator[Record]]
+    """Reads the messages as JSON. The fields decide how a CSV file's cells are read."""
+    avro_schema: Schema | None = None
+    topic: str | None = None
+
+
+@contextmanager
+def sample_files(paths: Sequence[str]) -> Iterator[Sample]:
+    """The beginning of each file."""
+    with ExitStack() as held:
+        # A sample may hold what is about to be declared private, so a pipe stays in memory.
+        files = [(held.enter_context(opened(p, private=True)), display_name(p)) for p in paths]
+
+        def records(fields: Mapping[str, Field]) -> Iterator[Record]:
+            return chain.from_iterable(
+                _beginning(read_records(file, name, fields, Csv()), len(files))
+                for file, name in files
+            )
+
+        first = Path(files[0][1]).name
+        origin = first if len(files) == 1 else f"{first} and {len(files) - 1} more"
+        yield Sample(origin, _name_of_file(paths[0]), records, _avro_schema(*files[0]))
+
+
+def _beginning(records: Iterator[Record], files: int) -> Iterator[Record]:
+    size = 0
+    for count, record in enumerate(records, 1):
+        yield record
+        size += len(record.value)
+        if count * files >= FILE_ROWS or size * files >= FILE_BYTES:
+            return
+
+
+def _avro_schema(file: BinaryIO, name: str) -> Schema | None:
+    with unpacked(file, name) as content:
+        return writer_schema(content, name) if shape_of(content, name) is Shape.AVRO else None
+
+
+def _name_of_file(path: str) -> str:
+    """Its name up to a date or a number, or else its folder's: later files will have others."""
+    file = Path(path).absolute()
+    texts = [] if path == STANDARD_INPUT else [file.name.partition(".")[0], file.parent.name]
+    return next(filter(None, (_as_name(re.split(r"(?:^|[\W_])\d", t)[0]) for t in texts)), "events")
+
+
+def _as_name(text: str) -> str:
+    return re.sub(r"^[\d_]+", "", re.sub(r"\W+", "_", text, flags=re.ASCII))[:48].rstrip("_")
+
+
+def sample_topic(project: Project, name: str) -> Sample:
+    """The newest messages, read through the project's connections. No group is joined."""
+    from tallystream.ingest.kafka.clients import settings_of
+    from tallystream.ingest.kafka.topics import Topic
+
+    with Topic(settings_of(project), name) as topic:
+        values = [value for message in topic.sample(TOPIC_ROWS) if (value := message.value())]
+    if not values:
+        raise Error(f"The topic {name} holds no messages. Send some, or use a sample file.")
+    schema = None
+    if sum(value[0] == 0 and len(value) >= 5 for value in values) * 2 > len(values):
+        schema, values = _from_avro(project, name, values)
+    records = [Record(number, value, JSON) for number, value in enumerate(values, 1)]
+    return Sample(
+        f"the topic {name}", _as_name(name) or "events", lambda _: iter(records), schema, name
+    )
+
+
+def _from_avro(project: Project, topic: str, values: list[bytes]) -> tuple[Schema, list[bytes]]:
+    """The newest writer schema, and the records as JSON. One that cannot be read stays as it is."""
+    from tallystream.ingest.avro.registry import Registry
+
+    if not project.registry.get("url"):
+        raise UsageError(
+            f"The topic {topic} holds messages in the schema registry's format. Add --registry "
+            "URL, or `registry.url` to an existing project."
+        )
+    registry, texts = Registry(project), []
+    schemas: dict[int, Schema] = {}
+    cause = "its messages are corrupt"
+    for value in values:
+        number, text = int.from_bytes(value[1:5]), value
+        try:
+            if value[0] == 0:
+                schema = registry.schema(number)
+                text, schemas[number] = to_json(schema.read(value[5:])), schema
+        except (BadSchema, ValueError) as error:
+            cause = str(error) if isinstance(error, BadSchema) else cause
+        texts.append(text)
+    if not schemas:
+        raise Error(f"Cannot read the topic {topic} as Avro: {cause}. Check the registry's URL.")
+    return schemas[max(schemas)], texts
