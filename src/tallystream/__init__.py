@@ -10,10 +10,12 @@ if TYPE_CHECKING:
     from tallystream.query.catalogue import Catalogue
     from tallystream.query.client import Client
     from tallystream.query.model import Query, Result
+    from tallystream.runner.draining import Drained, drain
 
 __all__ = [
     "Catalogue",
     "Client",
+    "Drained",
     "Error",
     "ProjectError",
     "Query",
@@ -21,15 +23,18 @@ __all__ = [
     "Unavailable",
     "UsageError",
     "connect",
+    "drain",
 ]
 
 # The engine takes half a second to import, which `tallystream --help` should not pay.
 _MODULES = {
     "Catalogue": "query.catalogue",
     "Client": "query.client",
+    "Drained": "runner.draining",
     "Query": "query.model",
     "Result": "query.model",
     "connect": "interface",
+    "drain": "runner.draining",
 }
 
 if not TYPE_CHECKING:
