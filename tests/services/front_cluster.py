@@ -24,7 +24,7 @@ DISTRIBUTED = "SELECT engine_full FROM system.tables WHERE engine = 'Distributed
 SHARDED = re.compile(r"Distributed\('sharded', '(.*?)', '(.*?)', (.*)\)")
 
 
-def configure(directory, port, grants):
+def configure(directory, port, grants, profile):
     replica = f"<replica><host>127.0.0.1</host><port>{port}</port></replica>"
 
     def shard(replicas, internal):
@@ -42,7 +42,7 @@ def configure(directory, port, grants):
             <remote_servers>{clusters}</remote_servers>
             <zookeeper><implementation>testkeeper</implementation></zookeeper>
             <macros><shard>1</shard><replica>1</replica></macros>
-            {_limited_user(directory, grants) if grants else ""}
+            {_limited_user(directory, grants, profile) if grants else ""}
         </clickhouse>""")
     return file
 
@@ -66,11 +66,12 @@ def shard_filters(engines):
     return {"additional_table_filters": f"{{{', '.join(filters)}}}"} if filters else {}
 
 
-def _limited_user(directory, grants):
+def _limited_user(directory, grants, profile):
+    defaults = "".join(f"<{key}>{value}</{key}>" for key, value in profile.items())
     file = Path(directory, "users.xml")
     file.write_text(f"""
         <clickhouse>
-            <profiles><default/></profiles>
+            <profiles><default>{defaults}</default></profiles>
             <users><default>
                 <password/>
                 <networks><ip>::/0</ip></networks>

@@ -57,18 +57,19 @@ def split_data(text):
 
 
 class Engine:
-    """Every request has a connection to itself, so its settings reach no other request.
+    """A connection serves requests that name the same settings, so none inherits another's.
 
     A session keeps its connection once it holds state: temporary tables, SET or USE.
     """
 
-    def __init__(self, directory, port, grants):
-        self._path = path = f"{directory}/data?config-file={configure(directory, port, grants)}"
+    def __init__(self, directory, port, **user):
+        self._path = path = f"{directory}/data?config-file={configure(directory, port, **user)}"
         # chDB shuts down with its last connection, so this one stays open.
         self._anchor = chdb.connect(path)
         self._lock = threading.Lock()
         self._busy = set()
         self._sessions = {}
+        self._idle = {}
         self._shard_filters = {}
         self._creating = threading.Lock()
         self.timezone, self.version = self._ask("SELECT arrayJoin([timezone(), version()])")
@@ -92,6 +93,10 @@ class Engine:
         return result
 
     def _run(self, statement, partly):
+        leaves_state = statement.tables or statement.parameters or KEEPS_STATE.match(statement.sql)
+        if not (statement.session or partly or leaves_state or "readonly" in statement.settings):
+            with self._pooled(statement) as connection:
+                return _execute(connection, statement)
         with self._connection(statement) as connection:
             if statement.database:
                 connection.query(f"USE {_name(statement.database)}")
@@ -104,6 +109,7 @@ class Engine:
     def reset(self):
         with self._lock:
             self._sessions.clear()
+            self._idle = {}
         self._shard_filters = {}
         listing = f"SELECT name FROM system.databases WHERE name NOT IN {BUILT_IN_DATABASES}"
         unchecked = "SYNC SETTINGS check_table_dependencies = 0"
@@ -123,6 +129,19 @@ class Engine:
         # chDB takes a bare expression for a query; a server does not.
         connection.query("SET implicit_select = 0")
         return connection
+
+    @contextmanager
+    def _pooled(self, statement):
+        with self._lock:
+            idle = self._idle.setdefault((statement.database, *statement.settings), [])
+            connection, held = idle.pop() if idle else (None, {})
+        if not connection:
+            connection = self._connect()
+            if statement.database:
+                connection.query(f"USE {_name(statement.database)}")
+        _set(connection, {k: v for k, v in statement.settings.items() if held.get(k) != v})
+        yield connection
+        idle.append((connection, statement.settings))
 
     @contextmanager
     def _connection(self, statement):

@@ -61,7 +61,7 @@ class Faults:
         with self._lock:
             for fault in self.armed:
                 fits = fault["kind"] != "partial_insert" or INSERT.match(sql)
-                if fits and fault["match"] in sql and fault["times"] != 0:
+                if fits and matches(fault["match"], sql) and fault["times"] != 0:
                     if fault["times"]:
                         fault["times"] -= 1
                     self.fired[fault["kind"]] += 1
@@ -72,8 +72,8 @@ class Faults:
 class Server(ThreadingHTTPServer):
     request_queue_size = 128
 
-    def __init__(self, directory, port, user, password, tls, grants, version):
-        self.engine = Engine(directory, self.reserve_port(), grants)
+    def __init__(self, directory, port, user, password, tls, grants, profile, version):
+        self.engine = Engine(directory, self.reserve_port(), grants=grants, profile=profile)
         self.version = version
         self.credentials = user, password
         self.faults = Faults()
@@ -82,6 +82,8 @@ class Server(ThreadingHTTPServer):
         if tls:
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
             context.load_cert_chain(f"{directory}/certificate.pem", f"{directory}/key.pem")
+            context.load_verify_locations(f"{directory}/certificate.pem")
+            context.verify_mode = ssl.CERT_OPTIONAL
             self.socket = context.wrap_socket(
                 self.socket, server_side=True, do_handshake_on_connect=False
             )
@@ -144,7 +146,10 @@ class Handler(BaseHTTPRequestHandler):
 
     def answer(self, statement):
         engine = self.server.engine
-        self.server.statements.append({"sql": statement.sql, "settings": statement.settings})
+        encoding = self.headers["Content-Encoding"]
+        self.server.statements.append(
+            {"sql": statement.sql, "settings": statement.settings, "encoding": encoding}
+        )
         fault = self.server.faults.take(statement.sql)
         kind = fault["kind"]
         if kind == "slow":
@@ -170,6 +175,8 @@ class Handler(BaseHTTPRequestHandler):
         scheme, _, token = self.headers.get("Authorization", "").partition(" ")
         if scheme == "Basic":
             user, _, password = base64.b64decode(token).decode().partition(":")
+        if self.headers["X-ClickHouse-SSL-Certificate-Auth"] and self.connection.getpeercert():
+            password = self.server.credentials[1]
         if (user or "default", password) != self.server.credentials:
             raise self.server.engine.error(516, f"{user}: Authentication failed")
 
@@ -239,6 +246,11 @@ class Handler(BaseHTTPRequestHandler):
 
     def log_message(self, *_):
         pass
+
+
+def matches(wanted, sql):
+    """Whether a statement holds some text, whichever names either of them quotes."""
+    return wanted.replace("`", "") in sql.replace("`", "")
 
 
 def parse_form(content_type, body):

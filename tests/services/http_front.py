@@ -23,20 +23,21 @@ FAULTS = ("down", "slow", "partial_insert", "lose_reply", "error", "status")
 
 
 class Front:
-    """With `tls`, clients must trust the file `certificate`.
+    """With `tls`, clients must trust the file `certificate`, and may log in with it and its `key`.
 
-    `grants`, as GRANT statements without a TO, are all that the user may do. `version` is one
-    to claim in place of the engine's.
+    `grants`, as GRANT statements without a TO, are all that the user may do, and `profile` then
+    holds the user's default settings. `version` is one to claim in place of the engine's.
     """
 
-    def __init__(self, user="default", password="", tls=False, grants=(), version=None):
-        self._options = {"grants": list(grants), "version": version}
+    def __init__(self, user="default", password="", tls=False, grants=(), profile=(), version=None):
+        self._options = {"grants": list(grants), "profile": dict(profile), "version": version}
         self.user, self.password = user, password
         self.host, self.port = "127.0.0.1", 0
         self._directory = Path(tempfile.mkdtemp(prefix="tallystream-front-"))
         self._process = None
         self._scheme = "https" if tls else "http"
         self.certificate = _make_certificate(self._directory) if tls else None
+        self.key = str(self._directory / "key.pem")
 
     @property
     def url(self):
@@ -74,7 +75,7 @@ class Front:
 
     @property
     def statements(self):
-        """The latest statements received, without their data, each as {"sql", "settings"}."""
+        """The latest statements received, without data: each one's sql, settings and encoding."""
         return self._control("GET")["statements"]
 
     def start(self):

@@ -132,7 +132,7 @@ def install(image: Image, target: Store, progress: Progress) -> bool:
     applied = contents.pop(APPLIED.name)
     held = target.tables()
     if held and INCOMING not in held:
-        if APPLIED.name in held and all(_holds(target, each) for each in contents.values()):
+        if held >= {APPLIED.name, *contents} and all(_holds(target, c) for c in contents.values()):
             return False
         raise Error(
             f"The database {target.database} holds other data, and nothing is overwritten. Name "
@@ -144,9 +144,11 @@ def install(image: Image, target: Store, progress: Progress) -> bool:
         target.drop(leftover)
     for table, content in contents.items():
         progress(table)
-        if not _holds(target, content):
+        if table in held:
+            if _holds(target, content):
+                continue
             target.drop(table)
-            _fill(image, target, content, content.table)
+        _fill(image, target, content, content.table)
     target.delete(INCOMING, "1")
     _fill(image, target, applied, incoming)
     for view, select in image.manifest.views.items():
@@ -177,8 +179,6 @@ def _publish(target: Store, applied: Table) -> None:
 
 
 def _holds(store: Store, content: Content) -> bool:
-    if content.table.name not in store.tables():
-        return False
     found = _checksums(store, store.database, content.table)
     # The engine may drop expired rows at any moment, and its clock may differ from ours.
     soon = time.time() // 3600 + 1

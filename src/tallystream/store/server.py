@@ -3,6 +3,7 @@
 import logging
 import math
 import re
+import ssl
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -142,22 +143,16 @@ class ServerStore(Store):
 
 def _client(settings: StoreSettings, folder: Path) -> Client:
     url = urlsplit(settings.url or "")
-
-    def file(key: str) -> str | None:
-        path = getattr(settings, key)
-        if path and not (folder / path).is_file():
-            raise UsageError(f"store.{key} names {folder / path}, which is not a file.")
-        return str(folder / path) if path else None
-
+    authorities, certificate, key = _tls_files(settings, folder)
     return clickhouse_connect.get_client(
         interface=url.scheme,
         host=url.hostname,
         port=url.port or 0,
         username=settings.user or unquote(url.username or "default"),
         password=settings.password or unquote(url.password or ""),
-        ca_cert=file("ca_file"),
-        client_cert=file("certificate_file"),
-        client_cert_key=file("key_file"),
+        ca_cert=authorities,
+        client_cert=certificate,
+        client_cert_key=key,
         # With a password, a client certificate only secures the connection.
         tls_mode="strict" if settings.password or url.password else None,
         connect_timeout=CONNECT_SECONDS,
@@ -166,6 +161,34 @@ def _client(settings: StoreSettings, folder: Path) -> Client:
         compress=False,
         autogenerate_session_id=False,
     )
+
+
+def _tls_files(settings: StoreSettings, folder: Path) -> list[str | None]:
+    """Tries the files first, since the client would report a wrong one as a lost connection."""
+    paths: list[str | None] = []
+    for option in ("ca_file", "certificate_file", "key_file"):
+        path = getattr(settings, option)
+        if path and not (settings.url or "").startswith("https:"):
+            raise UsageError(f"store.{option} is for TLS. Begin store.url with https://.")
+        if path and not (folder / path).is_file():
+            raise UsageError(f"store.{option} names {folder / path}, which is not a file.")
+        paths.append(str(folder / path) if path else None)
+    authorities, certificate, key = paths
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    try:
+        if authorities:
+            context.load_verify_locations(authorities)
+    except OSError:
+        raise UsageError(f"store.ca_file: cannot read PEM certificates in {authorities}.") from None
+    try:
+        if certificate or key:
+            context.load_cert_chain(certificate or "", key, password="")
+    except OSError:
+        raise UsageError(
+            "store.certificate_file and store.key_file must hold a PEM certificate and its key, "
+            "with no passphrase."
+        ) from None
+    return paths
 
 
 def _explained(error: ClickHouseError, address: str) -> EngineError:
