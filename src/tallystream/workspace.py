@@ -1,20 +1,24 @@
 """From a project's folder to a database that is ready for use."""
 
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+
+import structlog
 
 from tallystream.errors import Error
 from tallystream.project.loader import load_project
 from tallystream.project.model import Project
-from tallystream.schema.compile import compile_project
-from tallystream.schema.create import create_store
-from tallystream.sql.tables import APPLIED
-from tallystream.state.applied import read_applied
-from tallystream.state.database import Database
+from tallystream.schema.create import create_rollups, create_system, drop_tables, unused
+from tallystream.schema.recovery import at_rest, read_or_empty
+from tallystream.schema.stored import database, matches, stored_database
+from tallystream.state.applied import Applied
+from tallystream.state.database import Database, SchemaChanged
 from tallystream.state.marks import close_abandoned
 from tallystream.store.base import Store
 from tallystream.store.connect import connect
+
+log = structlog.get_logger()
 
 
 @contextmanager
@@ -24,14 +28,67 @@ def open_database(path: Path) -> Iterator[Database]:
         db = attach(project, store)
         if store.exclusive:
             close_abandoned(store, everything=True)
+            drop_tables(store, unused(db, store.tables()))
         yield db
 
 
-def attach(project: Project, store: Store) -> Database:
-    applied = read_applied(store) if APPLIED.name in store.tables() else None
-    with store.engine() as engine:
-        compiled = compile_project(project, engine)
-    applied = applied or create_store(store, project, compiled.layout)
-    if applied.definition != project.definition():
-        raise Error("The project file differs from the one that the store has applied.")
-    return Database(project, compiled.layout, compiled.plans, store, applied)
+def attach(project: Project, store: Store, *, impatient: bool = False) -> Database:
+    """Applies a change that only adds. Any other raises an Error that points to `plan`.
+
+    If `impatient`, it stops a rebuild that is under way, where others raise Paused.
+    """
+    while True:
+        whole = with_fields(project, read_or_empty(store))
+        applied = at_rest(whole, store, impatient=impatient or store.exclusive)
+        if matches(whole, applied):
+            return _opened(whole, store, applied)
+        # Another process may be making the same change.
+        with suppress(SchemaChanged):
+            return _extended(stored_database(whole, store, applied), whole)
+
+
+def reattach(db: Database) -> Database:
+    """For a process that has met SchemaChanged. It reads the project file again if it must."""
+    applied = at_rest(db.project, db.store, impatient=False)
+    if matches(db.project, applied):
+        return _opened(db.project, db.store, applied)
+    return attach(load_project(db.project._file), db.store)
+
+
+def with_fields(project: Project, applied: Applied | None) -> Project:
+    """Gives Avro streams the fields that they leave out. `applied` spares asking the registry."""
+    if all(stream.fields for stream in project.streams.values()):
+        return project
+    # fastavro takes a while to import.
+    from tallystream.ingest.avro.fields import with_schema_fields
+
+    return with_schema_fields(project, applied.definition if applied else None)
+
+
+def _opened(project: Project, store: Store, applied: Applied) -> Database:
+    db, held = database(project, store, applied), store.tables()
+    create_system(store, held)
+    create_rollups(db, held)
+    return db
+
+
+def _extended(before: Database, project: Project) -> Database:
+    # A command that finds no change does without the batch path, which takes a while to import.
+    from tallystream.schema import apply
+    from tallystream.schema.plan import compare, plan_change
+
+    after, difference = compare(before, project)
+    reasons = difference.beyond_adding
+    if not reasons:
+        with plan_change(before, after, difference) as plan:
+            if plan.additive:
+                history = [line for step in plan.steps for line in step.history]
+                log.info("applying additions", changes=difference.notes, history=history)
+                return apply.run(plan)
+            reasons = [*plan.moves, *plan.losses]
+    listed = "".join(f"\n  - {reason}" for reason in reasons[:5])
+    listed += f"\n  - and {len(reasons) - 5} more" * (len(reasons) > 5)
+    raise Error(
+        f"The project file differs from the store's project by more than additions:{listed}\n"
+        "Run `tallystream plan` to see what the change does, then `tallystream apply`."
+    )

@@ -1,25 +1,40 @@
-"""Creates the tables and views of a compiled project."""
+"""The tables and views that a project needs."""
 
-import secrets
 from collections.abc import Iterator, Mapping
 
 from tallystream.project.model import Project
 from tallystream.sql import file_tables, health_tables, tables
 from tallystream.sql.layout import Layout
 from tallystream.sql.rollups import rollup_tables
-from tallystream.state.applied import Applied, read_applied, write_applied
+from tallystream.state.database import Database
 from tallystream.store.base import Store, Table
+from tallystream.store.quoting import one_of
+
+SCRATCH = "_scratch"
+_OF_A_PROJECT = ("_fact_", "_dimension_", "_rollup_", SCRATCH)
 
 
-def physical_name(target: str, generation: int) -> str:
+def physical_name(target: str, generation: object) -> str:
     """The table of `facts.NAME` or `dimensions.NAME`."""
     section, _, name = target.partition(".")
     return f"_{section.removesuffix('s')}_{name}_{generation}"
 
 
-def targets(project: Project) -> list[str]:
-    fed = [name for name, dimension in project.dimensions.items() if dimension.stream]
-    return [*(f"facts.{name}" for name in project.facts), *(f"dimensions.{name}" for name in fed)]
+def view_name(target: str) -> str:
+    section, _, name = target.partition(".")
+    return name if section == "facts" else f"dimension_{name}"
+
+
+def targets(project: Project) -> dict[str, dict[str, str]]:
+    """What has a table, dimensions first, each with the stream of each of its routes, by id."""
+    found = {
+        f"dimensions.{name}": {f"dimensions.{name}": dimension.stream}
+        for name, dimension in project.dimensions.items()
+        if dimension.stream
+    }
+    for name, fact in project.facts.items():
+        found[f"facts.{name}"] = {f"{name}.{r}": it.stream or r for r, it in fact.routes.items()}
+    return found
 
 
 def project_tables(layout: Layout, physical: Mapping[str, str]) -> Iterator[Table]:
@@ -32,30 +47,49 @@ def project_tables(layout: Layout, physical: Mapping[str, str]) -> Iterator[Tabl
             yield tables.dimension_table(layout.dimensions[name], table)
 
 
-def project_views(layout: Layout, physical: Mapping[str, str]) -> dict[str, str]:
+def target_table(db: Database, target: str) -> Table:
+    return next(project_tables(db.layout, {target: db.applied.tables[target]}))
+
+
+def project_rollups(db: Database) -> list[Table]:
+    every = project_tables(db.layout, db.applied.tables)
+    return [table for table in every if table.name not in db.applied.tables.values()]
+
+
+def project_views(db: Database) -> dict[str, str]:
     views = {}
-    for target, table in physical.items():
+    for target, table in db.applied.tables.items():
         section, _, name = target.partition(".")
         if section == "facts":
-            views[name] = tables.fact_view(layout.facts[name], table)
+            views[view_name(target)] = tables.fact_view(db.layout.facts[name], table)
         else:
-            views[f"dimension_{name}"] = tables.dimension_view(layout.dimensions[name], table)
+            views[view_name(target)] = tables.dimension_view(db.layout.dimensions[name], table)
     return views
 
 
-def create_store(store: Store, project: Project, layout: Layout) -> Applied:
-    """Sets up an empty store. The record comes last, so a crash leaves it to be done again."""
-    physical = {target: physical_name(target, 1) for target in targets(project)}
-    for table in (
-        *tables.SYSTEM,
-        *file_tables.TABLES,
-        *health_tables.TABLES,
-        *project_tables(layout, physical),
-    ):
-        store.create(table)
-    for view, select in project_views(layout, physical).items():
-        store.create_view(view, select)
-    ours = Applied(1, secrets.randbits(63), secrets.token_hex(6), project.definition(), physical)
-    if read_applied(store) is None:
-        write_applied(store, ours)
-    return read_applied(store) or ours
+def create_system(store: Store, held: set[str]) -> None:
+    for table in (*tables.SYSTEM, *file_tables.TABLES, *health_tables.TABLES):
+        if table.name not in held:
+            store.create(table)
+
+
+def create_rollups(db: Database, held: set[str]) -> None:
+    """An empty rollup is never wrong: its buckets are read from the facts until they settle."""
+    for table in project_rollups(db):
+        if table.name not in held:
+            db.store.create(table)
+
+
+def unused(db: Database, held: set[str]) -> list[str]:
+    """Earlier generations and rollups, and what an interrupted change has left."""
+    needed = {*db.applied.tables.values(), *(table.name for table in project_rollups(db))}
+    return sorted(table for table in held - needed if table.startswith(_OF_A_PROJECT))
+
+
+def drop_tables(store: Store, names: list[str]) -> None:
+    """The marks go first, so that a drop that is cut short leaves none behind."""
+    marked = f"target IN {one_of(names)}"
+    if names and store.rows(f"SELECT 1 FROM {tables.MARKS.name} WHERE {marked} LIMIT 1"):
+        store.delete(tables.MARKS.name, marked)
+    for table in names:
+        store.drop(table)

@@ -1,11 +1,15 @@
-"""The store's memory of the project that shaped it."""
+"""The store's memory of the project that shaped it.
+
+Records are only ever added. A change writes three, at consecutive revisions: a claim, which holds
+nothing but `pending`; the new project, still `pending`; and the same once more, at rest.
+"""
 
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any
 
-from tallystream.errors import Error
+from tallystream.errors import Error, Unavailable
 from tallystream.sql.tables import APPLIED
 from tallystream.store.base import Store
 
@@ -13,37 +17,53 @@ FORMAT = 1
 """The version of the store's layout. Raise it with a migration."""
 
 
+class Paused(Unavailable):
+    """A change has begun and not ended, and nothing else may write until it does."""
+
+
 @dataclass(frozen=True)
 class Applied:
-    revision: int
-    author: int
-    """Random. Between two records of one revision, the lower author's stands."""
-    store_id: str
-    definition: dict[str, Any]
-    """`Project.definition()`."""
-    tables: dict[str, str]
+    """The latest project on record, under the store's highest revision."""
+
+    revision: int = 0
+    author: int = 0
+    """Random, and the same in all the records of one change."""
+    store_id: str = ""
+    definition: dict[str, Any] = field(default_factory=dict)
+    """`Project.definition()`; empty in a store that is not set up yet."""
+    tables: dict[str, str] = field(default_factory=dict)
     """The physical table of each fact, as `facts.NAME`, and of each `dimensions.NAME` that a
     stream feeds."""
+    gaps: dict[str, list[str]] = field(default_factory=dict)
+    """Each fact's columns that may be NULL in rows from before a change, and only there."""
     pending: dict[str, Any] = field(default_factory=dict)
-    """A change that has begun and not ended."""
+    """A change that has begun and not ended: its `command`, and its `patience`, the seconds after
+    which any process may take it for abandoned."""
+    chores: dict[str, Any] = field(default_factory=dict)
+    """What is left to do after a swap. Any process can do it, any number of times."""
 
 
-def read_applied(store: Store) -> Applied | None:
+def read_applied(store: Store) -> Applied:
     rows = store.rows(f"""
-        SELECT revision, author, format, record FROM {APPLIED.name}
-        ORDER BY revision DESC, author LIMIT 1""")
-    if not rows:
-        return None
-    if rows[0]["format"] > FORMAT:
+        SELECT revision, author, format, record, JSONHas(record, 'definition') AS whole
+        FROM {APPLIED.name} ORDER BY revision DESC, author LIMIT 1 BY whole""")
+    if (newest := max((row["format"] for row in rows), default=FORMAT)) > FORMAT:
         raise Error(
-            f"The store has format {rows[0]['format']}, and this version of Tallystream reads "
-            f"formats up to {FORMAT}. Upgrade Tallystream."
+            f"The store has format {newest}, and this version of Tallystream reads formats up to "
+            f"{FORMAT}. Upgrade Tallystream."
         )
-    return Applied(rows[0]["revision"], rows[0]["author"], **json.loads(rows[0]["record"]))
+    applied = Applied()
+    for row in reversed(rows):
+        own = {"author": row["author"]} if row["whole"] else {}
+        applied = replace(applied, revision=row["revision"], **own, **json.loads(row["record"]))
+    return applied
 
 
 def write_applied(store: Store, applied: Applied) -> None:
     record = asdict(applied)
-    row = {key: record.pop(key) for key in ("revision", "author")}
-    row |= {"format": FORMAT, "at": datetime.now(UTC), "record": json.dumps(record)}
-    store.insert(APPLIED.name, [row])
+    write_record(store, record.pop("revision"), record.pop("author"), record)
+
+
+def write_record(store: Store, revision: int, author: int, record: dict[str, Any]) -> None:
+    row = {"revision": revision, "author": author, "format": FORMAT, "at": datetime.now(UTC)}
+    store.insert(APPLIED.name, [{**row, "record": json.dumps(record)}])
