@@ -10,7 +10,7 @@ from pathlib import Path
 import structlog
 
 from tallystream.errors import Error, UsageError
-from tallystream.ingest.files.load import new_load_id, release_parked
+from tallystream.ingest.files.load import checked_load_id, release_parked
 from tallystream.ingest.kafka.consumer import Goal, Task, consume
 from tallystream.ingest.kafka.positions import check_not_cut, locate
 from tallystream.ingest.kafka.topics import Topic, check_topics
@@ -62,9 +62,7 @@ def drain_database(
     load_id: str | None = None,
     stop: threading.Event | None = None,
 ) -> list[Drained]:
-    if load_id is not None and not (load_id.strip() and load_id.isprintable()):
-        raise UsageError(f"{load_id!r} cannot be a load id. Give some printable text.")
-    load_id, stop = load_id or new_load_id(), stop or threading.Event()
+    load_id, stop = checked_load_id(load_id), stop or threading.Event()
     chosen = list(dict.fromkeys(streams)) or _continuous(db)
     check_topics(db, chosen)
     tasks = [_task(db, stream, load_id) for stream in chosen]

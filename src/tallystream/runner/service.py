@@ -3,40 +3,37 @@
 import threading
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 
 import structlog
 
-from tallystream import workspace
 from tallystream.errors import Unavailable
 from tallystream.ingest.kafka.consumer import Task, consume
 from tallystream.ingest.kafka.topics import check_topics
+from tallystream.ingest.kafka.worker import backoff
 from tallystream.runner.threads import together
-from tallystream.runner.upkeep import upkeep, watch
+from tallystream.runner.upkeep import upkeep
 from tallystream.state.database import Database, SchemaChanged
-from tallystream.store.shared import HolderGone, share
+from tallystream.store.shared import share
 from tallystream.web.server import serving
+from tallystream.workspace import open_database, reattach
 
 log = structlog.get_logger()
 
 
 class Service:
     url: str
-    db: Database
-    """It is replaced when the project changes."""
     ended: Future[None]
     """Done once the service has been stopped, or has failed."""
 
-    def __init__(self, project: Path, consuming: bool, stop: threading.Event) -> None:
-        self._project = project
+    def __init__(self, db: Database, consuming: bool) -> None:
+        self.db = db
+        """It is replaced when the project changes."""
         self._consuming = consuming
-        self._stop = stop
-        self._held = ExitStack()
         self._tasks: list[Task] = []
-        self._waiting: str | None = None
-        self._open()
+        self._changing = False
 
     def streams(self) -> list[str]:
         streams = self.db.project.streams.items() if self._consuming else ()
@@ -44,43 +41,28 @@ class Service:
 
     def troubles(self) -> list[str]:
         """Why the service is not ready. The causes are in the log."""
-        found = [f"The stream {t.stream} is waiting to retry." for t in self._tasks if t.trouble()]
-        return [self._waiting] if self._waiting else found
+        if self._changing:
+            return ["The project is being changed."]
+        return [f"The stream {t.stream} is waiting to retry." for t in self._tasks if t.trouble()]
 
-    def work(self) -> None:
-        while not self._stop.is_set():
+    def work(self, stop: threading.Event) -> None:
+        while not stop.is_set():
             self._tasks = [Task(stream) for stream in self.streams()]
-            jobs = [watch(self.db), *(partial(consume, self.db, task) for task in self._tasks)]
+            consumers = [partial(consume, self.db, task) for task in self._tasks]
             try:
-                together(jobs + upkeep(self.db) if self._consuming else jobs, self._stop)
-            except (SchemaChanged, HolderGone) as error:
-                self._reopen(held_elsewhere=isinstance(error, HolderGone))
+                together([*consumers, *upkeep(self.db, self._consuming)], stop)
+            except SchemaChanged:
+                self._follow_change(stop)
 
-    def close(self) -> None:
-        self._held.close()
-
-    def _open(self) -> None:
-        with ExitStack() as held:
-            self.db = held.enter_context(workspace.open_database(self._project))
-            held.enter_context(share(self.db.store))
-            self._held = held.pop_all()
-
-    def _reopen(self, held_elsewhere: bool) -> None:
-        self._waiting = "The store is being changed."
-        log.info("reopening the store")
-        while not self._stop.is_set():
+    def _follow_change(self, stop: threading.Event) -> None:
+        log.info("the project has changed")
+        self._changing = True
+        while not stop.is_set():
             try:
-                if held_elsewhere:
-                    self.close()
-                    self._open()
-                else:
-                    self.db = workspace.reattach(self.db)
-                break
-            except HolderGone:
-                held_elsewhere = True
+                self.db, self._changing = reattach(self.db), False
+                return
             except (Unavailable, SchemaChanged):
-                self._stop.wait(1)
-        self._waiting = None
+                stop.wait(1)
 
 
 @contextmanager
@@ -94,15 +76,26 @@ def running(
 ) -> Iterator[Service]:
     """Works in threads until the block ends or `stop` is set, then raises what failed, if any."""
     stop = stop or threading.Event()
-    with closing(Service(project, consuming, stop)) as service:
+    with ExitStack() as held:
+        service = Service(_open_patiently(project, held, stop), consuming)
+        held.enter_context(share(service.db.store))
         check_topics(service.db, service.streams())
-        with (
-            serving(lambda: service.db, host, port, service.troubles) as service.url,
-            ThreadPoolExecutor(1, "service") as thread,
-        ):
-            service.ended = thread.submit(service.work)
-            try:
-                yield service
-            finally:
-                stop.set()
+        service.url = held.enter_context(serving(lambda: service.db, host, port, service.troubles))
+        service.ended = held.enter_context(ThreadPoolExecutor(1)).submit(service.work, stop)
+        try:
+            yield service
+        finally:
+            stop.set()
         service.ended.result()
+
+
+def _open_patiently(project: Path, held: ExitStack, stop: threading.Event) -> Database:
+    waits = backoff()
+    while True:
+        try:
+            return held.enter_context(open_database(project))
+        except Unavailable as error:
+            seconds = next(waits)
+            log.warning("cannot open the store", why=str(error), retry_in=seconds)
+            if stop.wait(seconds):
+                raise

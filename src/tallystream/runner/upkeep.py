@@ -21,19 +21,22 @@ RELEASE, SETTLE, SAMPLE, WATCH = 1, 5, 1, 2
 """Seconds between rounds."""
 
 
-def upkeep(db: Database) -> list[Job]:
-    releases = [partial(_release, db, name) for name, plan in db.plans.items() if plan.parks]
-    return [partial(_every, SETTLE, "settle", Settler(db).settle), partial(_sample, db), *releases]
-
-
-def watch(db: Database) -> Job:
-    """Raises SchemaChanged after an `apply`, also when no batch arrives to find it out."""
-    return partial(_every, WATCH, "read the store", db.check_current)
+def upkeep(db: Database, consuming: bool) -> list[Job]:
+    # Without the first, an `apply` would go unnoticed for as long as no batch arrives.
+    jobs: list[Job] = [partial(_every, WATCH, "read the store", db.check_current)]
+    if db.project.kafka.get("bootstrap.servers"):
+        jobs.append(partial(_sample, db))
+    if consuming:
+        jobs.append(partial(_every, SETTLE, "settle", Settler(db).settle))
+        jobs += [partial(_release, db, stream) for stream in db.plans]
+    return jobs
 
 
 def _release(db: Database, stream: str, stop: threading.Event) -> None:
+    # A stream that no longer parks may still hold what it parked under an earlier project.
+    once = not db.plans[stream].parks
     with Pipeline(db, stream) as pipeline:
-        _every(RELEASE, "release parked messages", pipeline.release, stop)
+        _every(RELEASE, "release parked messages", pipeline.release, stop, once)
 
 
 def _sample(db: Database, stop: threading.Event) -> None:
@@ -41,11 +44,15 @@ def _sample(db: Database, stop: threading.Event) -> None:
         _every(SAMPLE, "sample end offsets", sampler.sample, stop)
 
 
-def _every(seconds: int, what: str, work: Callable[[], object], stop: threading.Event) -> None:
+def _every(
+    seconds: int, what: str, work: Callable[[], object], stop: threading.Event, once: bool = False
+) -> None:
     wait, waits = seconds, backoff()
     while not stop.wait(wait):
         try:
             work()
+            if once:
+                return
             wait, waits = seconds, backoff()
         except Unavailable as error:
             wait = max(seconds, next(waits))

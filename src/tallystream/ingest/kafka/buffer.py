@@ -1,8 +1,9 @@
 """The batch that is being filled, and how far it takes each partition."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from confluent_kafka import Message
@@ -20,8 +21,8 @@ CHUNK = 5000
 class Delivery:
     batch: Batch
     spans: Sequence[Span]
-    positions: Mapping[int, int]
-    """The offsets to commit once the batch is stored."""
+    commit: Callable[[], None]
+    """Releases the batch's offsets to be committed."""
     offsets: Mapping[int, str]
     """Each partition's first and last offset, for the log."""
 
@@ -38,8 +39,10 @@ class Buffer:
         starts: Mapping[int, int],
         ends: Mapping[int, int] | None,
     ) -> None:
-        self.source = source
         self.positions = dict(starts)
+        self.stored: Mapping[int, int] = {}
+        self.committed: Mapping[int, int] = {}
+        self._source = source
         self._name = name
         self._bounds = stream.batch
         self._constants = {"source": source, "encoding": stream.format, "load_id": load_id}
@@ -102,7 +105,7 @@ class Buffer:
     def take(self) -> Delivery:
         # Spans that begin at one offset merge, so an assignment leaves one for each partition.
         spans = [
-            Span(READ, self.source, number, self._starts[number], position)
+            Span(READ, self._source, number, self._starts[number], position)
             for number, position in self.positions.items()
             if position > self._taken[number]
         ]
@@ -110,4 +113,7 @@ class Buffer:
         offsets = {s.partition: f"{self._taken[s.partition]}-{s.until - 1}" for s in spans}
         self._taken = dict(self.positions)
         self._chunks, self._rows, self._bytes, self._due_at = [], 0, 0, None
-        return Delivery(joined(chunks), spans, self._taken, offsets)
+        return Delivery(joined(chunks), spans, partial(self._release, self._taken), offsets)
+
+    def _release(self, positions: Mapping[int, int]) -> None:
+        self.stored = positions

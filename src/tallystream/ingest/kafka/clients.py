@@ -40,8 +40,6 @@ FIXED: Settings = {
 }
 """What the promises rest on."""
 
-_INSTEAD = {"group.id": "group", "auto.offset.reset": "start"}
-
 DENIED = frozenset(
     {
         KafkaError._AUTHENTICATION,
@@ -60,8 +58,6 @@ def settings_of(project: Project) -> Settings:
             ("kafka",), "a topic needs brokers. Set `bootstrap.servers: HOST:PORT` under `kafka`."
         )
     for key, value in project.kafka.items():
-        if key in _INSTEAD:
-            raise project.error(("kafka", key), f"set `{_INSTEAD[key]}` on the stream instead.")
         if key in FIXED and str(value).lower() != str(FIXED[key]).lower():
             raise project.error(("kafka", key), "Tallystream sets this itself. Remove it.")
     return project.kafka

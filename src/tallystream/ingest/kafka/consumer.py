@@ -106,8 +106,7 @@ class _Member:
         self._buffer: Buffer | None = None
         self._fetching: set[int] = set()
         self._source = task.goal.source if task.goal else None
-        self._uncommitted: Mapping[int, int] = {}
-        self._watch_at = 0.0
+        self._watch_at = self._commit_at = 0.0
         self._complained_at = -WATCH
 
     def run(self, stop: threading.Event) -> None:
@@ -118,7 +117,10 @@ class _Member:
             try:
                 while not (stop.is_set() or self._task.done):
                     self._poll()
-                    if self._worker.finished():
+                    finished = self._worker.finished()
+                    if time.monotonic() >= self._commit_at:
+                        self._commit_stored()
+                    if finished:
                         self._give_work()
                 self._flush()
             finally:
@@ -182,11 +184,31 @@ class _Member:
             if self._worker.finished(FLUSH) and buffer and buffer.pending:
                 self._worker.start(partial(self._store, buffer.take()))
                 self._worker.finished(deadline - time.monotonic())
+        self._commit_stored()
         self._forget()
+
+    def _commit_stored(self) -> None:
+        """Not the worker's job: the client admits one call at a time, and a revoke is in one."""
+        if self._buffer and self._buffer.stored != self._buffer.committed:
+            self._commit(self._buffer, self._buffer.stored)
+
+    def _commit(self, buffer: Buffer, positions: Mapping[int, int]) -> None:
+        """A failure costs only redeliveries, so it holds up nothing."""
+        try:
+            results = self._consumer.commit(offsets=self._topic.at(positions), asynchronous=False)
+            if errors := [each.error for each in results if each.error]:
+                raise KafkaException(errors[0])
+        except KafkaException as failure:
+            self._commit_at = time.monotonic() + 1
+            self._log.warning("commit failed", why=explain(failure.args[0]))
+            return
+        buffer.committed = positions
+        if self._task.goal and not buffer.unread:
+            self._watch_at = 0
 
     def _forget(self) -> None:
         self._worker.abandon()
-        self._buffer, self._fetching, self._uncommitted = None, set(), {}
+        self._buffer, self._fetching = None, set()
 
     def _on_assign(self, _: object, partitions: list[TopicPartition]) -> None:
         self._forget()
@@ -244,26 +266,10 @@ class _Member:
         size = batch.rows["value"].nbytes
         self._log.info("consumed", messages=len(batch), bytes=size, offsets=delivery.offsets)
         with span("consume", batch.rows["headers"], stream=batch.stream, messages=len(batch)):
-            commit = partial(self._commit, delivery.positions)
-            self._task.report += self._pipeline.process(batch, delivery.spans, commit)
-        if self._task.goal and self._task.goal.reached(delivery.positions):
-            self._watch_at = 0
-
-    def _commit(self, positions: Mapping[int, int]) -> None:
-        """A commit that fails costs only redeliveries, so it holds up nothing."""
-        try:
-            results = self._consumer.commit(offsets=self._topic.at(positions), asynchronous=False)
-            if errors := [each.error for each in results if each.error]:
-                raise KafkaException(errors[0])
-            self._uncommitted = {}
-        except KafkaException as failure:
-            self._uncommitted = positions
-            self._log.warning("commit failed", why=explain(failure.args[0]))
+            self._task.report += self._pipeline.process(batch, delivery.spans, delivery.commit)
 
     def _watch(self) -> None:
         self._check_source(self._topic.describe().source)
-        if self._uncommitted:
-            self._commit(self._uncommitted)
         # Other members of the group may hold some of the partitions.
         if goal := self._task.goal:
             self._task.done = goal.reached(locate(self._db, self._task.stream, self._topic).next)
