@@ -11,49 +11,25 @@ registry:
 store:
   url: ${CLICKHOUSE_URL:-}        # empty: the embedded store
 
+# Each schema file gives its stream's fields. A message names its own writer's schema in the
+# registry, so a producer may add a field at any time.
 streams:
   core_completions:
     topic: core.card_completions
     format: avro
-    fields:
-      id: int
-      student_id: int
-      subject_id: int?
-      card_id: int
-      last_activity: timestamp?
-      right: int
-      total: int
-      spent: int
+    schema: schemas/core_completions.avsc
   modern_completions:
     topic: modern_subjects.card_completions
     format: avro
-    fields:
-      student_id: string
-      card_id: int
-      created_at: timestamp
-      finished_at: timestamp?
-      right: int
-      total: int
-      spent: int
-      part_id: int
-      offset: int
+    schema: schemas/modern_completions.avsc
   payments:
     topic: billing.payments
     format: avro
-    fields:
-      id: int
-      student_id: int
-      subject_id: int?
-      amount: decimal(2)
-      paid_at: timestamp
+    schema: schemas/payments.avsc
   page_views:
     topic: web.page_views
     format: avro
-    fields:
-      id: int
-      student_id: int?
-      subject_id: int?
-      viewed_at: timestamp
+    schema: schemas/page_views.avsc
 
 dimensions:
   students:

@@ -19,6 +19,7 @@ streams:
     # takes is skipped however malformed it is.
     fields:
       ActionType: string
+      TargetId: any?
       ContractVersion:
         type: string?
         header: ContractVersion

@@ -42,7 +42,6 @@ def demo(
 ) -> None:
     """Run an example on generated traffic. It needs no services and leaves nothing behind."""
     from tallystream.cli.run import stopped_by_signals
-    from tallystream.cli.status import print_status
     from tallystream.demo.show import staged
     from tallystream.runner.draining import open_shared
     from tallystream.runner.service import running
@@ -63,14 +62,14 @@ def demo(
             note(f"Stored and rolled up in {time.monotonic() - started:.1f} s.\n")
             _print_metrics(db)
             print_text("")
-            print_status(db, Format.table)
+            _print_ledger(db)
         with running(show.folder, port=port, stop=stop) as service:
             project = f"--project {shlex.quote(str(show.folder))}"
             print_text(
                 "",
                 f"Dashboard:   {service.url}",
                 f"Data health: {service.url}/health",
-                f"From another terminal: tallystream rejects {project}",
+                f"From another terminal: tallystream status {project}",
                 "",
             )
             sys.stdout.flush()
@@ -91,3 +90,11 @@ def _print_metrics(db: "Database") -> None:
             row[period] = value and round(value, 2)
         rows.append(row)
     print_rows(rows, Format.table)
+
+
+def _print_ledger(db: "Database") -> None:
+    from tallystream.state.status import stream_status
+
+    rows = [{"stream": name, **vars(stream_status(db, name))} for name in db.project.streams]
+    columns = ("stream", "arrived", "accepted", "skipped", "rejected", "parked")
+    print_rows(rows, Format.table, columns)
