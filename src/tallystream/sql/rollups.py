@@ -58,10 +58,9 @@ class Rollup:
                 count = f"countIf({measure.condition})"
             arrays[f"_n{index}"] = ("UInt64", count)
             if measure.function in COMBINE:
-                # `if` keeps the argument from being evaluated on rows that do not count.
-                nothing = f"defaultValueOfTypeName({literal(measure.value_type)})"
-                value = f"if({measure.condition}, {measure.value}, {nothing})"
-                total = f"{COMBINE[measure.function]}If({value}, {measure.condition})"
+                total = (
+                    f"{COMBINE[measure.function]}If({self._value(measure)}, {measure.condition})"
+                )
                 arrays[f"_v{index}"] = (measure.value_type, total)
         return arrays
 
@@ -86,28 +85,56 @@ class Rollup:
             and (self.unit == "hour" or grain == "day")
         )
 
-    def standing(self, versions: str, frame: Frame | None = None) -> str:
-        """The buckets to be read from the facts: `_bucket`, `_marked`, `_settled` and `_open`.
+    def states(self, versions: str, condition: str = "1") -> str:
+        """Each `_bucket`, with its `_marked` and `_settled` versions and whether it is `_open`.
 
-        `versions` is SQL for the marks of the fact's hours. With a frame, the buckets that it cuts
-        are listed too.
+        `versions` is SQL for the marks of the fact's hours.
         """
         bucket = "bucket"
         if self.unit == "day":
             # Before 1970, an hour of the marks can lie across midnight.
             days = [self._midnight(second) for second in ("bucket", "(bucket + 3599)")]
             bucket = f"arrayJoin(arrayDistinct([{', '.join(days)}]))"
-        whole, near = (self._whole(frame), nearby("_bucket", frame)) if frame else ("1", "1")
         return f"""
             SELECT _bucket, sum(marked) AS _marked, max(settled) AS _settled, max(held) AS _open
             FROM (
                 SELECT {bucket} AS _bucket, version AS marked, toUInt64(0) AS settled, open AS held
                 FROM ({versions})
                 UNION ALL
-                SELECT _bucket, toUInt64(0), _version, 0 FROM {name(self.table.name)} WHERE {near})
-            GROUP BY _bucket
+                SELECT _bucket, toUInt64(0), _version, 0 FROM {name(self.table.name)}
+                WHERE {condition})
+            GROUP BY _bucket"""
+
+    def standing(self, versions: str, frame: Frame | None = None) -> str:
+        """The states of the buckets to be read from the facts, and of those that a frame cuts."""
+        whole, near = (self._whole(frame), nearby("_bucket", frame)) if frame else ("1", "1")
+        return f"""{self.states(versions, near)}
             HAVING {self._overlaps(frame) if frame else "1"}
                 AND (_open OR _marked != _settled OR NOT ({whole}))"""
+
+    def differences(self) -> str:
+        """Each `_bucket` whose row, or lack of one, is not what the facts now give."""
+        groups = [self._stored(column) for column in self.by]
+        fresh = [f"CAST({sql}, {literal(kind)})" for kind, sql in self._arrays.values()]
+        stored, tests = list(self._arrays), ["count() != 2"]
+        for index, measure in enumerate(self.measures):
+            tests.append(f"min(_n{index}) != max(_n{index})")
+            if measure.function in COMBINE and measure.value_type == "Float64":
+                # A sum of floats depends on their order, by a share of their magnitude.
+                size = f"sumIf(abs({self._value(measure)}), {measure.condition})"
+                fresh.append(size if COMBINE[measure.function] == "sum" else "0.0")
+                stored.append(f"0.0 AS _size{index}")
+                tests.append(f"max(_v{index}) - min(_v{index}) > 1e-9 * max(_size{index})")
+            elif measure.function in COMBINE:
+                tests.append(f"min(_v{index}) != max(_v{index})")
+        return f"""
+            SELECT DISTINCT _bucket FROM (
+                SELECT _bucket, {", ".join(stored)} FROM {name(self.table.name)} FINAL
+                ARRAY JOIN {", ".join(self._arrays)}
+                UNION ALL
+                SELECT {self._bucket} AS _bucket, {", ".join(fresh)} FROM {name(self.source)} FINAL
+                GROUP BY {names(["_bucket", *self.by])})
+            GROUP BY {", ".join(["_bucket", *groups])} HAVING {" OR ".join(tests)}"""
 
     def recompute(self, versions: Mapping[int, int]) -> str:
         """Replaces some buckets, also those with no rows, as of their versions."""
@@ -169,6 +196,12 @@ class Rollup:
         ]
         columns = ["_time", *totals, f"arraySum(_n{index}) AS _n"]
         return f"SELECT {', '.join(columns)} FROM ({buckets}) WHERE _n > 0"
+
+    @staticmethod
+    def _value(measure: Measure) -> str:
+        """`if` keeps the argument from being evaluated on rows that do not count."""
+        nothing = f"defaultValueOfTypeName({literal(measure.value_type)})"
+        return f"if({measure.condition}, {measure.value}, {nothing})"
 
     def _stored(self, column: str) -> str:
         return f"_by{self.by.index(column)}"
