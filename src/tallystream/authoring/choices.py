@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from tallystream.authoring.columns import Column, Profile
+from tallystream.authoring.columns import MOSTLY, Column, Profile
 from tallystream.ingest.guess import is_money, words
 from tallystream.project.types import NUMBERS
 
@@ -77,12 +77,17 @@ def in_sql(name: str) -> str:
 
 
 def _time(columns: Sequence[Column]) -> Column | None:
-    def rank(column: Column) -> tuple[bool, bool, int]:
+    def rank(column: Column) -> tuple[bool, bool, bool, int]:
         named = [rank for rank, word in enumerate(_WHEN_IT_HAPPENED) if word in column.words]
         other = any(map(_ANOTHER_TIME.fullmatch, column.words))
-        return other, column.kind == "date", min(named, default=len(_WHEN_IT_HAPPENED))
+        return (
+            column.filled < 0.99,
+            other,
+            column.kind == "date",
+            min(named, default=len(_WHEN_IT_HAPPENED)),
+        )
 
-    times = [c for c in columns if c.kind in ("timestamp", "date") and c.filled == 1]
+    times = [c for c in columns if c.kind in ("timestamp", "date") and c.filled >= MOSTLY]
     return min(times, key=rank, default=None)
 
 

@@ -13,7 +13,7 @@ from tallystream.errors import Error
 from tallystream.ingest.avro.fields import schema_fields
 from tallystream.ingest.batch import TEXT
 from tallystream.ingest.files.spellings import BOOLS, NULLS, typed_cell
-from tallystream.ingest.guess import guess_field, is_money, parse_object, words
+from tallystream.ingest.guess import guess_field, is_moment, is_money, parse_object, type_in, words
 from tallystream.project.model import Field
 from tallystream.project.types import NUMBERS, Type
 from tallystream.project.writing import named_field
@@ -22,6 +22,9 @@ Path = tuple[str, ...]
 
 MAX_FIELDS = 200
 MAX_DEPTH = 5
+MOSTLY = 0.75
+"""The share of messages that makes the rest of them broken, and not another form."""
+_UNTYPED = ("string", "any", "bool", "object", "array")
 _MAX_CHILDREN = 50
 """An object with more keys than this is a map, whose keys are data."""
 _CODES = re.compile("no|nr|num|number|code|sku|zip|postcode|phone|ean|isbn|iban|ref|version")
@@ -129,33 +132,44 @@ def _guess(
     elif cells and not keys:
         yield at, *_from_cells(at[-1], nodes)
     else:
-        field = guess_field(at[-1], nodes)
-        if field.type.kind == "float" and _is_label(at[-1]) and _are_whole(nodes):
-            field = Field(type=replace(field.type, kind="int"))
-        yield at, field, nodes
+        yield at, *_from_values(at[-1], nodes)
+
+
+def _from_values(name: str, values: Sequence[Any]) -> tuple[Field, Sequence[Any]]:
+    field = guess_field(name, values)
+    if field.type.kind in ("string", "any") and (is_moment(name) or is_money(name)):
+        # A few broken messages must not turn the time or a price into text.
+        stray = [v is not None and type_in(name, v).kind in _UNTYPED for v in values]
+        if sum(stray) <= (1 - MOSTLY) * sum(value is not None for value in values):
+            kept = guess_field(name, [v for v, bad in zip(values, stray, strict=True) if not bad])
+            if kept.type.kind not in _UNTYPED:
+                return kept, [None if bad else v for v, bad in zip(values, stray, strict=True)]
+    if field.type.kind == "float" and _is_label(name) and _are_whole(values):
+        field = Field(type=replace(field.type, kind="int"))
+    return field, values
 
 
 def _from_cells(name: str, cells: Sequence[str | None]) -> tuple[Field, Sequence[Any]]:
     """Every cell is text, so a type is what all of a column's cells can be read as."""
     as_text = Field(type=Type("string", optional=None in cells))
     distinct = {cell for cell in cells if cell and cell.strip().lower() not in NULLS}
+    given, readings = sum(cell in distinct for cell in cells), []
     for decimal in ".,":
         typed = {
             cell: typed_cell(BOOLS.get(cell.strip().lower(), cell), decimal) for cell in distinct
         }
-        values = [typed.get(cell or "") for cell in cells]
-        field = guess_field(name, values)
+        field, values = _from_values(name, [typed.get(cell or "") for cell in cells])
         kind = field.type
         if kind.kind in NUMBERS and _CODES.fullmatch((words(name) or [""])[-1]):
             # The next file may well hold C536379 where this one has only digits.
             break
-        if kind.kind == "float" and _is_label(name) and _are_whole(values):
-            return Field(type=replace(kind, kind="int")), values
         if kind.kind == "int" and is_money(name):
-            return Field(type=replace(kind, kind="decimal", places=2)), values
+            field = Field(type=replace(kind, kind="decimal", places=2))
         if kind.kind != "string":
-            return field, values
-    return as_text, cells
+            readings.append((field, values))
+        if kind.kind != "string" and values.count(None) == len(cells) - given:
+            break
+    return min(readings, key=lambda reading: reading[1].count(None), default=(as_text, cells))
 
 
 def _is_label(name: str) -> bool:

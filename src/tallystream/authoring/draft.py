@@ -105,7 +105,7 @@ class Draft:
         else:
             time = next(n for n in ("time", "sent_at", f"{max(names, key=len)}_") if n not in names)
             yield from comment(
-                "No field holds a time in every message. This is Kafka's timestamp or, for a file, "
+                "No field holds the time. This is Kafka's timestamp or, for a file, "
                 "the time of the load."
             )
             yield f"time: {time}"
@@ -175,7 +175,7 @@ def _mapped(proposal: Proposal) -> Iterator[str]:
         if source := proposal.sources.get(column):
             yield f"{scalar(column)}: {scalar(source.name)}"
         elif column == fact.time:
-            yield f"{scalar(column)}: _sent_at  # no field holds a time in every message"
+            yield f"{scalar(column)}: _sent_at  # no field holds the time"
         else:
             needed = "must be given" if column == fact.tenant else "stays NULL"
             yield f"# {scalar(column)}: no field fits this {kind.required}, which {needed}"

@@ -122,7 +122,7 @@ def find_fixtures(project: Project) -> list[Path]:
     files = sorted(file for file in folder.rglob("*") if file.suffix in (".yaml", ".yml"))
     if not files:
         raise UsageError(
-            f"There is no .yaml file in {folder}/. `tallystream test --help` shows how to write one."
+            f"There is no .yaml file in {folder}/. `tallystream test --help` shows one."
         )
     return files
 

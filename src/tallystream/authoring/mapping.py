@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 
-from tallystream.authoring.columns import Column
+from tallystream.authoring.columns import MOSTLY, Column
 from tallystream.ingest.guess import words
 from tallystream.project.model import Fact
 from tallystream.project.types import NUMBERS, Type
@@ -38,7 +38,7 @@ def propose(
         )
         for column in columns
         for target, kind in layout.columns.items()
-        if _fits(column.field.type, kind) and (target != layout.time or column.filled == 1)
+        if _fits(column.field.type, kind) and (target != layout.time or column.filled >= MOSTLY)
     ]
     sources: dict[str, Column] = {}
     for score, target, column in sorted(pairs, key=lambda pair: -pair[0]):

@@ -35,7 +35,12 @@ def load(
     """
     from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
-    from tallystream.ingest.files.load import checked_load_id, load_file, release_parked
+    from tallystream.ingest.files.load import (
+        checked_load_id,
+        commonest_rejects,
+        load_file,
+        release_parked,
+    )
     from tallystream.ingest.files.opening import check_readable, display_name
     from tallystream.ingest.pipeline import Pipeline
     from tallystream.query.settle import Settler
@@ -59,13 +64,24 @@ def load(
 
                 bar.update(task, description=display_name(path), completed=done)
                 loaded = load_file(db, pipeline, stream, path, load_id, advance)
+                if not loaded.report.delivered + loaded.already_loaded:
+                    note(f"{loaded.file} holds no messages.")
+                if loaded.resembles:
+                    note(
+                        f"{loaded.file} begins like the {loaded.resembles} that was loaded before, "
+                        "but then differs, so all of it was loaded. If it is a corrected copy, "
+                        "take the earlier load back with `tallystream unload`."
+                    )
                 counts = {outcome: getattr(loaded.report, outcome) for outcome in _OUTCOMES}
                 rows.append({"file": loaded.file, **counts, "known": loaded.already_loaded})
         release_parked(db)
         Settler(db).settle(everything=True)
+        causes = commonest_rejects(db, stream, load_id) if any(r["rejected"] for r in rows) else []
     if format is Format.json:
         print_json({"load_id": load_id, "rows": rows})
     else:
         print_rows(rows, format)
-    if any(row["rejected"] for row in rows):
-        note(f"See why messages were rejected: tallystream rejects {stream}")
+    if causes:
+        note(f"Rejected (`tallystream rejects {stream}` shows the messages):")
+        # A field's name can come from the file.
+        note("\n".join(f"  {cause if cause.isprintable() else ascii(cause)}" for cause in causes))

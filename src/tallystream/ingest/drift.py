@@ -33,6 +33,7 @@ WINDOW = timedelta(days=1)
 """A finding goes away this long after it was last seen."""
 _REFRESH_SECONDS = 3600
 _LONGEST = 80
+_TIMES = ("date", "timestamp")
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,12 @@ class _Keys:
 
     def __init__(self, project: Project, stream: str) -> None:
         groups = {f"streams.{stream}.fields": project.streams[stream].fields}
+        self.essential: set[str] = set()
+        """The fields that give a fact its time, key or tenant, which no row can lack."""
         for fact, name, route in project.routes(stream):
+            own = project.facts[fact]
+            roles = filter(None, [own.time, own.tenant, *own.key])
+            self.essential |= {*route.key, *(route.columns.get(role, role) for role in roles)}
             groups[f"facts.{fact}.from.{name}.fields"] = route.fields
         self.named: dict[str, _Declared] = {}
         self._whole: set[Path] = set()
@@ -178,7 +184,8 @@ def drift(db: Database, stream: str) -> list[Finding]:
             AND (class = {literal(FIELD_INVALID)} OR reason = 'missing')
         GROUP BY field HAVING max(rejected_at) > {since} ORDER BY messages DESC, field"""):
         declared = keys.named[row["field"]]
-        findings.append(_failing(declared, row, seen.get(declared.field.keys(declared.name), [])))
+        rows = seen.get(declared.field.keys(declared.name), [])
+        findings.append(_failing(declared, row, rows, declared.name in keys.essential))
     taken = set(keys.named)
     for path in [path for path in seen if not keys.declares(path)][:MAX_KEYS]:
         findings.append(_undeclared(stream, path, seen[path], taken))
@@ -206,17 +213,20 @@ def _undeclared(stream: str, path: Path, rows: list[Row], taken: set[str]) -> Fi
     )
 
 
-def _failing(declared: _Declared, counts: Row, rows: list[Row]) -> Finding:
+def _failing(declared: _Declared, counts: Row, rows: list[Row], essential: bool) -> Finding:
     field, messages, missing = declared.field, counts["messages"], counts["missing"]
     types = [Type.parse(row["type"]) if row["type"] else field.type.nullable for row in rows]
     kind = common_type([field.type, *types]) or field.type
+    is_stray = messages - missing == 1 and kind.kind in ("string", "any")
+    if is_stray or (essential and field.type.kind in _TIMES and kind.kind not in _TIMES):
+        kind = field.type
+    optional = field.type.optional if essential else kind.optional or missing > 0
     unit = field.unit or max((row["unit"] for row in rows), default="") or None
-    mended = field.model_copy(
-        update={
-            "type": replace(kind, optional=kind.optional or missing > 0),
-            "unit": unit if kind.kind == "timestamp" else None,
-        }
-    )
+    changes = {
+        "type": replace(kind, optional=optional),
+        "unit": unit if kind.kind in _TIMES else None,
+    }
+    mended = field.model_copy(update=changes)
     causes = {"missing": missing, f"not a valid {field.type.required}": messages - missing}
     said = " and ".join(f"{cause} in {count:,}" for cause, count in causes.items() if count)
     return Finding(

@@ -54,18 +54,20 @@ def is_money(name: str) -> bool:
     return any(map(_MONEY.fullmatch, words(name)[-2:]))
 
 
+def is_moment(name: str) -> bool:
+    return any(map(_MOMENT.fullmatch, words(name)))
+
+
 def guess_field(name: str, values: Sequence[object]) -> Field:
     """`values` are as `parse_object` gives them; None is a null or an absent key."""
     given = [value for value in values if value is not None]
-    texts = {value for value in given if isinstance(value, str)}
-    types = [type_of(value) for value in given if not isinstance(value, str)]
-    money = is_money(name)
-    types += [Type("decimal") if money and _WHOLE.fullmatch(t) else type_of(t) for t in texts]
-    kind = common_type(types) or Type("string")
+    # A spelling is looked at once, however often it occurs.
+    spellings = {repr(value): value for value in given}.values()
+    kind = common_type(type_in(name, value) for value in spellings) or Type("string")
     unit = _epoch_unit(name, given) if kind.kind in NUMBERS else None
     if unit:
         kind = Type("timestamp")
-    elif kind.kind == "decimal" and money and kind.places <= 6:
+    elif kind.kind == "decimal" and is_money(name) and kind.places <= 6:
         kind = Type("decimal", places=max(2, kind.places))
     elif kind.kind == "decimal":
         # Quoted fractions that are not money are versions and codes as often as they are numbers.
@@ -73,6 +75,12 @@ def guess_field(name: str, values: Sequence[object]) -> Field:
     elif kind.item and kind.item.kind == "decimal":
         kind = Type("array", item=Type("float"))
     return Field(type=replace(kind, optional=len(given) < len(values) or not given), unit=unit)
+
+
+def type_in(name: str, value: object) -> Type:
+    """Under a name for money, quoted digits are a round sum and no code."""
+    is_round_sum = isinstance(value, str) and _WHOLE.fullmatch(value) and is_money(name)
+    return Type("decimal") if is_round_sum else type_of(value)
 
 
 def type_of(value: object) -> Type:
@@ -139,7 +147,7 @@ def _wider(one: Type, other: Type) -> Type:
 
 
 def _epoch_unit(name: str, numbers: Sequence[Any]) -> Unit | None:
-    if not any(map(_MOMENT.fullmatch, words(name))):
+    if not is_moment(name):
         return None
     sizes = [abs(Decimal(number)) for number in numbers]
     low, high = _EPOCH_SECONDS

@@ -12,7 +12,7 @@ from ruamel.yaml.comments import CommentedMap, CommentedSeq, TaggedScalar
 from ruamel.yaml.constructor import RoundTripConstructor
 from ruamel.yaml.scalarbool import ScalarBoolean
 
-from tallystream.errors import ProjectError
+from tallystream.errors import ProjectError, suggest
 from tallystream.project.model import Location, located_error
 from tallystream.project.sections import UnknownKey
 
@@ -157,6 +157,11 @@ def _parse_yaml(text: str | bytes, file: Path) -> object:
             (remedy for sign, remedy in _YAML_REMEDIES.items() if sign in f"{context} {problem}"),
             "Check the indentation and the quotes here and on the line above.",
         )
+        near = text.splitlines()[max(0, mark.line - 1) : mark.line + 1]
+        if any(
+            "\xa0" in (line if isinstance(line, str) else line.decode("latin-1")) for line in near
+        ):
+            remedy += " A no-break space, as copied from a web page, is no space."
         raise ProjectError(f"invalid YAML: {problem}. {remedy}", str(file), mark.line + 1) from None
 
 
@@ -169,5 +174,13 @@ def _explain(error: ErrorDetails) -> tuple[Location, str]:
         return location, str(cause)
     if location[:1] in (("kafka",), ("registry",)) and len(location) > 2:
         return location[:2], "expected one value. Write a dotted key, such as `a.b: value`."
+    if error["type"] == "literal_error":
+        choices = re.findall("'(.*?)'", error["ctx"]["expected"])
+        return (
+            location,
+            f"{error['input']!r} is not a choice. {suggest(str(error['input']), choices)}",
+        )
+    if error["type"] == "string_pattern_mismatch":
+        return location, "this cannot be a topic. Use up to 249 letters, digits and . _ - only."
     wanted = error["msg"].replace("Input should be", "expected").replace("String should", "must")
     return location, _EXPECTED.get(error["type"], f"{wanted}.")

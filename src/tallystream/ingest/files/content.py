@@ -68,6 +68,8 @@ def shape_of(content: BinaryIO, name: str) -> Shape:
         return Shape.LINES if re.match(rb"[^\n]*\]\s*\n\s*[{\[]", head) else Shape.ARRAY
     if head.startswith(b"{"):
         return Shape.LINES if _one_a_line(head) else Shape.OBJECTS
+    if named_json and re.search(rb"^[{\[]\r?$", head, re.MULTILINE):
+        raise Error(f"{name}: text stands before the JSON, such as a comment. Remove it.")
     has_objects = suffix not in (".csv", ".tsv") and re.search(rb'^\{\s*"', head, re.MULTILINE)
     return Shape.LINES if named_json or has_objects else Shape.TABLE
 

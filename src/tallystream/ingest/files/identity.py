@@ -19,6 +19,8 @@ from tallystream.store.quoting import literal
 
 _LINE = np.dtype([("line", "<i8"), ("digest", "<u8")])
 _AT_ONCE = 2**19
+ALIKE = 10
+"""More lines than a title and a header, which all files of one export share."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,8 @@ class Identity:
     completed: int | None = None
     """The line that was half written when the file was loaded before."""
     is_new: bool = True
+    resembles: str | None = None
+    """The name of a file that has the same first ALIKE lines, and is not continued."""
 
 
 def identify(
@@ -77,7 +81,11 @@ def identify(
     if whole := files.get(digest) or _longer(db, stream, files, last, digest):
         return Identity(whole, last, is_new=False)
     if base is None:
-        return Identity(File(digest, last, size, unfinished, [digest], [0], name))
+        digests.seek((ALIKE - 1) * _LINE.itemsize)
+        early = np.frombuffer(digests.read(_LINE.itemsize), _LINE).tolist()
+        other = _longer(db, stream, files, *early[0]) if early and files else None
+        file = File(digest, last, size, unfinished, [digest], [0], name)
+        return Identity(file, resembles=other.name if other else None)
     sources, firsts = base.sources, base.firsts
     if any(file.sources == sources and file.size > base.size for file in files.values()):
         sources, firsts, completed = [*sources, digest], [*firsts, completed or base.last + 1], None

@@ -19,8 +19,10 @@ from tallystream.ingest.files.opening import display_name, opened
 from tallystream.ingest.files.records import numbered_lines, read_chunks
 from tallystream.ingest.pipeline import Pipeline
 from tallystream.ingest.report import Report
+from tallystream.sql.tables import REJECTS
 from tallystream.state.database import Database
 from tallystream.state.ledger import UNKNOWN, WITHDRAWN
+from tallystream.store.quoting import literal, one_of
 
 Progress = Callable[[float], None]
 """Is told the share of a file that is done."""
@@ -30,6 +32,8 @@ Progress = Callable[[float], None]
 class Loaded:
     file: str
     already_loaded: int = 0
+    resembles: str | None = None
+    """An earlier file that begins alike and then differs, as an edited copy does."""
     report: Report = field(default_factory=Report)
 
 
@@ -37,11 +41,7 @@ def checked_load_id(given: str | None) -> str:
     """The id that a user gave, or a new one."""
     if given is not None and not (given.strip() and given.isprintable()):
         raise UsageError(f"{given!r} cannot be a load id. Give some printable text.")
-    return given or new_load_id()
-
-
-def new_load_id() -> str:
-    return f"load-{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
+    return given or f"load-{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
 
 
 def load_file(
@@ -65,6 +65,7 @@ def load_file(
         first = next(chunks, None)
         if first is None:
             return loaded
+        loaded.resembles = identity.resembles
         remember(db, stream, identity, digests)
         for chunk in regrouped(chain([first], chunks), settings.batch.rows, settings.batch.bytes):
             batch = _batch(stream, chunk, identity.file, load_id)
@@ -81,6 +82,23 @@ def stream_chunks(db: Database, stream: str, file: BinaryIO, name: str) -> Itera
     own = {slot.name: slot.field for slot in slots if slot.route is None}
     routed = {slot.name: slot.field for slot in slots if slot.route}
     return read_chunks(file, name, own, db.project.streams[stream].csv, routed)
+
+
+def commonest_rejects(db: Database, stream: str, load_id: str) -> list[str]:
+    """A load's main causes of rejection, each with one place where it occurs."""
+    files = db.sources(stream)
+    rows = db.store.rows(f"""
+        SELECT class, field, reason, count() AS messages, min((offset, source)) AS first,
+            first.1 AS line, first.2 AS file
+        FROM {REJECTS.name} FINAL
+        WHERE stream = {literal(stream)} AND load_id = {literal(load_id)} AND NOT resolved
+            AND source IN {one_of(key for key in files if files[key]["kind"] == "file")}
+        GROUP BY class, field, reason ORDER BY messages DESC, first LIMIT 5""")
+    return [
+        f"{row['messages']:,} {': '.join(filter(None, [row['class'], row['field'], row['reason']]))}"
+        f", as at {files[row['file']]['name']}:{row['line']}"
+        for row in rows
+    ]
 
 
 def release_parked(db: Database) -> None:
