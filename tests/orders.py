@@ -75,7 +75,9 @@ def feed_orders(work, db, seed):
 
 def numbers(work):
     rows = work.rows("query", "revenue", "--by", "shop")
-    return {row["shop"]: Decimal(row["value"]) for row in rows}, work.rows("query", "buyers")[0]["value"]
+    return {row["shop"]: Decimal(row["value"]) for row in rows}, work.rows("query", "buyers")[0][
+        "value"
+    ]
 
 
 def recount(sent):

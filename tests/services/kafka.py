@@ -1,6 +1,8 @@
 """One face for a real Kafka broker and for librdkafka's mock cluster."""
 
 import json
+import socket
+import struct
 import time
 import uuid
 from contextlib import closing, contextmanager
@@ -70,6 +72,25 @@ class Cluster:
         """Send bytes, text, None, dicts (as JSON) or Records, and wait until all are stored."""
         # A new producer each time has no stale view of a recreated or widened topic.
         _send(self._producer(), topic, messages, partition)
+
+    def produce_with_header(self, topic, message, name):
+        """Send a short dict to the mock cluster under a header name that no client would write."""
+        assert not self.real, "a real broker would want the batch's checksum"
+
+        def sized(data):
+            assert len(data) < 64, "a longer length takes two bytes"
+            return bytes([2 * len(data)]) + data
+
+        value = json.dumps(message).encode()
+        record = sized(b"\0\0\0\1" + sized(value) + b"\2" + sized(name) + sized(b""))
+        batch = struct.pack(">ibihiqqqhii", 0, 2, 0, 0, 0, 1, 1, -1, -1, -1, 1) + record
+        batch = struct.pack(">qi", 0, len(batch)) + batch
+        request = struct.pack(">hhihhhiih", 0, 3, 1, -1, -1, 1, 1000, 1, len(topic))
+        request += topic.encode() + struct.pack(">iii", 1, 0, len(batch)) + batch
+        host, port = self.address.split(":")
+        with socket.create_connection((host, port), TIMEOUT) as connection:
+            connection.sendall(struct.pack(">i", len(request)) + request)
+            assert connection.recv(4096)
 
     def read(self, topic):
         """Return every committed Record, by partition and offset, without joining a group."""

@@ -175,6 +175,7 @@ class Pipeline:
         # A message that stays parked keeps its entry.
         moved = (outcomes != PARKED) | (attempts is None)
         after = Standing(outcomes, before.revisions + moved)
+        # After raw and before the facts: that is how `apply` finds the batches under way.
         self._db.check_current()
         with span("insert", stream=self._stream, rows=report.written):
             self._facts.write(verdict, witnesses(positions, before.revisions + 1))

@@ -6,8 +6,9 @@ lock, and the clock only decides when the work is worth doing.
 """
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import accumulate, groupby, islice
 
 import structlog
 
@@ -21,9 +22,11 @@ from tallystream.store.errors import EngineError, StoreUnavailable
 
 log = structlog.get_logger()
 
-BUCKETS = {"hour": 168, "day": 7}
-"""How many buckets one statement recomputes."""
-STATEMENTS = 8
+ROWS = 2_000_000
+"""The rows of a fact that one statement recomputes, unless one bucket has more."""
+BUCKETS = 2_500
+"""The most buckets in one statement."""
+STATEMENTS = 4
 """How many statements a rollup gets in one round, so that a round is soon over."""
 PATIENCE = {"hour": 60, "day": 600}
 """Seconds after which a bucket is settled although writes to it go on."""
@@ -77,11 +80,20 @@ class Settler:
         return settled
 
     def _settle(self, rollup: Rollup, everything: bool) -> int:
-        due = sorted(self._due(rollup, everything).items(), reverse=True)
-        size = BUCKETS[rollup.unit]
-        due = due if everything else due[: size * STATEMENTS]
-        chunks = (dict(due[index : index + size]) for index in range(0, len(due), size))
-        return sum(self._recompute(rollup, chunk) for chunk in chunks)
+        chunks = self._chunks(rollup, self._due(rollup, everything))
+        chosen = islice(chunks, None if everything else STATEMENTS)
+        return sum(self._recompute(rollup, chunk) for chunk in chosen)
+
+    def _chunks(self, rollup: Rollup, due: Mapping[int, int]) -> Iterator[dict[int, int]]:
+        """The newest buckets come first."""
+        buckets = sorted(due, reverse=True)
+        for first in range(0, len(buckets), BUCKETS):
+            some = buckets[first : first + BUCKETS]
+            found = self._db.store.rows(rollup.sizes(some)) if len(some) > 2 else []
+            sizes = {row["_bucket"]: row["_rows"] for row in found}
+            totals = accumulate(sizes.get(bucket, 0) for bucket in some)
+            for _, chunk in groupby(zip(some, totals, strict=True), lambda pair: pair[1] // ROWS):
+                yield {bucket: due[bucket] for bucket, _ in chunk}
 
     def _due(self, rollup: Rollup, everything: bool) -> dict[int, int]:
         """The versions of the buckets to recompute now."""

@@ -74,6 +74,7 @@ def drain_database(
             raise Error("The drain was stopped before the end. Run it again to go on.")
     release_parked(db)
     Settler(db).settle(everything=True)
+    structlog.get_logger().info("drained", streams=chosen, load_id=load_id)
     return [_result(task) for task in tasks]
 
 

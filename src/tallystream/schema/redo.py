@@ -24,8 +24,8 @@ from tallystream.state.ledger import (
     REJECTED,
     SKIPPED,
     WITHDRAWN,
+    Ledger,
     Standing,
-    _outcome_rows,
 )
 from tallystream.store.quoting import literal, name, names
 
@@ -53,6 +53,7 @@ class Redo:
         self._holdings = Holdings(work.after, self._stream, kafka=work.reads_kafka)
         into = {table: staged.name for table, staged in work.staged.items()}
         self._holding = Holding(work.after, self._stream, self._engine, into)
+        self._ledger = Ledger(self._db.store, into[tables.LEDGER.name])
         self._dimensions = FactWriter(work.after, self._engine)
 
     def block(self, block: Block, done: np.ndarray, advance: Callable[[], None]) -> np.ndarray:
@@ -200,11 +201,7 @@ class Redo:
     def _record(self, entries: pa.Table, ahead: int = AHEAD) -> None:
         revisions = pc.add(entries["revision"], ahead)
         entries = entries.drop_columns("revision").append_column("revision", revisions)
-        if len(entries):
-            self._engine.stage("entries", entries)
-            staged = self._work.staged[tables.LEDGER.name]
-            rows = _outcome_rows(self._stream)
-            self._db.store.write(staged.name, list(staged.columns), rows, self._engine)
+        self._ledger.write(self._stream, entries, (), self._engine)
 
     def _resolve(self, before: pa.Table, entries: pa.Table) -> None:
         old, new = before["outcome"].to_numpy(), entries["outcome"].to_numpy()

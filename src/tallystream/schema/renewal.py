@@ -214,7 +214,7 @@ class Renewal:
         rows = f"{name(self.old)}{'' if only else ' FINAL'} WHERE {only or 1}" if self.old else ""
         route = "_route" if self.fact else f"{literal(self.name)} AS _route"
         return (
-            f"SELECT {', '.join([*PLACE[:3], route, *own])}, true AS _old "
+            f"SELECT {', '.join([*PLACE[:3], route, *own])}, materialize(true) AS _old "
             f"FROM {rows or f'{name(self.table.name)} WHERE 0'}"
         )
 
@@ -223,7 +223,7 @@ class Renewal:
         extra = [c for c in ("_load_id", "_arrived_at", "_identity") if c in self.redone.columns]
         own += [f"{column} AS _new{column}" for column in extra]
         return (
-            f"SELECT {', '.join([*PLACE, *own])}, _gone, true AS _marked "
+            f"SELECT {', '.join([*PLACE, *own])}, _gone, materialize(true) AS _marked "
             f"FROM {name(self.redone.name)} FINAL WHERE {only or 1}"
         )
 

@@ -156,6 +156,12 @@ class Rollup:
                     GROUP BY {names(["_bucket", *self.by])})
                 GROUP BY _bucket) AS found USING (_bucket)"""
 
+    def sizes(self, buckets: Sequence[int]) -> str:
+        """The stored `_rows` of each `_bucket`, older versions included."""
+        return f"""
+            SELECT {self._bucket} AS _bucket, count() AS _rows FROM {name(self.source)}
+            WHERE {self.rows_in(buckets)} GROUP BY _bucket"""
+
     def rows_in(self, buckets: Sequence[int]) -> str:
         """The condition for the fact's rows in some buckets, which its index can use."""
         condition = f"{self._bucket} IN {one_of(buckets)}"

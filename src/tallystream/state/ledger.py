@@ -70,8 +70,10 @@ def by_partition(rows: pa.Table) -> Iterator[tuple[int, int, np.ndarray]]:
 
 
 class Ledger:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, into: str = LEDGER.name) -> None:
+        """`write` can fill another table of the ledger's shape."""
         self._store = store
+        self._into = into
 
     def write(self, stream: str, entries: pa.Table, spans: Sequence[Span], engine: Engine) -> None:
         """Records positions, each with its `revision`, `outcome` index, `label` and `load_id`."""
@@ -80,9 +82,7 @@ class Ledger:
             engine.stage("entries", entries)
             selects.append(_outcome_rows(stream))
         if selects:
-            self._store.write(
-                LEDGER.name, list(LEDGER.columns), " UNION ALL ".join(selects), engine
-            )
+            self._store.write(self._into, list(LEDGER.columns), " UNION ALL ".join(selects), engine)
 
     def write_spans(self, stream: str, spans: Sequence[Span]) -> None:
         if spans:

@@ -1,5 +1,6 @@
 """The routes that read metrics and funnels."""
 
+import re
 from datetime import UTC, datetime
 from typing import Annotated, Literal
 from urllib.parse import quote
@@ -87,8 +88,8 @@ def read_query(
         grain=grain,
         by=by,
         where=where,
-        start=start,
-        end=to,
+        start=_with_plus(start),
+        end=_with_plus(to),
         cumulative=cumulative,
         top=top,
         compare=compare,
@@ -112,3 +113,8 @@ def read_values(
 ) -> Response:
     """What a filter can be set to."""
     return JSONResponse({"values": plain(column_values(db, fact, column, scope, search, limit))})
+
+
+def _with_plus(moment: str | None) -> str | None:
+    """In a URL, the bare `+` of an offset or a shift arrives as a space."""
+    return moment and re.sub(r"(:\d\d(?:\.\d+)?|[a-z]) (?=\d)", r"\1+", moment)

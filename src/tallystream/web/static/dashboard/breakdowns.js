@@ -60,10 +60,10 @@ class Breakdown {
       columns.find((column) => view.metric.columns[column].startsWith("string"));
     const chosen = columns.find((column) => column === view.state.get("by")) ?? (first || "");
     const choices = columns.map((column) => [column, columnTitle(column)]);
-    offer(this.select, first ? choices : [["", "Choose"], ...choices], chosen);
+    offer(this.select, first ? choices : [["", "another column"], ...choices], chosen);
     this.element.classList.toggle("unused", !chosen);
     if (chosen) return this.show(view, chosen);
-    fill(this.card.heading, "Break down by another column");
+    fill(this.card.heading, "Break down by");
   }
 }
 
@@ -87,7 +87,7 @@ function table(view, column, rows) {
 }
 
 export class Breakdowns {
-  element = el("div", { class: "grid" });
+  element = el("div", { class: "breakdowns" });
   #parts = new Map();
 
   show(view) {

@@ -6,7 +6,7 @@ import { el, fill } from "../dom.js";
 import { colour } from "../theme.js";
 import { bucketText, ticks } from "./ticks.js";
 
-const MARGIN = { l: 44, r: 18, t: 10, b: 26, pad: 6 };
+const MARGIN = { l: 44, r: 22, t: 10, b: 26, pad: 6 };
 
 export class Plot {
   #canvas = el("div", { class: "canvas", "aria-hidden": "true" });
@@ -71,6 +71,7 @@ export class Plot {
         xaxis: {
           automargin: false,
           range: this.#span,
+          ticklabeloverflow: "allow",
           ...ticks(current.buckets, grain, this.#width),
         },
         yaxis: whole && highest < 5 && !before ? { ...yaxis, dtick: 1 } : yaxis,
@@ -138,7 +139,7 @@ function lines({ current, previous, running }) {
   const accent = { color: colour("accent"), width: 2 };
   // A value with no neighbour makes no line.
   const alone = (_, index) => ((y[index - 1] ?? y[index + 1] ?? null) === null ? 6 : 0);
-  const faint = { color: colour("faint"), width: 1.25 };
+  const faint = { color: colour("faint"), width: 1 };
   return [
     { y: numbers(previous?.values ?? []), mode: "lines", line: faint },
     { y, mode: "none", fill: y.includes(null) ? "none" : "tozeroy", fillcolor: colour("tint") },

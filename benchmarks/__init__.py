@@ -1,0 +1,1 @@
+"""Benchmarks on real Kafka. docs/benchmarks.md has the method and the figures."""

@@ -1,0 +1,55 @@
+"""Topics that are filled before any clock starts."""
+
+import secrets
+from dataclasses import dataclass, field
+
+import pyarrow.compute as pc
+from confluent_kafka import Producer
+
+from benchmarks.workloads import Totals, Workload
+from tests.services.kafka import Cluster
+
+PARTITIONS = 4
+STEP = 100_000
+
+
+@dataclass
+class Topic:
+    cluster: Cluster
+    name: str
+    workload: Workload
+    messages: int = 0
+    bytes: int = 0
+    delivered: Totals = field(default_factory=Totals)
+    """What a contender that takes a repeated message twice must count."""
+    distinct: Totals = field(default_factory=Totals)
+
+    @classmethod
+    def create(cls, cluster, workload, partitions=PARTITIONS):
+        return cls(cluster, cluster.topic(partitions), workload)
+
+    def fill(self, first, until):
+        settings = {"bootstrap.servers": self.cluster.address, "linger.ms": 20}
+        producer = Producer(settings | {"queue.buffering.max.messages": 0, "max.in.flight": 1})
+        for start in range(first, until, STEP):
+            bodies, delivered, distinct = self.workload.messages(start, min(start + STEP, until))
+            for index, body in enumerate(bodies.to_pylist()):
+                if self.workload.traced:
+                    parent = f"00-{secrets.token_hex(16)}-{secrets.token_hex(8)}-01"
+                    producer.produce(
+                        self.name, body, None, index % PARTITIONS, headers={"traceparent": parent}
+                    )
+                else:
+                    producer.produce(self.name, body, None, index % PARTITIONS)
+            producer.flush()
+            self.messages += len(bodies)
+            self.bytes += pc.sum(pc.binary_length(bodies)).as_py()
+            self.delivered += delivered
+            self.distinct += distinct
+        return self
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.cluster.delete_topic(self.name)

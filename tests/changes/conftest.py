@@ -1,0 +1,10 @@
+import pytest
+
+from tallystream.schema import recovery
+from tests.changes.interruptions import Clock
+
+
+@pytest.fixture
+def hasty(monkeypatch):
+    """Nobody spends real time waiting for another's change."""
+    monkeypatch.setattr(recovery, "time", Clock())

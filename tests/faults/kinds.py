@@ -1,0 +1,220 @@
+"""The faults. Each returns once it has struck and is mended, and raises if it never strikes."""
+
+import errno
+import os
+import signal
+import time
+from contextlib import contextmanager
+from functools import partial
+
+from confluent_kafka.admin import (
+    AdminClient,
+    AlterConfigOpType,
+    ConfigEntry,
+    ConfigResource,
+    ResourceType,
+)
+
+from tests.faults.checks import early_commits
+from tests.faults.worker import STEPS
+from tests.support import eventually
+
+FREEZE = 4
+"""Seconds, which is twice the group's session timeout."""
+PATIENCE = 240
+ALL_STEPS = [f"{work}: {step}" for work, steps in STEPS.items() for step in steps]
+FROZEN_STEPS = [
+    "batch: mark opened",
+    "settle: buckets listed",
+    "release: mark opened",
+    "batch: fact",
+]
+TABLES = ["_raw", "_marks", "_fact", "_rejects", "_parked", "_ledger", "_batches", "_rollup"]
+PASSING_CODES = [252, 242, 241, 159]
+"""Too many parts, a read-only replica, no memory, a timeout."""
+
+
+class Faults:
+    """Its decks are lists of a kind, a detail and a function, which run side by side."""
+
+    def __init__(self, rig, workers, draw):
+        self._rig, self._workers, self._draw = rig, workers, draw
+        self._partitions = 3
+
+    def decks(self, brief):
+        """With `brief`, a kind of fault comes once, but for the kill at each step."""
+
+        def some(items):
+            return [self._draw.choice(items)] if brief else items
+
+        decks = [self._for_workers(some)]
+        if self._rig.front:
+            decks += [self._for_the_store(some), self._for_services(some)]
+        else:
+            decks.append([("Full disk", "", self.full_disk)] * len(some(range(4))))
+        for deck in decks:
+            self._draw.shuffle(deck)
+        return decks
+
+    def _for_workers(self, some):
+        deck = [("SIGKILL", step, partial(self.kill_at, step)) for step in ALL_STEPS]
+        deck.append(("SIGKILL", "any moment", partial(self.kill, self._draw.random())))
+        if self._rig.front:
+            deck += [("SIGSTOP", at, partial(self.freeze_at, at)) for at in some(FROZEN_STEPS)]
+            deck.append(("A worker joins and leaves", "", self.join_and_leave))
+        return deck
+
+    def _for_the_store(self, some):
+        draw = self._draw
+        deck = [("Store killed", "", self.restart_store)]
+        deck += [
+            ("Store down", "", partial(self.store_down, draw.random())) for _ in some(range(3))
+        ]
+        for kind, name, tables in [
+            ("partial_insert", "Store fails in mid-insert", TABLES),
+            ("lose_reply", "Store loses its reply", TABLES),
+            ("error", "Store refuses an insert", draw.sample(TABLES, 4)),
+            ("slow", "Store slow", draw.sample(TABLES, 4)),
+        ]:
+            for table in some(tables):
+                # A wait of 12 s outlasts the client's: the insert lands after its retry.
+                options = {"seconds": draw.choice([1, 3, 12]), "code": draw.choice(PASSING_CODES)}
+                deck.append((name, table, partial(self.spoil_insert, kind, table, options)))
+        return deck
+
+    def _for_services(self, some):
+        outages = [
+            ("Dead-letter topic down", "", self.dead_letters_down),
+            ("Registry down", "", self.registry_down),
+            ("Postgres down", "", self.postgres_down),
+        ]
+        deck = [*outages * len(some(range(2))), ("Partition added", "", self.add_partition)]
+        if self._rig.broker:
+            kill = self._draw.random() < 0.5
+            restart = partial(self._rig.broker.restart, kill)
+            deck.append(("Broker restart", "SIGKILL" if kill else "SIGTERM", restart))
+        return deck
+
+    def kill_at(self, step):
+        with self._armed(step, signal.SIGKILL):
+            if step == "settle: marks redone":
+                self.kill_at("batch: mark opened")
+        self._rig.failures += early_commits(self._rig)
+
+    def freeze_at(self, step):
+        with self._armed(step, signal.SIGSTOP) as struck:
+            pass
+        time.sleep(FREEZE)
+        os.kill(struck[0], signal.SIGCONT)
+
+    def kill(self, chance):
+        ready = eventually(self._workers.serving, PATIENCE)
+        time.sleep(chance)
+        ready[int(chance * len(ready))].kill()
+
+    def join_and_leave(self):
+        extra = self._workers.start(len(self._workers.processes))
+        try:
+            with self._until_logged(
+                f"{extra.pid} ", "assigned", lambda: not extra.reader.is_alive()
+            ):
+                pass
+            time.sleep(1)
+            extra.terminate()
+            eventually(lambda: self._workers.ended(extra), PATIENCE)
+        finally:
+            extra.kill()
+
+    def restart_store(self):
+        self._rig.front.restart()
+
+    def store_down(self, seconds):
+        with self._spoiled("down"):
+            time.sleep(1 + seconds)
+
+    def spoil_insert(self, kind, table, options):
+        with self._spoiled(kind, match=f"INSERT INTO {table}", times=1, **options):
+            pass
+
+    def dead_letters_down(self):
+        """The topic stays, with what it holds, and refuses every message as too old."""
+        admin = AdminClient({"bootstrap.servers": self._rig.kafka.address, "log_level": 0})
+
+        def allow(age):
+            entry = ConfigEntry(
+                "message.timestamp.before.max.ms",
+                str(age),
+                incremental_operation=AlterConfigOpType.SET,
+            )
+            topic = ConfigResource(
+                ResourceType.TOPIC, self._rig.dead_letters, incremental_configs=[entry]
+            )
+            admin.incremental_alter_configs([topic])[topic].result(PATIENCE)
+
+        with self._until_logged("", "dead-letter topic"):
+            allow(0)
+        allow(2**62)
+
+    def registry_down(self):
+        with self._until_logged("", "schema registry"):
+            self._rig.registry.stop()
+            self._rig.traffic.evolve()
+        self._rig.registry.start()
+
+    def postgres_down(self):
+        with self._until_logged("", "Postgres is away"):
+            self._rig.postgres.stop()
+        self._rig.postgres.start()
+
+    def add_partition(self):
+        self._partitions += 1
+        self._rig.kafka.add_partitions(self._rig.topics["actions"], self._partitions)
+
+    def full_disk(self):
+        filler = self._rig.work.folder / ".tallystream" / "filler"
+
+        def fill():
+            try:
+                with filler.open("ab", buffering=0) as file:
+                    while file.write(bytes(2**16)):
+                        pass
+            except OSError as error:
+                if error.errno != errno.ENOSPC:
+                    raise
+
+        # Merges free some space, which is taken at once.
+        with self._until_logged("", "NOT_ENOUGH_SPACE", fill):
+            pass
+        time.sleep(1)
+        filler.unlink()
+        time.sleep(3)
+
+    @contextmanager
+    def _armed(self, step, number):
+        """Yields a list, which gets the id of the process that took the signal."""
+        folder, token, struck = self._workers.folder, f"{step}.{number.name}", []
+        (folder / "armed" / token).touch()
+        yield struck
+        [fired] = eventually(lambda: list((folder / "fired").glob(f"{token}.*")), PATIENCE)
+        struck.append(int(fired.suffix[1:]))
+        fired.unlink()
+
+    @contextmanager
+    def _spoiled(self, kind, **options):
+        front = self._rig.front
+        before = front.fired.get(kind, 0)
+        front.fault(kind, **options)
+        eventually(lambda: front.fired.get(kind, 0) > before, PATIENCE)
+        yield
+        front.heal()
+
+    @contextmanager
+    def _until_logged(self, start, text, meanwhile=lambda: None):
+        with self._workers.log.open(errors="replace") as log:
+            log.seek(0, os.SEEK_END)
+            yield
+
+            def logged():
+                return any(line.startswith(start) and text in line for line in log.readlines())
+
+            eventually(lambda: meanwhile() or logged(), PATIENCE)

@@ -1,0 +1,161 @@
+"""`tallystream run`, with places where it can be killed or frozen, and bugs that can be planted.
+
+A file in the folder `armed` names a step and a signal. The first worker to finish that step moves
+the file to `fired`, and sends itself the signal.
+"""
+
+import os
+import re
+import signal
+import threading
+import time
+from contextlib import suppress
+from functools import wraps
+from pathlib import Path
+
+import time_machine
+
+from tallystream import cli
+from tallystream.ingest.kafka import worker
+from tallystream.ingest.kafka.consumer import _Member
+from tallystream.ingest.kafka.dead_letters import DeadLetters
+from tallystream.ingest.pipeline import Pipeline
+from tallystream.query import settle
+from tallystream.runner import upkeep
+from tallystream.state.marks import Writer
+from tallystream.store.base import Store
+from tallystream.store.embedded import EmbeddedStore
+
+STEPS = {
+    "batch": (
+        "polled",
+        "raw",
+        "mark opened",
+        "fact",
+        "dimension",
+        "mark closed",
+        "rejects",
+        "parked",
+        "dead letters",
+        "ledger",
+        "batches",
+        "commit",
+    ),
+    "release": ("mark opened", "fact", "ledger"),
+    "settle": ("marks redone", "buckets listed", "rollup"),
+}
+BUGS = ("early-commit", "dropped-mark")
+SIGNALS = (signal.SIGKILL, signal.SIGSTOP)
+INSERT = re.compile(r"\s*INSERT INTO `?_([a-z]+)(?:[^(]*\(([^)]*))?")
+
+current = threading.local()
+
+
+def around(owner, function):
+    """Replaces a function with the decorated one, which gets the original first."""
+
+    def install(wrapper):
+        original = getattr(owner, function)
+        setattr(owner, function, wraps(original)(lambda *a, **k: wrapper(original, *a, **k)))
+
+    return install
+
+
+def reached(step, work=None):
+    for number in SIGNALS:
+        token = f"{work or getattr(current, 'work', '')}: {step}.{number.name}"
+        with suppress(FileNotFoundError):
+            Path("armed", token).rename(Path("fired", f"{token}.{os.getpid()}"))
+            # Sent to the process, it could reach another thread while this one goes on.
+            signal.pthread_kill(threading.get_ident(), number)
+
+
+def written(table, columns):
+    if table != "marks":
+        return table
+    return next(
+        step
+        for column, step in [
+            ("opened", "mark opened"),
+            ("closed", "mark closed"),
+            ("redone", "marks redone"),
+        ]
+        if column in columns
+    )
+
+
+def add_steps():
+
+    def doing(work, owner, function):
+        @around(owner, function)
+        def _(original, *arguments, **options):
+            current.work = work
+            reached("polled")
+            try:
+                return original(*arguments, **options)
+            finally:
+                current.work = ""
+
+    def after(owner, function, step, work=None):
+        @around(owner, function)
+        def _(original, *arguments, **options):
+            result = original(*arguments, **options)
+            reached(step(*arguments[1:]), work)
+            return result
+
+    @around(Store, "execute")
+    def _(original, store, sql, *arguments):
+        insert = INSERT.match(sql)
+        if insert and insert[1] == "rollup":
+            reached("buckets listed")
+        original(store, sql, *arguments)
+        if insert:
+            reached(written(*insert.groups()))
+
+    doing("batch", Pipeline, "process")
+    doing("release", Pipeline, "release")
+    doing("settle", settle.Settler, "settle")
+    for store in (Store, EmbeddedStore):
+        after(store, "write", lambda table, columns, *_: written(table.split("_")[1], columns))
+    after(DeadLetters, "send", lambda *_: "dead letters")
+    after(_Member, "_commit", lambda *_: "commit", "batch")
+
+
+def hurry():
+    """Shortens the waits, so that more happens between two faults."""
+
+    worker.FIRST_WAIT, worker.LONGEST_WAIT = 0.25, 1
+    upkeep.SETTLE = 2
+    settle.PATIENCE.update(hour=2, day=4)
+
+
+def plant(bug):
+
+    if bug == "early-commit":
+
+        @around(Pipeline, "process")
+        def _(original, pipeline, batch, spans, commit):
+            commit()
+            return original(pipeline, batch, spans)
+
+    if bug == "dropped-mark":
+
+        @around(Writer, "open")
+        def _(original, writer, touched, *rest):
+            kept = {table: hours[1:] or hours for table, hours in touched.items()}
+            return original(writer, kept, *rest)
+
+
+def main(folder, log, skew, bug):
+    """`log` is a pipe, and `skew` the seconds to add to the clock."""
+    from tests.faults.preload import load_engine
+
+    load_engine()
+    os.chdir(folder)
+    for descriptor in (1, 2):
+        os.dup2(log.fileno(), descriptor)
+    add_steps()
+    hurry()
+    plant(bug)
+    time_machine.travel(time.time() + skew).start()
+    cli.main(["run", "--port", "0"])

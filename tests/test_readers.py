@@ -1,0 +1,191 @@
+"""Files as people really save them give the clean file's records, or a message with the cause."""
+
+import codecs
+import csv
+import gzip
+import io
+import json
+from datetime import UTC, datetime
+from decimal import Decimal
+
+import fastavro
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tallystream.errors import Error
+from tallystream.ingest.files import json_files
+from tallystream.ingest.files.chunks import KEPT_BYTES, MAX_BYTES, TOO_LARGE, regrouped
+from tallystream.ingest.files.records import read_chunks, read_records
+from tallystream.project.model import Csv, Field
+
+TYPES = {"id": "int", "name": "string", "day": "date", "price": "decimal(2)"}
+FIELDS = {name: Field.model_validate(kind) for name, kind in TYPES.items()}
+CSV = 'id,name,day,price\n1,"Zoë, Z",2026-03-01,1234.50\n2,Ann,2026-03-14,-0.99\n'
+ROWS = [
+    {"id": "1", "name": "Zoë, Z", "day": "2026-03-01", "price": "1234.50"},
+    {"id": "2", "name": "Ann", "day": "2026-03-14", "price": "-0.99"},
+]
+LINES = "".join(f"{json.dumps(row)}\n" for row in ROWS)
+
+
+def records(data, name="f.csv", fields=FIELDS, **options):
+    data = data.encode() if isinstance(data, str) else data
+    return list(read_records(io.BytesIO(data), name, fields, Csv(**options)))
+
+
+def objects(*arguments, **options):
+    found = records(*arguments, **options)
+    assert not [record.fault for record in found if record.fault]
+    return [json.loads(record.value) for record in found]
+
+
+CSV_FORMS = {
+    "plain": CSV,
+    "byte-order mark": "\ufeff" + CSV,
+    "CRLF": CSV.replace("\n", "\r\n"),
+    "CR": CSV.replace("\n", "\r"),
+    "no last line break": CSV.rstrip(),
+    "blank lines": "\n" + CSV.replace("\n", "\n\n") + ",,,\n",
+    "title rows": "Sales report\nExported on,2026-03-15\n\n" + CSV,
+    "joined with cat": CSV.split("2,Ann")[0] + "\ufeffid,name,day,price\n2,Ann,2026-03-14,-0.99\n",
+    "other capitals": CSV.replace("id,name,day,price", "ID, Name,Day,PRICE"),
+    "tabs": "id\tname\tday\tprice\n1\tZoë, Z\t2026-03-01\t1234.50\n2\tAnn\t2026-03-14\t-0.99\n",
+    "German": "sep=;\nid;name;day;price\n1;Zoë, Z;01.03.2026;1.234,50 €\n2;Ann;14.03.2026;-0,99 €",
+    "American": 'id,name,day,price\n1,"Zoë, Z",3/1/2026,"$1,234.50"\n2,Ann,3/14/2026,($0.99)\n',
+    "British": 'id,name,day,price\n1,"Zoë, Z",01/03/2026,1234.50\n2,Ann,14 Mar 2026,-0.99\n',
+    "gzip": gzip.compress(CSV.encode()),
+}
+JSON_FORMS = {
+    "lines": LINES,
+    "byte-order mark and CRLF": "\ufeff" + LINES.replace("\n", "\r\n\r\n"),
+    "array": json.dumps(ROWS),
+    "indented array": "\ufeff" + json.dumps(ROWS, indent=2),
+    "indented objects": "\n".join(json.dumps(row, indent=2) for row in ROWS),
+    "objects on one line": LINES.replace("\n", ""),
+    "two gzip members": b"".join(gzip.compress(line.encode()) for line in LINES.splitlines(True)),
+}
+
+
+@pytest.mark.parametrize("form", CSV_FORMS)
+def test_csv_forms(form):
+    options = {"date_order": "dmy"} if form == "British" else {}
+    assert objects(CSV_FORMS[form], **options) == ROWS
+
+
+@pytest.mark.parametrize("name", ["f.json", "standard input"])
+@pytest.mark.parametrize("form", JSON_FORMS)
+def test_json_forms(form, name):
+    assert objects(JSON_FORMS[form], name) == ROWS
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_another_encoding_is_named_and_then_read(encoding):
+    with pytest.raises(Error, match=r"csv\.encoding"):
+        records(CSV.encode(encoding))
+    assert objects(CSV.encode(encoding), encoding=encoding) == ROWS
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "said"),
+    [
+        ("f.csv", "id,name,day,price\n1,a,01/02/2026,1\n", r"f\.csv:2: .*2026-02-01 or 2026-01-02"),
+        ("f.csv", 'id,name,day,price\n1,a,2026-01-01,"1,234"\n', r"f\.csv:2: .*csv\.decimal"),
+        ("f.csv", "id,name,price\n1,a,1\n", "no column for 'day'"),
+        ("f.csv", "1,a,2026-01-01,1\n", "header"),
+        ("f.csv", "id,id,name,day,price\n", "columns 1 and 2"),
+        ("f.xlsx", b"PK\x03\x04....", "spreadsheet"),
+        ("f.json", json.dumps(ROWS)[:-9], "ends in the middle, after item 1"),
+        ("f.json", json.dumps(ROWS) + " done", "text follows the array"),
+        ("f.json", "// export\n" + json.dumps(ROWS, indent=1), "text stands before"),
+        ("f.json", codecs.BOM_UTF16_LE + LINES.encode("utf-16-le"), "UTF-16"),
+        ("f.json.gz", gzip.compress(LINES.encode())[:-12], "cut short"),
+        ("f.avro", LINES, "not an Avro container"),
+    ],
+)
+def test_a_file_that_cannot_be_read_names_the_cause(name, data, said):
+    with pytest.raises(Error, match=said):
+        records(data, name)
+
+
+def test_an_ambiguous_private_value_is_not_quoted():
+    fields = {"born": Field.model_validate({"type": "date", "private": True})}
+    with pytest.raises(Error, match="two ways") as refusal:
+        records("born\n01/02/1980\n", fields=fields)
+    assert "1980" not in str(refusal.value)
+
+
+def test_a_broken_row_costs_only_its_own_line():
+    head, first, second = CSV.splitlines(True)
+    found = records(f'{head}7,"open,2026-03-01,1\n8,a,2026-03-01,1,extra\n9,a\n{first}{second}')
+    assert [(record.offset, bool(record.fault)) for record in found] == [
+        *((line, True) for line in (2, 3, 4)),
+        *((line, False) for line in (5, 6)),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "layout"),
+    [
+        ("f.jsonl", '{"a": 1}\n{"a": "%s"}\n{"a": 3}\n'),
+        ("f.json", '[{"a": 1}, {"a": "%s"}, {"a": 3}]'),
+        ("f.csv", "a\n1\n%s\n3\n"),
+    ],
+)
+def test_a_message_over_the_limit_is_cut_and_costs_only_itself(name, layout):
+    first, large, last = records(layout % ("x" * 3 * MAX_BYTES), name, {})
+    assert (large.fault, len(large.value)) == (TOO_LARGE, KEPT_BYTES)
+    assert [int(json.loads(record.value)["a"]) for record in (first, last)] == [1, 3]
+
+
+TEXTS = st.text('a"\\,;[]{}\n é', max_size=6)
+VALUES = st.recursive(TEXTS | st.integers(), lambda v: st.lists(v) | st.dictionaries(TEXTS, v))
+
+
+@given(st.lists(st.dictionaries(TEXTS, VALUES, max_size=3)), st.integers(1, 9))
+def test_items_are_cut_where_a_parser_would_cut_them(items, size):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(json_files, "CHUNK_BYTES", size)
+        assert objects(json.dumps(items, ensure_ascii=False), "f.json") == items
+
+
+@given(st.lists(st.tuples(st.integers(), TEXTS)), st.sampled_from(",;\t|"))
+def test_cells_are_read_as_the_csv_module_wrote_them(rows, delimiter):
+    text = io.StringIO()
+    csv.writer(text, delimiter=delimiter).writerows([("id", "name"), *rows])
+    fields = {name: FIELDS[name] for name in ("id", "name")}
+    expected = [{"id": str(number), "name": name} for number, name in rows]
+    assert objects(text.getvalue(), fields=fields) == expected
+
+
+@pytest.mark.parametrize("rows", [1, 2, 3, 100])
+def test_regrouping_keeps_each_fault_with_its_row(rows):
+    data = io.BytesIO(b"a,b\n1,1\n2\n\n3,3\n4\n5,5\n")
+    chunks = list(regrouped(read_chunks(data, "f.csv", {}, Csv()), rows, 2**20))
+    assert max(len(chunk.values) for chunk in chunks) == min(rows, 5)
+    assert [chunk.offsets[row] for chunk in chunks for row in chunk.row_faults()] == [3, 6]
+
+
+def container(rows, **options):
+    kinds = {
+        "at": {"type": "long", "logicalType": "timestamp-millis"},
+        "price": {"type": "bytes", "logicalType": "decimal", "precision": 20, "scale": 2},
+    }
+    fields = [{"name": name, "type": kind} for name, kind in kinds.items()]
+    data = io.BytesIO()
+    fastavro.writer(data, {"type": "record", "name": "r", "fields": fields}, rows, **options)
+    return data.getvalue()
+
+
+def test_avro_keeps_every_digit_and_steps_over_a_time_out_of_range():
+    price, at = Decimal("123456789012345678.91"), datetime(2026, 3, 1, tzinfo=UTC)
+    found = records(container({"at": time, "price": price} for time in (2**63 - 1, at)))
+    far, near = (json.loads(record.value, parse_float=Decimal) for record in found)
+    assert "out of range" in far["at"]
+    assert (datetime.fromisoformat(near["at"]), near["price"]) == (at, price)
+
+
+def test_a_cut_avro_file_is_refused():
+    data = container([{"at": 0, "price": Decimal(1)}] * 50, sync_interval=20)
+    with pytest.raises(Error, match="cut short or damaged after record"):
+        records(data[:-20], "f.avro")
