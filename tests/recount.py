@@ -10,7 +10,7 @@ TICK = timedelta(microseconds=1)
 
 
 def current(events, key, version):
-    """The row that stands for each key. `events` are in order of position, so the first wins a tie."""
+    """The row that stands for each key. `events` are by position, so the first wins a tie."""
 
     def rank(event):
         return event[version] is not None, event[version] or 0

@@ -176,7 +176,8 @@ def test_undeclared_values_are_harmless_within_the_limits(engine):
     assert [fault.reason.split()[0] for fault in found[3:]] == ["nested", "nested", "larger"]
 
 
-TOKENS = sorted({text for _, cases in VALUES for text in cases}) + [
+TOKENS = [
+    *sorted({text for _, cases in VALUES for text in cases}),
     *("0.0", "-0.0", "0.00001", "1.10", "123456789.123456", "1E2", "17000000000000000000"),
     *('"\\ud800"', '"\\ud83d\\ude00"', '"\t"', '"\\x"', "1.", "+1", "tru", "[1,]", '["1"]'),
     *('{"c":1}', '{"c":1,"c":2}', '{"c":"5","d":[1]}', '{"c":null}', '{"d":1,"c":7}'),

@@ -45,7 +45,8 @@ PROJECT = f"""
     timezone: {ZONE}
     streams:
       events:
-        fields: {{kind: string, at: timestamp, user: "int?", price: "int?", shop: "string?", owner: int}}
+        fields: {{kind: string, at: timestamp, user: "int?", price: "int?", shop: "string?",
+          owner: int}}
     facts:
       views: {{time: at, by: shop, tenant: owner, from: {{events: {{where: kind = 'view'}}}}}}
       purchases: {{time: at, by: shop, tenant: owner, from: {{events: {{where: kind = 'buy'}}}}}}

@@ -172,7 +172,7 @@ def test_a_pipe_loads_while_run_holds_the_store(work):
 def test_a_private_pipe_stays_in_memory_up_to_a_limit(monkeypatch):
     monkeypatch.setattr(opening, "MAX_PRIVATE_PIPE", 10)
     reading, writing = os.pipe()
-    with open(reading), open(writing, "w") as pipe:
+    with os.fdopen(reading), os.fdopen(writing, "w") as pipe:
         pipe.write(lines(1))
         pipe.close()
         with (

@@ -102,6 +102,7 @@ def test_another_encoding_is_named_and_then_read(encoding):
         ("f.json.gz", gzip.compress(LINES.encode())[:-12], "cut short"),
         ("f.avro", LINES, "not an Avro container"),
     ],
+    ids=lambda value: "" if isinstance(value, bytes) else None,
 )
 def test_a_file_that_cannot_be_read_names_the_cause(name, data, said):
     with pytest.raises(Error, match=said):

@@ -74,8 +74,9 @@ def reference(
 
 def commands(group: Any = None, path: str = "") -> dict[str, Any]:
     """Every command that does work, by the words that call it."""
-    found = {}
-    for name, command in (group or typer.main.get_command(app)).commands.items():
+    found: dict[str, Any] = {}
+    group = group or typer.main.get_command(app)
+    for name, command in group.commands.items():
         if hasattr(command, "commands"):
             found |= commands(command, f"{path}{name} ")
         elif not command.hidden:

@@ -122,7 +122,8 @@ class Judge:
         prefix = f"route_{len(verdict.outputs) + len(verdict.feeds)}"
         for index, step in enumerate(early):
             rows = self._run(verdict, step, rows, f"{prefix}_early_{index}").rows
-        before_lookups, waiting = rows, []
+        before_lookups = rows
+        waiting: list[int] = []
         for index, step in enumerate(route.late):
             found = self._run(verdict, step, rows, f"{prefix}_late_{index}")
             for row, key in found.waits.items():

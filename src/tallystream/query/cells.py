@@ -63,7 +63,7 @@ class Cells:
         return groups
 
     def _ranked(self, frame: Frame) -> list[Row]:
-        """Each group's value over the whole range, highest first. A funnel's is its first step's."""
+        """Each group's value over the range, highest first. A funnel's is its first step's."""
         selection, measure, frame = self._selections[0], self.measure, replace(frame, grain=None)
         if self._funnel and self._funnel.actor:
             measure = Measure("unique", name(self._funnel.actor), where=self._steps[0].where)

@@ -40,7 +40,7 @@ class Client:
         cumulative: bool = False,
         top: int | None = None,
     ) -> pa.Table:
-        """The rows of a metric or funnel. `where` gives a column a value, None or a list of them."""
+        """The rows of a metric or funnel. `where` gives a column a value, None or a list."""
         columns = (by,) if isinstance(by, str) else tuple(dict.fromkeys(by))
         query = Query(name, grain, columns, _filters(where or {}), start, end, cumulative, top)
         return self.run(query).to_arrow()

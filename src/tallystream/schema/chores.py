@@ -110,7 +110,7 @@ def _publish(db: Database, held: set[str]) -> None:
 
 
 def _mend(db: Database, revision: int) -> None:
-    """A process that froze in its chores may have undone the views and rollups of a later change."""
+    """A process that froze in its chores may have undone a later change's views and rollups."""
     while (latest := read_applied(db.store)).revision > revision:
         with suppress(EngineError):
             _publish(stored_database(db.project, db.store, latest), db.store.tables())

@@ -76,7 +76,7 @@ def in_flight(db: Database, stream: str) -> Iterator[pa.Table]:
 
 
 class Holdings:
-    """Raw rows within their retention and parked messages. With `kafka`, all that exist anywhere."""
+    """Raw rows within their retention and parked messages. With `kafka`, all that still exist."""
 
     def __init__(self, db: Database, stream: str, *, kafka: bool) -> None:
         self._db = db

@@ -1,7 +1,6 @@
 """Judges a stream's messages anew, and stages what comes of it. It changes nothing that is read."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -160,7 +159,9 @@ class Redo:
         for group in ("feeds", "deletions"):
             for output in getattr(verdict, group):
                 if output.route.id == route and len((own := self._only(output, ruling)).rows):
-                    self._dimensions.write(replace(Verdict(verdict.batch), **{group: [own]}))
+                    alone = Verdict(verdict.batch)
+                    getattr(alone, group).append(own)
+                    self._dimensions.write(alone)
                     if group == "feeds":
                         self._mark(route, verdict.batch.rows.take(own.rows), gone=False)
 
@@ -178,7 +179,7 @@ class Redo:
         """Which of some messages have an old row outside a rebuild's range."""
         renewal = self._renewals[route]
         if not (asked.any() and renewal.fact and renewal.old):
-            return asked & False
+            return np.zeros_like(asked)
         place = tuple(before[column][0].as_py() for column in POSITION[:2])
         offsets = before["offset"].to_numpy()
         found = self._db.store.query(f"""

@@ -118,7 +118,8 @@ class _Describer:
             return None
         where = "raw or Kafka" if work.reads_kafka else "raw"
         step = Step(
-            f"Judge anew what {where} holds of {stream}: {tally.judged:,} of {count(total, 'message')}."
+            f"Judge anew what {where} holds of {stream}: "
+            f"{tally.judged:,} of {count(total, 'message')}."
         )
         if tally.judged < total:
             private = stream in self.before.plans and self.before.plans[stream].private
@@ -164,8 +165,8 @@ class _Describer:
         if stale := self._stale_memos(stream):
             step.history.append(
                 text := (
-                    f"Up to {count(stale, 'parked message')} of {stream} kept too little for the new "
-                    "routes. They become rejects, for `tallystream replay`."
+                    f"Up to {count(stale, 'parked message')} of {stream} kept too little for the "
+                    "new routes. They become rejects, for `tallystream replay`."
                 )
             )
             self.plan.moves.append(text)
@@ -300,8 +301,8 @@ class _Describer:
         for stream in self.work.purged:
             if texts := chores.texts_held(self.store, stream):
                 self.plan.losses.append(
-                    f"Deletes the text of {stream} from {count(texts, 'row')} of raw, the rejects and "
-                    "the like, since a private stream may keep none."
+                    f"Deletes the text of {stream} from {count(texts, 'row')} of raw, the "
+                    "rejects and the like, since a private stream may keep none."
                 )
                 steps.append(
                     Step(f"Delete the text held of {stream}.", sql=chores.purge_sql(stream))

@@ -14,7 +14,7 @@ from tallystream.store.quoting import literal, name
 _TICKS = 512
 """Places in the sequence for each microsecond: 256 for a moment's steps, and as many between."""
 _ORIGIN = 2_209_100_000 * 10**6
-"""Microseconds from just before 1900 to 1970, since the engine's function takes no negative time."""
+"""Microseconds from just before 1900 to 1970, as the engine's function takes no negative time."""
 _FOREVER = timedelta(days=402 * 366)
 _LONGEST = {"hour": 1, "day": 48, "week": 8 * 24, "month": 32 * 24}
 """Hours that a bucket never exceeds."""

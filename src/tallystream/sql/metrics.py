@@ -1,7 +1,7 @@
 """SQL for metrics.
 
 Facts and rollups both give *parts*: rows of `_time` (the bucket's key), `_g0`, `_g1`... (the
-group), `_n` (how many values) and `_v` (their sum, least or greatest). One aggregation adds them up.
+group), `_n` (how many values) and `_v` (their sum, least or greatest). One aggregation joins them.
 """
 
 from collections.abc import Callable, Sequence

@@ -88,7 +88,7 @@ def save(image: Image, file: Path, progress: Progress) -> None:
     except OSError as error:
         raise UsageError(f"Cannot create {file}: {error.strerror}. Name a new file.") from None
     try:
-        with open(descriptor, "wb") as output:
+        with os.fdopen(descriptor, "wb") as output:
             with zipfile.ZipFile(output, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
                 for content in image.manifest.contents:
                     progress(table := content.table.name)

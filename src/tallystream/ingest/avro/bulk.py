@@ -90,7 +90,7 @@ class _Planner:
     def _spelled(
         self, node: Node, keys: tuple[str, ...] | None, path: str, above: tuple[Node, ...]
     ) -> Any:
-        """The schema with names of ours and no logical types. It notes the engine's path to each key."""
+        """The schema with our names and no logical types. Notes the engine's path to each key."""
         number = next(self._numbers)
         if node in above or number > MAX_NODES:
             raise _NotInBulk

@@ -84,7 +84,7 @@ def _tree(schema: Any, named: dict[str, Any], built: dict[str, Node]) -> Node:
 
 
 def _with_our_readers(schema: Any) -> Any:
-    """fastavro's own readers raise on a time that Python cannot hold, declared as a field or not."""
+    """fastavro's own readers raise on a time that Python cannot hold, even in an unused field."""
     if isinstance(schema, list):
         return list(map(_with_our_readers, schema))
     if not isinstance(schema, dict):

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import fastavro
 
@@ -24,11 +24,16 @@ def writer_schema(content: BinaryIO, name: str) -> Schema:
         content.seek(0)
 
 
+def _blocks(content: BinaryIO) -> Iterator[Any]:
+    """fastavro's type stubs leave out a block's `bytes_`."""
+    return iter(fastavro.block_reader(content))
+
+
 def read_avro(content: BinaryIO, name: str) -> Iterator[Record]:
     schema = writer_schema(content, name).parsed
     number = 0
     try:
-        for block in fastavro.block_reader(content):
+        for block in _blocks(content):
             for _ in range(block.num_records):
                 value = to_json(fastavro.schemaless_reader(block.bytes_, schema))
                 number += 1
@@ -51,7 +56,7 @@ def read_blocks(content: BinaryIO, name: str) -> Iterator[tuple[int, bytes]]:
         content.seek(0)
         header = content.read(end)
         content.seek(0)
-        for block in fastavro.block_reader(content):
+        for block in _blocks(content):
             number += block.num_records
             yield number, header + block.bytes_.getvalue() + b".\n"
             header = b""

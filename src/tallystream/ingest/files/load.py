@@ -95,7 +95,8 @@ def commonest_rejects(db: Database, stream: str, load_id: str) -> list[str]:
             AND source IN {one_of(key for key in files if files[key]["kind"] == "file")}
         GROUP BY class, field, reason ORDER BY messages DESC, first LIMIT 5""")
     return [
-        f"{row['messages']:,} {': '.join(filter(None, [row['class'], row['field'], row['reason']]))}"
+        f"{row['messages']:,} "
+        f"{': '.join(filter(None, [row['class'], row['field'], row['reason']]))}"
         f", as at {files[row['file']]['name']}:{row['line']}"
         for row in rows
     ]

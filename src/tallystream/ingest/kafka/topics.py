@@ -17,7 +17,7 @@ from confluent_kafka import (
     TopicCollection,
     TopicPartition,
 )
-from confluent_kafka.admin import AdminClient, OffsetSpec
+from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-defined]
 
 from tallystream.errors import Error, Unavailable, UsageError
 from tallystream.ingest.kafka.clients import DENIED, Settings, create, explain, settings_of
