@@ -38,7 +38,8 @@ class Learning(World):
 
     def visit(self, at: float, pace: float) -> Iterator[Message]:
         rng = self.rng
-        student, card = self._student()["id"], rng.choice(self._cards)
+        student: int = self._student()["id"]
+        card = rng.choice(self._cards)
         common = {"student_id": student, "subject_id": card["subject_id"]}
         for _ in range(1 + int(rng.expovariate(0.6))):
             page = {"id": next(self._ids), "path": f"/cards/{card['id']}", "viewed_at": _millis(at)}

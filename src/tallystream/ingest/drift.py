@@ -221,8 +221,8 @@ def _failing(declared: _Declared, counts: Row, rows: list[Row], essential: bool)
     if is_stray or (essential and field.type.kind in _TIMES and kind.kind not in _TIMES):
         kind = field.type
     optional = field.type.optional if essential else kind.optional or missing > 0
-    units: list[str] = [row["unit"] for row in rows]
-    unit = field.unit or max(units, default="") or None
+    sampled: str = max((row["unit"] for row in rows), default="")
+    unit = field.unit or sampled or None
     changes = {
         "type": replace(kind, optional=optional),
         "unit": unit if kind.kind in _TIMES else None,
