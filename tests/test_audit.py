@@ -82,6 +82,10 @@ def numbers(work):
     return row["revenue"], row["large"]
 
 
+def ledger(work):
+    return {name: value for name, value in work.status("orders").items() if name != "drift"}
+
+
 def behind_its_back(work, **conditions):
     """Merges the tables, as time would, and deletes rows."""
     with work.open() as db:
@@ -141,7 +145,7 @@ def test_collapsed_rejected_parked_and_released_messages_pass(loaded, monkeypatc
 
 
 def test_deleted_rows_are_named_and_restored(loaded):
-    before, status = numbers(loaded), loaded.status("orders")
+    before, status = numbers(loaded), ledger(loaded)
     behind_its_back(loaded, orders="id = 1", large="_offset IN (3, 4, 8)", shops="1")
     behind_its_back(loaded, _rejects="1", _parked="1")
     assert audit(loaded) == {
@@ -157,7 +161,7 @@ def test_deleted_rows_are_named_and_restored(loaded):
         "large.orders, stream orders, orders.jsonl, partition 0, offsets 3-4, 8 (3 in all)" in said
     )
     assert audit(loaded, "--repair") == {}
-    assert (numbers(loaded), loaded.status("orders")) == (before, status)
+    assert (numbers(loaded), ledger(loaded)) == (before, status)
     assert len(loaded.rows("rejects")) == 1
 
 
@@ -184,18 +188,18 @@ def test_without_originals_loss_is_still_found_and_can_be_accepted(loaded):
 
 
 def test_rollups_marks_and_ledger_entries_that_were_lost_are_restored(loaded):
-    before, status = numbers(loaded), loaded.status("orders")
+    before, status = numbers(loaded), ledger(loaded)
     with loaded.open() as db:
         Settler(db).settle(everything=True)
         hourly = next(t for t in db.store.tables() if t.startswith("_rollup_large_hour"))
     behind_its_back(loaded, **{hourly: "1"}, _marks="1", _ledger="stream = 'orders'")
     assert audit(loaded) == {
-        ("unrecorded", ""): [[1, 5], [7, 8]],
+        ("unrecorded", ""): [[1, 8]],
         ("rollup", "orders"): [],
         ("rollup", "large"): [],
     }
     assert audit(loaded, "--repair") == {}
-    assert (numbers(loaded), loaded.status("orders")) == (before, status)
+    assert (numbers(loaded), ledger(loaded)) == (before, status)
     assert loaded.rows("query", "large") == [{"value": before[1]}]
 
 

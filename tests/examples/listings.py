@@ -76,7 +76,7 @@ class Listing:
 
 def ended(opened, seconds=42, source="Map"):
     return {
-        **opened["Payload"],
+        **{name: opened["Payload"][name] for name in ("PropertyObjectId", "PropertyObjectViewId")},
         **{name: opened[name] for name in ("SessionId", "AnonymousId", "UserId")},
         "StartedAt": opened["OccurredAt"],
         "EndedAt": "2026-03-01T08:00:42Z",

@@ -114,7 +114,14 @@ class Cluster:
         """Return {partition: offset} for the partitions in which the group has committed."""
         partitions = [TopicPartition(topic, number) for number in self._partitions(topic)]
         with self._consumer(group) as consumer:
-            found = consumer.committed(partitions, TIMEOUT)
+            try:
+                found = consumer.committed(partitions, TIMEOUT)
+            except KafkaException as error:
+                if error.args[0].code() != KafkaError.NOT_COORDINATOR:
+                    raise
+                # A new broker is still creating its topic of offsets.
+                time.sleep(0.2)
+                return self.committed(group, topic)
         return {each.partition: each.offset for each in found if each.offset >= 0}
 
     def delete_topic(self, topic):

@@ -134,9 +134,9 @@ class Expressions:
         try:
             return str(self._engine.rows(sql)[0][column])
         except EngineError as error:
-            cause = re.split(r"\. In scope|: In scope|\. Expected one of|: while exec", str(error))[
-                0
-            ]
+            details = r"[.:] In scope|\. Expected one of|: while exec| \(line \d+, col"
+            cause = re.split(details, str(error))[0]
+            cause = re.sub(r": failed at position \d+ \((.*)\)$", r" at \1", cause)
             cause = re.sub(r"\s*\([A-Z_]+\)$", "", cause).rstrip(". ")
             raise BadExpression(f"ClickHouse refuses this: {cause}. Mend the expression.") from None
 

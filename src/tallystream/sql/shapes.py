@@ -61,7 +61,7 @@ class Shape:
             return
         previous = None
         for key, item in value.items():
-            if key not in self.keys and len(self.keys) < MAX_KEYS and _SIMPLE_KEY.issuperset(key):
+            if key not in self.keys and len(self.keys) < MAX_KEYS and _is_simple(key):
                 order = list(self.keys.items())
                 place = 0 if previous is None else list(self.keys).index(previous) + 1
                 self.keys = dict([*order[:place], (key, Shape()), *order[place:]])
@@ -98,6 +98,11 @@ def fast_select(contract: Contract, shape: Shape, rows: str) -> str | None:
         if slot.field.type.item and slot.column not in builder.carriers:
             carriers[slot.column] = Carrier("emptyArrayString()", Type("array", item=absent.type))
     return typed_select(contract, inner, carriers)
+
+
+def _is_simple(key: str) -> bool:
+    """Whether the key can name an element of a tuple. The engine reserves `null`."""
+    return key != "null" and _SIMPLE_KEY.issuperset(key)
 
 
 def _nesting(value: Any, room: int = MAX_NESTING) -> int:

@@ -69,7 +69,8 @@ async def _reply(request: Request, error: Exception) -> JSONResponse:
         return failure(503, "The store cannot answer now. Try again.", _RETRY)
     cause = {"error": str(error)} if isinstance(error, Error) else {"exc_info": error}
     log.error("request failed", route=route, **cause)
-    return failure(500, "The server could not answer. Its log says why.")
+    # The server drops the connection after an unexpected error, so the caller must not reuse it.
+    return failure(500, "The server could not answer. Its log says why.", {"Connection": "close"})
 
 
 def _invalid(error: Mapping[str, Any]) -> str:

@@ -27,6 +27,7 @@ from tallystream.sql import tables
 from tallystream.state import ledger
 from tallystream.state.database import Database
 from tallystream.state.ledger import without
+from tallystream.store.base import Table
 from tallystream.store.quoting import literal
 
 CLAIMS = 500_000
@@ -47,9 +48,8 @@ class StreamAudit:
         self.partitions = Partitions(db, stream)
 
     def run(self) -> list[Finding]:
-        selects = [self._positions(target) for target in self._targets]
         with self._open:
-            for blocks in walk(self._db.store, self._stream, selects):
+            for blocks in walk(self._db.store, self._stream, self._every_position()):
                 for block in blocks.values():
                     self.partitions.count(block)
                 for target in self._targets:
@@ -70,6 +70,16 @@ class StreamAudit:
 
     def _positions(self, target: Target) -> str:
         return target.positions(self._parts.readable(target.table))
+
+    def _held_positions(self, table: Table) -> str:
+        return f"""
+            SELECT source, partition, offset, arrived_at AS arrived FROM {table.name}
+            WHERE stream = {literal(self._stream)} AND NOT resolved
+                AND {self._parts.readable(table.name)}"""
+
+    def _every_position(self) -> list[str]:
+        held = [self._held_positions(table) for table, _ in HELD.values()]
+        return [*map(self._positions, self._targets), *held]
 
     def _check_rows(self, target: Target, blocks: dict[Key, Block]) -> None:
         rows = held(self._db.store, self._positions(target), blocks)
@@ -107,12 +117,10 @@ class StreamAudit:
 
     def _check_held(self, subject: str, blocks: dict[Key, Block]) -> None:
         table, outcome = HELD[subject]
-        due = {key: block for key, block in blocks.items() if outcome in block.outcomes}
-        select = f"""
-            SELECT source, partition, offset FROM {table.name}
-            WHERE stream = {literal(self._stream)} AND {self._parts.readable(table.name)}"""
-        rows = held(self._db.store, select, due) if due else {}
-        for key, block in due.items():
+        rows = held(self._db.store, self._held_positions(table), blocks)
+        for key, block in blocks.items():
+            stray = block.outcomes[rows[key] - block.base] == ledger.UNKNOWN
+            self._note(UNRECORDED, "", block, rows[key][stray])
             absent = np.setdiff1d(block.offsets(block.outcomes == outcome), rows[key])
             if len(absent) and outcome == ledger.REJECTED:
                 selects = [self._positions(target) for target in self._targets]
@@ -152,7 +160,7 @@ class StreamAudit:
         if place.source in self.partitions.topics:
             # A worker reads these again, also after a crash.
             return without([range(partition.committed, 2**63)], partition.read)
-        latest = " UNION ALL ".join(map(self._positions, self._targets))
+        latest = " UNION ALL ".join(self._every_position())
         [row] = self._db.store.rows(f"""
             SELECT max(arrived) > {literal(datetime.now(UTC) - LOADING)} AS recent
             FROM ({latest}) WHERE source = {place.source}""")
