@@ -100,7 +100,9 @@ def add_steps():
         @around(owner, function)
         def _(original, *arguments, **options):
             result = original(*arguments, **options)
-            reached(step(*arguments[1:]), work)
+            name = step(*arguments[1:])
+            # Raw rows are written on a thread of their own.
+            reached(name, "batch" if name == "raw" else work)
             return result
 
     @around(Store, "execute")

@@ -26,6 +26,14 @@ from tallystream.telemetry.spans import span
 MAX_LABELS = 100
 """Values that skips are counted by. Further ones count as OTHER, to keep the ledger small."""
 OTHER = "(other)"
+_SETTINGS = {
+    # Small blocks stay in the processor's cache, and let a batch of wide messages use every core.
+    "max_block_size": 8192,
+    # Compiling a contract's expressions takes seconds, and saves next to nothing.
+    "compile_expressions": 0,
+    "compile_aggregate_expressions": 0,
+    "compile_sort_description": 0,
+}
 _STALE = Fault(DIMENSION_GAP, "", "the route changed while the message was parked")
 
 
@@ -35,7 +43,7 @@ class Judge:
     def __init__(self, db: Database, stream: str) -> None:
         self.plan = db.plans[stream]
         self.engine = db.store.engine()
-        self.engine.set({"session_timezone": db.project.timezone})
+        self.engine.set({"session_timezone": db.project.timezone, **_SETTINGS})
         self._db = db
         self._decoder = Decoder(self.engine, self.plan.contract, Transcoders(db, stream))
         self._labels: set[str] = set()
@@ -44,11 +52,10 @@ class Judge:
             for dimension in {name for route in self.plan.routes for name in route.dimensions}
         }
 
-    def judge(self, batch: Batch, *, staged: bool = False) -> Verdict:
-        """`staged` says that `staging.stage` has just put this batch on `self.engine`."""
+    def judge(self, batch: Batch) -> Verdict:
         verdict = Verdict(batch)
         with self.discreet():
-            rows = self._read(verdict, staged)
+            rows = self._read(verdict)
             if self.plan.checks:
                 self._run(verdict, self.plan.checks, rows, "checked")
             for route in self.plan.routes:
@@ -95,9 +102,8 @@ class Judge:
             text = f"The engine failed on a batch of {self.plan.name} with {error.code}."
             raise type(error)(text, error.code) from None
 
-    def _read(self, verdict: Verdict, staged: bool) -> str:
-        if not staged:
-            stage(self.engine, verdict.batch)
+    def _read(self, verdict: Verdict) -> str:
+        stage(self.engine, verdict.batch)
         faults = self._decoder.decode(verdict.batch, "read")
         verdict.blame({row: self._safe(fault) for row, fault in faults.items()})
         verdict.transcoded = self._decoder.transcoded
@@ -105,9 +111,10 @@ class Judge:
 
     def _safe(self, fault: Fault) -> Fault:
         """In a private stream, an undeclared key may itself be private text."""
+        if not self.plan.private or fault.field in self.plan.contract.children[()]:
+            return fault
         unnamed = replace(fault, field="")
-        declared = fault.field in self.plan.contract.children[()]
-        return unnamed if self.plan.private and unnamed in NAMED and not declared else fault
+        return unnamed if unnamed in NAMED else fault
 
     def _recall(self, verdict: Verdict, route: RoutePlan, rows: np.ndarray) -> str:
         assert route.memo

@@ -3,7 +3,8 @@
 import secrets
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from concurrent.futures import Future
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import cached_property
@@ -11,6 +12,7 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
+from tallystream.errors import Unavailable
 from tallystream.ingest import journal
 from tallystream.ingest.batch import Batch
 from tallystream.ingest.drift import KeyWatcher
@@ -19,9 +21,8 @@ from tallystream.ingest.holding import Holding
 from tallystream.ingest.judge import Judge
 from tallystream.ingest.originals import with_text
 from tallystream.ingest.parking import Lot
-from tallystream.ingest.raw import as_first_arrived, write_raw
+from tallystream.ingest.raw import RawWriter, as_first_arrived
 from tallystream.ingest.report import Report
-from tallystream.ingest.staging import stage
 from tallystream.ingest.verdict import Verdict
 from tallystream.sql import tables
 from tallystream.state.database import Database
@@ -45,7 +46,7 @@ class _Delivery:
     before: Standing
     id: int = field(default_factory=lambda: secrets.randbits(63))
     at: datetime = field(default_factory=lambda: datetime.now(UTC))
-    landed: bool = False
+    landing: Future[None] | None = None
 
 
 class Pipeline:
@@ -58,6 +59,7 @@ class Pipeline:
         self._held = ExitStack()
         self._judge = self._held.enter_context(Judge(db, stream))
         self._engine = self._judge.engine
+        self._raw = self._held.enter_context(closing(RawWriter(db)))
         self._facts = FactWriter(db, self._engine)
         self._holding = Holding(db, stream, self._engine)
         self._lot = Lot(db, self._judge, self._holding)
@@ -100,6 +102,12 @@ class Pipeline:
         self._delivery = None
         self._tell(verdict, report, started, arrived=not anew)
         return report
+
+    def prepare(self) -> None:
+        """Reads the dimensions ahead of the first batch. That batch reports one that is away."""
+        with suppress(Unavailable), self._guarded():
+            for cache in self._judge.caches.values():
+                cache.refresh()
 
     def preview(self, batch: Batch) -> Report:
         """What today's project makes of a batch. Nothing is written."""
@@ -147,13 +155,12 @@ class Pipeline:
         unstamped = self._plan.reads_sent_at and new.rows["sent_at"].null_count
         if (self._plan.reads_arrival or unstamped) and len(new) and before.revisions.max() < 0:
             new = as_first_arrived(self._db, new)
-        stage(self._engine, batch)
-        if not delivery.landed:
-            write_raw(self._db, self._stream, np.flatnonzero(~is_new), self._engine)
-            delivery.landed = True
+        if delivery.landing is None or delivery.landing.exception():
+            delivery.landing = self._raw.start(batch, ~is_new)
+        verdict = self._judge.judge(new) if len(new) else Verdict(new)
+        delivery.landing.result()
         if not len(new):
-            return Verdict(new), before
-        verdict = self._judge.judge(new, staged=new is batch)
+            return verdict, before
         for seen in (new, *verdict.transcoded):
             self._keys.observe(seen)
         if verdict.faults:

@@ -1,33 +1,54 @@
 """The raw layer: every delivery, as it came."""
 
+from concurrent.futures import Future, ThreadPoolExecutor
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from tallystream.ingest.batch import SCHEMA, WITHHELD, Batch
-from tallystream.ingest.staging import STAGED, among
+from tallystream.ingest.staging import typed
 from tallystream.sql.tables import RAW
 from tallystream.state.database import Database
 from tallystream.state.held import POSITION
 from tallystream.state.ledger import by_partition
-from tallystream.store.engine import Engine
 from tallystream.store.quoting import literal
 
 
-def write_raw(db: Database, stream: str, redelivered: np.ndarray, engine: Engine) -> None:
-    """Stores the staged batch. Of a private stream it stores positions and times alone."""
-    kept = int(db.project.streams[stream].retention.raw.total_seconds())
-    columns = {column: f"_{column}" for column in SCHEMA.names} | {
-        "stream": literal(stream),
-        "sent_at": "_stamped_at",
-        "redelivered": f"toBool({among(engine, 'redelivered', redelivered)})",
-        "expires_at": f"toDateTime(toUnixTimestamp64Second(_arrived_at) + {kept}, 'UTC')",
-    }
-    if db.plans[stream].private:
-        columns = {c: sql for c, sql in columns.items() if c not in ("value", "key", "headers")}
-        columns["encoding"] = literal(WITHHELD)
-    select = f"SELECT {', '.join(columns.values())} FROM {STAGED}"
-    db.store.write(RAW.name, list(columns), select, engine)
+class RawWriter:
+    """Writes on a thread and a connection of its own, so that a batch is judged meanwhile."""
+
+    def __init__(self, db: Database) -> None:
+        self._db = db
+        self._engine = db.store.engine()
+        self._thread = ThreadPoolExecutor(1, "raw")
+
+    def start(self, batch: Batch, redelivered: np.ndarray) -> Future[None]:
+        return self._thread.submit(self._write, batch, redelivered)
+
+    def _write(self, batch: Batch, redelivered: np.ndarray) -> None:
+        """Of a private stream it stores positions and times alone."""
+        stream = batch.stream
+        private = self._db.plans[stream].private
+        stored = [c for c in SCHEMA.names if not (private and c in ("value", "key", "headers"))]
+        rows, columns = typed(batch.rows, stored)
+        kept = int(self._db.project.streams[stream].retention.raw.total_seconds())
+        arrived = f"toUnixTimestamp64Second({columns['arrived_at']})"
+        columns |= {
+            "stream": literal(stream),
+            "redelivered": "toBool(assumeNotNull(again))",
+            "expires_at": f"toDateTime({arrived} + {kept}, 'UTC')",
+        }
+        if private:
+            columns["encoding"] = literal(WITHHELD)
+        # chDB finds the table by the name of this variable.
+        raw_rows = rows.append_column("again", pa.array(redelivered))  # noqa: F841
+        select = f"SELECT {', '.join(columns.values())} FROM Python(raw_rows)"
+        self._db.store.write(RAW.name, list(columns), select, self._engine)
+
+    def close(self) -> None:
+        self._thread.shutdown()
+        self._engine.close()
 
 
 def within(positions: pa.Table) -> str:

@@ -1,5 +1,7 @@
 """Puts a batch where the local engine can read it."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -11,10 +13,10 @@ from tallystream.store.quoting import literal
 
 STAGED = "batch"
 _TYPES = {
-    "row": "UInt32",
     "source": "UInt64",
     "partition": "Int32",
     "offset": "Int64",
+    "sent_at": f"Nullable({TIME})",
     "arrived_at": TIME,
     "load_id": LABEL,
     "encoding": LABEL,
@@ -30,18 +32,29 @@ def stage(
     """Each column gets a leading underscore. `_row` counts from 0, unless `numbers` gives it."""
     numbers = np.arange(len(batch), dtype=np.uint32) if numbers is None else numbers
     rows = batch.rows.append_column("row", pa.array(numbers, pa.uint32()))
-    values = {column: column for column in _TYPES}
+    rows, columns = typed(rows, [*_TYPES, "row"])
+    listed = [f"{sql} AS _{column}" for column, sql in columns.items() if column != "sent_at"]
+    listed.append(f"ifNull({columns['sent_at']}, _arrived_at) AS _sent_at")
+    engine.stage(table, rows, ", ".join(listed))
+
+
+def typed(rows: pa.Table, columns: Iterable[str]) -> tuple[pa.Table, dict[str, str]]:
+    """The columns of a batch that vary, and SQL over them for each of `columns` in its type."""
+    values = {column: column for column in columns}
     for column, absent in (("key", "NULL"), ("headers", "[]")):
-        if rows[column].null_count == len(rows):
+        if column in values and rows[column].null_count == len(rows):
             values[column] = absent
     for column in ("load_id", "encoding"):
-        if len(distinct := pc.unique(rows[column])) == 1:
-            values[column] = literal(distinct[0].as_py())
-    columns = [f"CAST({values[c]}, {literal(kind)}) AS _{c}" for c, kind in _TYPES.items()]
-    columns.append(f"CAST(sent_at, {literal(f'Nullable({TIME})')}) AS _stamped_at")
-    columns.append("ifNull(_stamped_at, _arrived_at) AS _sent_at")
-    needed = [column for column, value in values.items() if value == column]
-    engine.stage(table, rows.select([*needed, "sent_at"]), ", ".join(columns))
+        if column in values and (only := _only(rows[column])) is not None:
+            values[column] = literal(only)
+    varying = [column for column, value in values.items() if value == column]
+    casts = {c: f"CAST({sql}, {literal(_TYPES.get(c, 'UInt32'))})" for c, sql in values.items()}
+    return rows.select(varying), casts
+
+
+def _only(texts: pa.ChunkedArray) -> str | None:
+    same = len(texts) and pc.all(pc.equal(texts, texts[0])).as_py()
+    return texts[0].as_py() if same else None
 
 
 def among(engine: Engine, table: str, rows: np.ndarray | list[int]) -> str:

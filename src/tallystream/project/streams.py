@@ -81,7 +81,7 @@ class Check(Section):
 class Batch(Section):
     """A batch is written when it reaches any of these bounds."""
 
-    rows: int = pydantic.Field(100_000, ge=1, le=1_000_000)
+    rows: int = pydantic.Field(250_000, ge=1, le=1_000_000)
     """Messages."""
     bytes: int = pydantic.Field(32 * 2**20, ge=1, le=2**30)
     """Bytes of message bodies."""

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tallystream.sql.tables import BLOCK_BITS, LEDGER
 from tallystream.store.base import Store
@@ -23,7 +24,7 @@ UNKNOWN = -1
 READ, LOST, PASSED = "read", "lost", "passed"
 """Spans of offsets: consumed, with any gaps; deleted by Kafka first; left out on request."""
 
-_LOW_BITS = 2**BLOCK_BITS - 1
+_BLOCK = 2**BLOCK_BITS
 _IS_OUTCOME = f"entry IN {one_of(OUTCOMES)}"
 _PRECEDENCE = f"indexOf({literal(list(OUTCOMES))}, entry)"
 
@@ -64,9 +65,25 @@ class Standing:
 def by_partition(rows: pa.Table) -> Iterator[tuple[int, int, np.ndarray]]:
     """The source, partition and row indexes of each partition in a table of positions."""
     sources, partitions = rows["source"].to_numpy(), rows["partition"].to_numpy()
-    for pair in rows.group_by(["source", "partition"], use_threads=False).aggregate([]).to_pylist():
-        source, partition = pair["source"], pair["partition"]
+    heads = np.flatnonzero(_changes(sources) | _changes(partitions))
+    pairs = zip(sources[heads].tolist(), partitions[heads].tolist(), strict=True)
+    for source, partition in dict.fromkeys(pairs):
         yield source, partition, np.flatnonzero((sources == source) & (partitions == partition))
+
+
+def _changes(values: np.ndarray) -> np.ndarray:
+    """Which values differ from the one before."""
+    return np.concatenate([np.ones(min(len(values), 1), bool), values[1:] != values[:-1]])
+
+
+def _runs(entries: pa.Table) -> pa.Table:
+    """The first entry and the `length` of each run of like entries at consecutive offsets."""
+    offsets = entries["offset"].to_numpy()
+    starts = _changes(offsets - np.arange(len(offsets))) | _changes(offsets >> BLOCK_BITS)
+    for column in entries.drop_columns("offset").columns:
+        starts[1:] |= pc.not_equal(column[1:], column[:-1]).to_numpy()
+    heads = np.flatnonzero(starts)
+    return entries.take(heads).append_column("length", pa.array(np.diff(heads, append=len(starts))))
 
 
 class Ledger:
@@ -79,7 +96,7 @@ class Ledger:
         """Records positions, each with its `revision`, `outcome` index, `label` and `load_id`."""
         selects = [_span_rows(stream, spans)] if spans else []
         if len(entries):
-            engine.stage("entries", entries)
+            engine.stage("entries", _runs(entries))
             selects.append(_outcome_rows(stream))
         if selects:
             self._store.write(self._into, list(LEDGER.columns), " UNION ALL ".join(selects), engine)
@@ -103,6 +120,8 @@ class Ledger:
         found = self._store.query(_entries_among(stream, wanted))
         for index, entry in enumerate(found.drop_columns("lows").to_pylist() if found else []):
             held = found["lows"][index].values.to_numpy().astype(np.int64)
+            if not len(held):
+                continue
             rows = groups[entry["source"], entry["partition"]]
             hits = rows[np.isin(offsets[rows], held + (entry["block"] << BLOCK_BITS))]
             standing.outcomes[hits] = OUTCOMES.index(entry["entry"])
@@ -180,33 +199,40 @@ def _merged(stream: str, condition: str) -> str:
 
 def _entries_among(stream: str, wanted: list[tuple[int, int, np.ndarray]]) -> str:
     """The entries that overlap some offsets, the one that wins last."""
-    places, bounds = [], []
+    places, lows, highs = [], [], []
     for source, partition, offsets in wanted:
         first, last = int(offsets.min()), int(offsets.max())
-        place = f"source = {source} AND partition = {partition}"
-        places.append(f"({place} AND block BETWEEN {first >> BLOCK_BITS} AND {last >> BLOCK_BITS})")
-        bounds.append(f"{place}, (toInt64({first}), toInt64({last + 1}))")
+        places.append((source, partition, first >> BLOCK_BITS, last >> BLOCK_BITS))
+        lows.append(first)
+        highs.append(last + 1)
+    within = " OR ".join(
+        f"(source = {source} AND partition = {partition} AND block BETWEEN {first} AND {last})"
+        for source, partition, first, last in places
+    )
+    pairs = [(source, partition) for source, partition, _ in wanted]
+    nth = f"indexOf(CAST({literal(str(pairs))}, 'Array(Tuple(UInt64, Int32))'), (source, partition))"
     low, high = (
-        f"toUInt32(clamp(bounds.{side} - bitShiftLeft(block, {BLOCK_BITS}), 0, {_LOW_BITS + 1}))"
-        for side in (1, 2)
+        f"toUInt32(clamp({literal(bounds)}[{nth}] - block * {_BLOCK}, 0, {_BLOCK}))"
+        for bounds in (lows, highs)
     )
     return f"""
-        WITH multiIf({", ".join(bounds)}, (0, 0)) AS bounds
         SELECT source, partition, block, revision, entry,
-            bitmapToArray(bitmapSubsetInRange(offsets, {low}, {high})) AS lows
+            bitmapToArray(bitmapSubsetInRange(offsets, {low} AS low, {high})) AS lows
         FROM {LEDGER.name}
-        WHERE stream = {literal(stream)} AND {_IS_OUTCOME} AND ({" OR ".join(places)})
-            AND notEmpty(lows)
+        WHERE stream = {literal(stream)} AND {_IS_OUTCOME} AND ({within})
+            AND bitmapMax(offsets) >= low
         ORDER BY revision, {_PRECEDENCE} DESC"""
 
 
 def _outcome_rows(stream: str) -> str:
+    low = f"toUInt32(bitAnd(assumeNotNull(offset), {_BLOCK - 1}))"
     return f"""
         SELECT {literal(stream)}, assumeNotNull(source), assumeNotNull(partition),
             bitShiftRight(assumeNotNull(offset), {BLOCK_BITS}), toUInt32(assumeNotNull(revision)),
             {literal(list(OUTCOMES))}[any(assumeNotNull(outcome)) + 1], assumeNotNull(label),
             assumeNotNull(load_id),
-            groupBitmapState(toUInt32(bitAnd(assumeNotNull(offset), {_LOW_BITS}))), toInt64(0)
+            bitmapBuild(groupArrayArray(range({low}, toUInt32({low} + assumeNotNull(length))))),
+            toInt64(0)
         FROM entries
         GROUP BY assumeNotNull(source), assumeNotNull(partition),
             bitShiftRight(assumeNotNull(offset), {BLOCK_BITS}), assumeNotNull(revision),

@@ -27,6 +27,8 @@ SETTINGS: Settings = {
     "deduplicate_insert": "disable",
     "deduplicate_insert_select": "disable",
     "max_partitions_per_insert_block": 0,
+    # Every read merges versions anyway, and doing it on the way in doubles the cost of an insert.
+    "optimize_on_insert": 0,
     # Dates before 1970 and after 2105 keep their value.
     "enable_extended_results_for_datetime_functions": 1,
     "count_distinct_implementation": "uniqExact",
@@ -70,7 +72,8 @@ class Table:
     def definition(self, engine: str | None = None) -> str:
         """What follows the table's name in CREATE TABLE."""
         columns = ",\n".join(f"  {name(column)} {kind}" for column, kind in self.columns.items())
-        settings = {**DURABLE, **self.settings}
+        # Column statistics serve the planning of joins, and make each insert and merge slower.
+        settings = {**DURABLE, "auto_statistics_types": "", **self.settings}
         clauses = [
             f"(\n{columns}\n)",
             f"ENGINE = {engine or self.engine}",

@@ -13,8 +13,13 @@ from tallystream.ingest.kafka.messages import joined, to_batch
 from tallystream.project.model import Stream
 from tallystream.state.ledger import READ, Span
 
-CHUNK = 5000
+CHUNK = 2000
 """Messages in one poll. Their objects are freed before the next, which keeps memory flat."""
+EAGER = 0.1
+"""The share of its bounds at which a batch goes to an idle worker. Under a backlog the worker is
+never idle, so batches grow to their bounds, and what each costs regardless of size counts less."""
+EAGER_ROWS = 10_000
+"""A batch with fewer rows always waits for its bounds."""
 
 
 @dataclass(frozen=True)
@@ -72,8 +77,10 @@ class Buffer:
 
     @property
     def due(self) -> bool:
+        filled = max(self._rows / self._bounds.rows, self._bytes / self._bounds.bytes)
+        worthwhile = filled >= EAGER and self._rows >= EAGER_ROWS
         return self._due_at is not None and (
-            not self.room or not self.unread or time.monotonic() >= self._due_at
+            worthwhile or not self.room or not self.unread or time.monotonic() >= self._due_at
         )
 
     def add(self, messages: Sequence[Message]) -> None:

@@ -82,6 +82,7 @@ def consume(
 ) -> None:
     """Consumes until `stop` is set, or the task's goal is reached."""
     with Pipeline(db, task.stream) as pipeline, Topic.of(db, task.stream) as topic:
+        pipeline.prepare()
         while not (stop.is_set() or task.done):
             try:
                 _Member(db, task, pipeline, topic, sleep).run(stop)
