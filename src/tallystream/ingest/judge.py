@@ -28,7 +28,7 @@ MAX_LABELS = 100
 OTHER = "(other)"
 _SETTINGS = {
     # Small blocks stay in the processor's cache, and let a batch of wide messages use every core.
-    "max_block_size": 8192,
+    "max_block_size": 16384,
     # Compiling a contract's expressions takes seconds, and saves next to nothing.
     "compile_expressions": 0,
     "compile_aggregate_expressions": 0,

@@ -20,6 +20,7 @@ from tallystream.sql.contract import slot_faults
 from tallystream.sql.layout import DimensionLayout, FactLayout
 from tallystream.sql.lookups import FOUND, UNKNOWN, look_up
 from tallystream.sql.plans import (
+    ENVELOPE,
     FIELD_INVALID,
     RULE_FAILED,
     Contract,
@@ -89,6 +90,9 @@ class StageBuilder:
 
     def column(self, column: str, label: str, term: Term, kind: Type) -> None:
         value = self.evaluate(label, term)
+        if term.bare and term.type == kind and term.reads.isdisjoint(ENVELOPE):
+            self.columns[column] = value
+            return
         if term.type is None:
             value = "[]" if kind.item else value
         elif not (term.bare and term.type.required == kind.required):

@@ -30,6 +30,7 @@ _STRING = r'"(?:[^"\\]|\\.)*"'
 _NUMBER = r"-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][+-]?\d+)?"
 _REPEATED_KEY = Fault(KEYSET_MISMATCH, "", "a key is repeated")
 _EXTRA_KEY = Fault(KEYSET_MISMATCH, "", "a key is not declared")
+_HAS_EXTRA = "notEmpty(_extra)"
 NAMED = (_REPEATED_KEY, _EXTRA_KEY)
 """The faults whose field is in `_detail`."""
 _BODY_FAULTS = {
@@ -55,6 +56,10 @@ class Carrier:
     """What NULL means for a required field."""
 
 
+PRESENT = Carrier("''", Type("string"))
+"""Of unchecked JSON that is known to be there, and of the right kind."""
+
+
 def slot_faults(slots: list[Slot]) -> list[tuple[str, Fault]]:
     """The conditions on some fields' states that reject a message, in order of precedence."""
     found = []
@@ -75,25 +80,26 @@ def faults(contract: Contract) -> list[Fault]:
     return [fault for _, fault in _conditions(contract)]
 
 
-def first_true(conditions: list[str], first_code: int = 1) -> str:
+def first_true(conditions: list[str]) -> str:
     """The number of the first condition that holds, or 0."""
-    cases = "".join(f"{test}, {code}, " for code, test in enumerate(conditions, first_code))
+    numbered = enumerate(conditions, 1)
+    cases = "".join(f"{test}, {code}, " for code, test in numbered if test != "false")
     return f"toUInt16(multiIf({cases}0))" if cases else "toUInt16(0)"
 
 
 def typed_select(contract: Contract, rows: str, carriers: Mapping[str, Carrier]) -> str:
     """For rows whose keys a decoder has proved right. `carriers` are by the slots' columns."""
-    fields = []
+    # The engine takes longer to plan a test than to run it, so those that cannot hold are left out.
+    fields, proved = [], {*_BODY_FAULTS, _HAS_EXTRA}
     for slot in contract.slots:
-        if slot.keys:
-            fields += _from_carrier(slot, carriers[slot.column], contract)
-        else:
+        proved.add(f"{slot.state} = {REPEATED}")
+        if not slot.keys:
             fields += _from_envelope(slot, contract)
-    conditions = [test for test, _ in _conditions(contract)]
-    own = len(_BODY_FAULTS)
-    fault = first_true(
-        ["false" if "_extra" in test else test for test in conditions[own:]], own + 1
-    )
+        elif carriers[slot.column] == PRESENT and not (slot.route or contract.keeps(slot)):
+            proved |= {test for test, _ in slot_faults([slot])}
+        else:
+            fields += _from_carrier(slot, carriers[slot.column], contract)
+    fault = first_true(["false" if test in proved else test for test, _ in _conditions(contract)])
     return _select(contract, fields, fault, "''", rows)
 
 
@@ -103,7 +109,12 @@ def full_select(contract: Contract, rows: str) -> str:
     parsed = ["JSONExtractKeysAndValuesRaw(_doc) AS _o0"]
     for path, alias in list(objects.items())[1:]:
         parsed.append(f"JSONExtractKeysAndValuesRaw({_token(path, objects)}) AS {alias}")
-    tokens = [f"{_token(s.keys, objects)} AS {s.column}_token" for s in contract.slots if s.keys]
+    tokens = []
+    for slot in filter(lambda slot: slot.keys, contract.slots):
+        token = f"{slot.column}_token"
+        tokens.append(f"{_token(slot.keys, objects)} AS {token}")
+        if _has_text(slot, contract):
+            tokens.append(f"{_text(token)} AS {slot.column}_text")
     shape = [
         "notEmpty(_o0) OR JSONType(_doc) = 'Object' AS _is_object",
         f"{_repeats('_o0')} AS _repeated",
@@ -133,7 +144,7 @@ def memo_member(memo: Contract) -> str:
 def _conditions(contract: Contract) -> list[tuple[str, Fault]]:
     own = slot_faults([slot for slot in contract.slots if slot.route is None])
     keys = [case for case in own if case[1].kind == KEYSET_MISMATCH]
-    return [*_BODY_FAULTS.items(), *keys, ("notEmpty(_extra)", _EXTRA_KEY), *own[len(keys) :]]
+    return [*_BODY_FAULTS.items(), *keys, (_HAS_EXTRA, _EXTRA_KEY), *own[len(keys) :]]
 
 
 def _select(contract: Contract, fields: list[str], fault: str, detail: str, rows: str) -> str:
@@ -204,9 +215,12 @@ def _from_token(slot: Slot, contract: Contract, objects: dict[tuple[str, ...], s
     token, kind = f"{slot.column}_token", slot.field.type
     if kind.item:
         items = f"JSONExtractArrayRaw({token})"
-        value = f"arrayMap(item -> {_read_token('item', kind.item, slot, contract)}, {items})"
+        item = _read_token("item", _text("item"), kind.item, slot, contract)
+        value = f"arrayMap(item -> {item}, {items})"
+    elif kind.kind == "any" and not _has_text(slot, contract):
+        value = "''"
     else:
-        value = _read_token(token, kind, slot, contract)
+        value = _read_token(token, f"{slot.column}_text", kind, slot, contract)
     cases = []
     for depth in range(1, len(slot.keys)):
         parent = _token(slot.keys[:depth], objects)
@@ -219,18 +233,37 @@ def _from_token(slot: Slot, contract: Contract, objects: dict[tuple[str, ...], s
     return _field(slot, value, cases)
 
 
-def _read_token(token: str, kind: Type, slot: Slot, contract: Contract) -> str:
-    plain = rf"""replaceAll(replaceAll({token}, '"\xFF', ''), '\xFF"', '')"""
+def _has_text(slot: Slot, contract: Contract) -> bool:
+    """Whether a field is a single value that something looks at."""
+    kind = slot.field.type.kind
+    if kind == "any":
+        return contract.keeps(slot) or bool(slot.field.pattern)
+    return kind not in ("array", "object")
+
+
+def _plain(token: str) -> str:
+    return rf"""replaceAll(replaceAll({token}, '"\xFF', ''), '\xFF"', '')"""
+
+
+def _quoted(token: str) -> str:
+    return rf"""(startsWith({token}, '"') AND NOT startsWith({token}, '"\xFF'))"""
+
+
+def _text(token: str) -> str:
+    """A string's content, or any other value as it was written."""
+    return f"if({_quoted(token)}, JSONExtractString({token}), {_plain(token)})"
+
+
+def _read_token(token: str, text: str, kind: Type, slot: Slot, contract: Contract) -> str:
     if kind.kind in ("array", "object"):
-        return when(f"startsWith({token}, '{'[' if kind.kind == 'array' else '{'}')", plain)
-    quoted = rf"""(startsWith({token}, '"') AND NOT startsWith({token}, '"\xFF'))"""
-    text = f"if({quoted}, JSONExtractString({token}), {plain})"
+        opening = "[" if kind.kind == "array" else "{"
+        return when(f"startsWith({token}, '{opening}')", _plain(token))
     present = f"{token} NOT IN ('', 'null')"
     if kind.kind == "any":
         return when(present, _read_text(text, kind, slot, contract))
     forms = json_forms(kind, slot, contract)
     tests = {
-        "string": quoted,
+        "string": _quoted(token),
         "bool": f"{token} IN ('true', 'false')",
         "number": rf"(startsWith({token}, '\"\xFF') OR match({token}, '^[-0-9]'))",
     }

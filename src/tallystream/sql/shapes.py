@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tallystream.project.types import Type
-from tallystream.sql.contract import MAX_BYTES, Carrier, json_forms, typed_select
+from tallystream.sql.contract import MAX_BYTES, PRESENT, Carrier, json_forms, typed_select
 from tallystream.sql.plans import Contract, Slot
 from tallystream.store.quoting import literal, name
 
@@ -178,7 +178,9 @@ class _Builder:
             found = self.object(seen, path, parsed)
             keys = ", ".join(map(literal, path))
             present = f"if(JSONHas(_body, {keys}), '', NULL)"
-            self._carry(slots, Carrier("''" if self._required(path) else present, Type("string")))
+            self._carry(
+                slots, PRESENT if self._required(path) else Carrier(present, Type("string"))
+            )
         elif not slots:
             return _any_value(("string", "bool", "null", "number"), seen.nesting), ""
         elif len({(slot.field.type.required, slot.field.pattern) for slot in slots}) > 1:
@@ -213,7 +215,7 @@ class _Builder:
         else:
             pattern = _any_value(tokens, seen.nesting, kind.kind)
         if not read and self._required(slot.keys):
-            self._carry(slots, Carrier("''", Type("string")))
+            self._carry(slots, PRESENT)
             return _either([pattern, "null"]) if kind.kind == "any" else pattern, ""
         self._carry(slots, Carrier(parsed, Type("string")))
         return pattern, "Nullable(String)"

@@ -210,7 +210,9 @@ def _entries_among(stream: str, wanted: list[tuple[int, int, np.ndarray]]) -> st
         for source, partition, first, last in places
     )
     pairs = [(source, partition) for source, partition, _ in wanted]
-    nth = f"indexOf(CAST({literal(str(pairs))}, 'Array(Tuple(UInt64, Int32))'), (source, partition))"
+    nth = (
+        f"indexOf(CAST({literal(str(pairs))}, 'Array(Tuple(UInt64, Int32))'), (source, partition))"
+    )
     low, high = (
         f"toUInt32(clamp({literal(bounds)}[{nth}] - block * {_BLOCK}, 0, {_BLOCK}))"
         for bounds in (lows, highs)

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from tallystream.ingest.avro.schemas import MICROS, Node
 from tallystream.project.types import Type
-from tallystream.sql.contract import INVALID, MISSING, Carrier, json_forms
+from tallystream.sql.contract import INVALID, MISSING, PRESENT, Carrier, json_forms
 from tallystream.sql.plans import Contract, Slot
 from tallystream.sql.values import END_MICRO, FIRST_MICRO
 from tallystream.store.quoting import name
@@ -173,7 +173,7 @@ class _Planner:
         there = kind.optional or not (may_lack or (node.nullable and kind.kind != "any"))
         if self._contract.keeps(slot) or slot.field.pattern or not fitting or not there:
             raise _NotInBulk
-        return Carrier("''", Type("string"))
+        return PRESENT
 
     def _leaf(self, node: Node, kind: Type, slot: Slot, value: str) -> tuple[str, str, Type]:
         """The type that the engine reads, SQL over it, and the type of that."""
