@@ -15,10 +15,11 @@ from uuid import UUID
 
 import pytest
 
-from tallystream.errors import Unavailable
+from tallystream.errors import Error, Unavailable
 from tallystream.project.model import StoreSettings
 from tallystream.store.base import SETTINGS, Table
 from tallystream.store.connect import connect_embedded, connect_server
+from tallystream.store.embedded import EmbeddedStore
 from tallystream.store.errors import EngineError
 from tallystream.store.shared import GuestStore
 from tests.services.http_front import scratch_database
@@ -123,6 +124,12 @@ def test_a_write_matches_columns_by_position(store):
     assert store.rows("SELECT * FROM versions") == [
         {"id": 7, "version": 2, "user": 2, "day": date(2026, 1, 2)}
     ]
+
+
+def test_a_path_that_the_engine_would_cut_short_is_refused(tmp_path):
+    with pytest.raises(Error, match="Rename or move"):
+        EmbeddedStore(tmp_path / "what?" / "store", "test")
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_native_column_that_the_table_lacks_is_an_error(store):

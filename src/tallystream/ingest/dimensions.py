@@ -9,6 +9,7 @@ import pyarrow as pa
 from tallystream.errors import Error, Unavailable
 from tallystream.ingest.batch import Batch
 from tallystream.ingest.decode import Decoder
+from tallystream.ingest.files.chunks import regrouped
 from tallystream.ingest.files.records import read_chunks
 from tallystream.ingest.staging import stage
 from tallystream.sql import lookups
@@ -19,6 +20,9 @@ from tallystream.state.database import Database
 from tallystream.state.marks import attempts
 from tallystream.store.engine import Engine
 from tallystream.store.quoting import name, names
+
+FILE_ROWS, FILE_BYTES = 100_000, 16 * 2**20
+"""How much of a file is decoded at a time."""
 
 
 class Cache(ABC):
@@ -110,7 +114,8 @@ class FileCache(DecodedCache):
         file, key = self.settings.file or "", self.columns[self.layout.key]
         self.clear()
         with (self.db.project.folder / file).open("rb") as content:
-            for chunk in read_chunks(content, file, self.settings.fields, self.settings.csv):
+            chunks = read_chunks(content, file, self.settings.fields, self.settings.csv)
+            for chunk in regrouped(chunks, FILE_ROWS, FILE_BYTES):
                 found = self.decode(chunk.values, chunk.encoding)
                 if faults := {chunk.offsets[row]: f for row, f in found.items()} | {**chunk.faults}:
                     line, fault = min(faults.items())

@@ -19,7 +19,7 @@ def together(jobs: Sequence[Job], stop: threading.Event) -> None:
         try:
             running = {pool.submit(job, halt) for job in jobs}
             while running:
-                ended, running = futures.wait(running, 0.2, futures.FIRST_EXCEPTION)
+                ended, running = futures.wait(running, 0.5, futures.FIRST_EXCEPTION)
                 for job in ended:
                     job.result()
                 if stop.is_set():

@@ -17,7 +17,7 @@ from tallystream.state.database import Database
 
 log = structlog.get_logger()
 
-RELEASE, SETTLE, SAMPLE, WATCH = 1, 5, 1, 2
+RELEASE, SETTLE, SAMPLE, WATCH = 1, 5, 2, 5
 """Seconds between rounds."""
 
 

@@ -91,6 +91,9 @@ class _Lock:
 class EmbeddedStore(Store):
     def __init__(self, folder: Path, database: str) -> None:
         self.folder = folder.resolve()
+        if "?" in str(self.folder):
+            # chDB would take the rest for options, and put the data in another folder.
+            raise Error(f"The store's path {self.folder} holds a `?`. Rename or move the folder.")
         self.database = database
         self._idle: defaultdict[frozenset[str], SimpleQueue[Engine]] = defaultdict(SimpleQueue)
         self._lock = _Lock.take(self.folder)

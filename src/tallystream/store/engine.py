@@ -9,6 +9,8 @@ from tallystream.store.base import SETTINGS, Row, Settings, arrow, assignments
 from tallystream.store.errors import engine_error
 
 IN_MEMORY = ":memory:"
+_OPTIONS = "memory_worker_period_ms=1000"
+"""By default the engine wakes to look at its memory so often that it is never quite idle."""
 
 
 class Engine:
@@ -16,7 +18,7 @@ class Engine:
 
     def __init__(self, path: str = IN_MEMORY) -> None:
         try:
-            self._connection = chdb.connect(path)
+            self._connection = chdb.connect(f"{path}?{_OPTIONS}")
         except RuntimeError as error:
             raise engine_error(str(error)) from None
         self.set(SETTINGS)

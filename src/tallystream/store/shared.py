@@ -45,7 +45,7 @@ def share(store: Store) -> Iterator[None]:
             host = _Host(address, store)
     except OSError as error:
         raise Error(f"Cannot share the store through {path}: {error.strerror}.") from None
-    threading.Thread(target=host.serve_forever, args=[0.1], name="share", daemon=True).start()
+    threading.Thread(target=host.serve_forever, args=[2], name="share", daemon=True).start()
     try:
         yield
     finally:
@@ -164,6 +164,9 @@ class _Host(socketserver.ThreadingUnixStreamServer):
 
     def stop(self) -> None:
         """Hangs up, and returns when no guest's statement is running."""
+        # This wakes the thread that accepts, which would otherwise end at its next poll.
+        with suppress(OSError):
+            self.socket.shutdown(socket.SHUT_RDWR)
         self.shutdown()
         for guest in self._guests.copy():
             with suppress(OSError):

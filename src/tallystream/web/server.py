@@ -1,5 +1,6 @@
 """Serves the app from a thread."""
 
+import asyncio
 import socket
 import threading
 from collections.abc import Callable, Iterator
@@ -14,6 +15,20 @@ from tallystream.web.guards import is_loopback
 from tallystream.web.tokens import MAKE_SECRET, VARIABLE, read_secret
 
 _SHUTDOWN_SECONDS = 5
+
+
+class _Server(uvicorn.Server):
+    """Wakes once a second, not ten times as uvicorn's own does, and still stops at once."""
+
+    def __init__(self, config: uvicorn.Config) -> None:
+        super().__init__(config)
+        self.stop = threading.Event()
+
+    async def main_loop(self) -> None:
+        while not self.stop.is_set():
+            # This keeps the Date header current.
+            await self.on_tick(0)
+            await asyncio.to_thread(self.stop.wait, 1)
 
 
 @contextmanager
@@ -41,7 +56,7 @@ def serving(
         ws="none",
         timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
     )
-    server = uvicorn.Server(config)
+    server = _Server(config)
     with _listen(host, port) as listener:
         url = _url(*listener.getsockname()[:2])
         thread = threading.Thread(target=server.run, args=([listener],), name="web")
@@ -49,7 +64,7 @@ def serving(
         try:
             yield url
         finally:
-            server.should_exit = True
+            server.stop.set()
             thread.join()
 
 

@@ -30,11 +30,13 @@ log = structlog.get_logger()
 
 POLL = 0.1
 """Seconds that one poll waits."""
+IDLE_POLL = 0.5
+"""The same, for the first message of a batch when there is nothing else to do."""
 HOLD = 5.0
 """Seconds that a full batch waits for the worker, unpolled, before fetching pauses."""
 FLUSH = 20.0
 """Seconds for storing what has been read, when the partitions are revoked or the process stops."""
-WATCH = 5.0
+WATCH = 10.0
 """Seconds between looks at a topic that brings nothing."""
 
 _FATAL = DENIED | {
@@ -139,7 +141,8 @@ class _Member:
         elif buffer and buffer.room and buffer.unread.keys() != self._fetching:
             self._fetch(buffer.unread)
         if buffer and self._fetching:
-            messages = self._consumer.consume(buffer.room, POLL)
+            idle = not (buffer.pending or self._worker.busy or self._task.goal)
+            messages = self._consumer.consume(*((1, IDLE_POLL) if idle else (buffer.room, POLL)))
         elif self._worker.busy:
             self._worker.finished(POLL)
             messages = self._consumer.consume(1, 0)
