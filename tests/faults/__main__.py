@@ -58,7 +58,8 @@ def play(deck, rig, counts):
         try:
             strike()
         except AssertionError:
-            rig.failures.append(f"The workers never came to meet this fault: {kind} {detail}")
+            if not rig.failures:
+                rig.failures.append(f"The workers never came to meet this fault: {kind} {detail}")
             return
         counts.append(kind)
         say(f"{len(counts):4} {kind} {detail}")

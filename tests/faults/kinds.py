@@ -108,7 +108,7 @@ class Faults:
         os.kill(struck[0], signal.SIGCONT)
 
     def kill(self, chance):
-        ready = eventually(self._workers.serving, PATIENCE)
+        ready = self._await(self._workers.serving)
         time.sleep(chance)
         ready[int(chance * len(ready))].kill()
 
@@ -121,7 +121,7 @@ class Faults:
                 pass
             time.sleep(1)
             extra.terminate()
-            eventually(lambda: self._workers.ended(extra), PATIENCE)
+            self._await(lambda: self._workers.ended(extra))
         finally:
             extra.kill()
 
@@ -189,13 +189,19 @@ class Faults:
         filler.unlink()
         time.sleep(3)
 
+    def _await(self, condition):
+        """Gives up as soon as the run has failed."""
+        value = eventually(lambda: condition() or self._rig.failures, PATIENCE)
+        assert not self._rig.failures
+        return value
+
     @contextmanager
     def _armed(self, step, number):
         """Yields a list, which gets the id of the process that took the signal."""
         folder, token, struck = self._workers.folder, f"{step}.{number.name}", []
         (folder / "armed" / token).touch()
         yield struck
-        [fired] = eventually(lambda: list((folder / "fired").glob(f"{token}.*")), PATIENCE)
+        [fired] = self._await(lambda: list((folder / "fired").glob(f"{token}.*")))
         struck.append(int(fired.suffix[1:]))
         fired.unlink()
 
@@ -204,7 +210,7 @@ class Faults:
         front = self._rig.front
         before = front.fired.get(kind, 0)
         front.fault(kind, **options)
-        eventually(lambda: front.fired.get(kind, 0) > before, PATIENCE)
+        self._await(lambda: front.fired.get(kind, 0) > before)
         yield
         front.heal()
 
@@ -217,4 +223,4 @@ class Faults:
             def logged():
                 return any(line.startswith(start) and text in line for line in log.readlines())
 
-            eventually(lambda: meanwhile() or logged(), PATIENCE)
+            self._await(lambda: meanwhile() or logged())

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar
 
-import httpx
+import httpx2
 from confluent_kafka.schema_registry import Schema as Registered
 from confluent_kafka.schema_registry import SchemaRegistryClient
 from confluent_kafka.schema_registry.error import OAuthTokenError, SchemaRegistryError
@@ -82,5 +82,5 @@ class Registry:
             raise Unavailable(
                 f"The schema registry answers with status {error.http_status_code}. Check {remedy}."
             ) from None
-        except (httpx.HTTPError, OAuthTokenError, ValueError) as error:
+        except (httpx2.HTTPError, OAuthTokenError, ValueError) as error:
             raise Unavailable(f"The schema registry is away: {type(error).__name__}.") from None
