@@ -100,6 +100,8 @@ def test_a_registry_that_is_away_or_refuses_rejects_nothing(work, registry):
         assert judge.judge(batch).report().accepted == 1
         registry.stop()
         assert judge.judge(batch).report().accepted == 1
+    with work.open() as db, Judge(db, "events") as judge, pytest.raises(Unavailable, match="away"):
+        judge.judge(batch)
 
 
 def test_a_schema_may_refer_to_another(work, registry):
