@@ -31,7 +31,12 @@ def test_equal_messages_are_two_events_unless_there_is_a_key(work):
 
 def test_a_version_wins_as_a_whole_row_and_null_is_lowest(work):
     project(work, "{f: {time: at, key: id, version: v, from: s}}")
-    rows = [{"v": -5, "text": "low"}, {"v": 2}, {"v": None, "text": "none"}, {"v": 2, "text": "tie"}]
+    rows = [
+        {"v": -5, "text": "low"},
+        {"v": 2},
+        {"v": None, "text": "none"},
+        {"v": 2, "text": "tie"},
+    ]
     with work.open() as db:
         for offset in (3, 0, 1, 2):
             work.feed(db, "s", [{"at": AT, "id": 1, **rows[offset]}], offset)
@@ -56,8 +61,14 @@ def test_a_failure_on_one_route_takes_the_message_from_every_fact(work):
         ("toUInt8(n)", {"n": 200}, 200, {"n": 300}),
         ("toDecimal64(text, 2)", {"text": "1.50"}, Decimal("1.50"), {"text": "1.005"}),
         ("toString(toDate(text))", {"text": "2026-02-28"}, "2026-02-28", {"text": "2026-02-30"}),
+        ("toInt32(n / 2)", {"n": 5}, 2, {"n": 2**40}),
         ("intDiv(10, n)", {"n": 5}, 2, {"n": 0}),
-        ("toString(toIPv4(text))", {"text": "10.0.0.1"}, "10.0.0.1", {"text": "nowhere"}),
+        (
+            "toString(toIPv4(assumeNotNull(text)))",
+            {"text": "10.0.0.1"},
+            "10.0.0.1",
+            {"text": "nowhere"},
+        ),
     ],
 )
 def test_an_expression_that_fails_costs_only_its_message(work, expression, good, value, bad):

@@ -1,6 +1,6 @@
 """Watches one worker's memory while its store is down and its topics keep filling.
 
-    python -m tests.faults.outage --minutes 10
+python -m tests.faults.outage --minutes 10
 """
 
 import argparse

@@ -19,6 +19,7 @@ streams:
     group: ${RUN}.actions
     dead_letters: ${RUN}.dead
     batch:
+      rows: 5000
       interval: 300ms
     fields:
       id: int
@@ -36,6 +37,7 @@ streams:
     topic: ${RUN}.products
     group: ${RUN}.products
     batch:
+      rows: 5000
       interval: 300ms
     fields:
       id: int
@@ -45,6 +47,7 @@ streams:
     group: ${RUN}.payments
     format: avro
     batch:
+      rows: 5000
       interval: 300ms
     fields:
       at: timestamp

@@ -238,20 +238,21 @@ class Expressions:
         )
 
     def _attempt(self, node: Node, values: list[str], row: Mapping[str, str]) -> str | None:
-        """The call in a form that gives NULL where it would throw, or change a text's value."""
+        """The call in a form that gives NULL where it would throw, wrap or guess."""
         if not _is_risky(node):
             return None
         if node["name"] in _DIVISIONS:
             return f"{_DIVISIONS[node['name']]}({', '.join(values)})"
-        if "String" not in self._type_of(values[0], row):
-            return None
-        result = self._type_of(self._format(node), row)
-        kind = _our_type(result)
+        source, result = self._type_of(values[0], row), self._type_of(self._format(node), row)
+        target = re.sub(r"^Nullable\((.*)\)$", r"\1", result)
+        if re.fullmatch(r"U?Int\d+", target) and re.search(r"Int\d|Float", source):
+            # Dropping a fraction is what the call asks for. Wrapping a large number is not.
+            return f"accurateCastOrNull(trunc({values[0]}), {literal(target)})"
+        kind = _our_type(result) if "String" in source else None
         if kind is None or kind.item or kind.kind == "string":
             return None
         zone = re.search(r"'(.+)'", result)
         read = from_text(values[0], kind, zone[1] if zone else self._timezone)
-        target = re.sub(r"^Nullable\((.*)\)$", r"\1", result)
         exact = kind.kind in ("int", "uint", "decimal")
         return f"accurateCastOrNull({read}, {literal(target)})" if exact else read
 
