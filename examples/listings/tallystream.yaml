@@ -248,7 +248,7 @@ metrics:
     fact: views
     measure: sum(duration)
   average_duration:
-    title: Seconds per closed view
+    title: Seconds per view
     fact: views
     measure: avg(duration)
     where: closed
@@ -256,7 +256,7 @@ metrics:
     title: Catalogue entries
     fact: catalogue_entries
   open_searches:
-    title: Searches with no developer
+    title: Open searches
     fact: open_searches
 
 funnels:
