@@ -20,8 +20,8 @@ READING: Settings = {
     "max_memory_usage": MAX_MEMORY,
     "max_bytes_before_external_group_by": MAX_MEMORY // 4,
     "max_bytes_before_external_sort": MAX_MEMORY // 4,
+    # Not `os_thread_priority`: in a rootless container, the engine aborts when it cannot undo it.
     "priority": 10,
-    "os_thread_priority": 5,
     # Under other values of these, a result could be partial or stale.
     "timeout_overflow_mode": "throw",
     "group_by_overflow_mode": "throw",
