@@ -38,13 +38,15 @@ def parse():
     option = parser.add_argument
     option("--faults", type=int, default=0, help="at least this many; default: each kind once")
     option("--seed", type=int, default=1)
-    option("--workers", type=int, default=3, choices=[1, 2, 3])
+    option("--workers", type=int, choices=[1, 2, 3], help="default: 3, or 1 with --embedded")
     option("--embedded", action="store_true", help="on the embedded store, and a disk that fills")
     option("--cluster", choices=["sharded"], help="on two shards of the HTTP front")
     option("--bug", choices=BUGS, help="plant a bug, which the run must catch")
     option("--only", nargs="+", metavar="TEXT", help="only faults whose line holds one of these")
     option("--kafka", metavar="ADDRESS", help="a broker to use, which is then never restarted")
-    return parser.parse_args()
+    options = parser.parse_args()
+    options.workers = options.workers or (1 if options.embedded else 3)
+    return options
 
 
 def say(text):

@@ -57,7 +57,9 @@ class Faults:
         return decks
 
     def _for_workers(self, some):
-        deck = [("SIGKILL", step, partial(self.kill_at, step)) for step in ALL_STEPS]
+        # An embedded store closes abandoned marks as it opens, before any settling.
+        steps = [step for step in ALL_STEPS if self._rig.front or step != "settle: marks redone"]
+        deck = [("SIGKILL", step, partial(self.kill_at, step)) for step in steps]
         deck.append(("SIGKILL", "any moment", partial(self.kill, self._draw.random())))
         if self._rig.front:
             deck += [("SIGSTOP", at, partial(self.freeze_at, at)) for at in some(FROZEN_STEPS)]

@@ -26,14 +26,8 @@ from tallystream.telemetry.spans import span
 MAX_LABELS = 100
 """Values that skips are counted by. Further ones count as OTHER, to keep the ledger small."""
 OTHER = "(other)"
-_SETTINGS = {
-    # Small blocks stay in the processor's cache, and let a batch of wide messages use every core.
-    "max_block_size": 16384,
-    # Compiling a contract's expressions takes seconds, and saves next to nothing.
-    "compile_expressions": 0,
-    "compile_aggregate_expressions": 0,
-    "compile_sort_description": 0,
-}
+BLOCK_ROWS = 16384
+"""Small blocks stay in the processor's cache, and let a batch of wide messages use every core."""
 _STALE = Fault(DIMENSION_GAP, "", "the route changed while the message was parked")
 
 
@@ -43,7 +37,7 @@ class Judge:
     def __init__(self, db: Database, stream: str) -> None:
         self.plan = db.plans[stream]
         self.engine = db.store.engine()
-        self.engine.set({"session_timezone": db.project.timezone, **_SETTINGS})
+        self.engine.set({"session_timezone": db.project.timezone, "max_block_size": BLOCK_ROWS})
         self._db = db
         self._decoder = Decoder(self.engine, self.plan.contract, Transcoders(db, stream))
         self._labels: set[str] = set()

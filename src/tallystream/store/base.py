@@ -35,6 +35,10 @@ SETTINGS: Settings = {
     "join_use_nulls": 0,
     "transform_null_in": 0,
     "session_timezone": "UTC",
+    # Compiling to machine code holds a statement up for as long as a second, and saves little.
+    "compile_expressions": 0,
+    "compile_aggregate_expressions": 0,
+    "compile_sort_description": 0,
     "max_query_size": 2**26,
     "max_ast_elements": 5_000_000,
     "max_expanded_ast_elements": 50_000_000,
