@@ -1,6 +1,7 @@
 """The command line. Each module registers its commands with `app`."""
 
 import importlib
+import io
 import sys
 from collections.abc import Sequence
 
@@ -31,6 +32,8 @@ for _module in COMMANDS:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         outlasting_holders(
             lambda: app(arguments, prog_name="tallystream"),

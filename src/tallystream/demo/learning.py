@@ -26,7 +26,9 @@ class Learning(World):
         files = (EXAMPLES / "learning" / "schemas").glob("*.avsc")
         self._schemas = {file.stem: load_schema(str(file)) for file in files}
         grade, segment = Skewed(rng, (3, 2, 4, 1, 5, 6, 7, 8, 9), 0.6), Skewed(rng, SEGMENTS)
-        students = [{"id": n, "grade": grade(), "segment": segment()} for n in range(1, 5001)]
+        students: list[Row] = [
+            {"id": number, "grade": grade(), "segment": segment()} for number in range(1, 5001)
+        ]
         # Subject 7 has no label, so it shows as `other`.
         subject = Skewed(rng, range(1, 8))
         self._cards = [{"id": number, "subject_id": subject()} for number in range(1, 601)]
@@ -38,8 +40,7 @@ class Learning(World):
 
     def visit(self, at: float, pace: float) -> Iterator[Message]:
         rng = self.rng
-        student: int = self._student()["id"]
-        card = rng.choice(self._cards)
+        student, card = self._student()["id"], rng.choice(self._cards)
         common = {"student_id": student, "subject_id": card["subject_id"]}
         for _ in range(1 + int(rng.expovariate(0.6))):
             page = {"id": next(self._ids), "path": f"/cards/{card['id']}", "viewed_at": _millis(at)}
