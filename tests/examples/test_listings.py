@@ -1,9 +1,11 @@
 """examples/listings through Kafka: its eight acceptance cases, its poison and its privacy."""
 
 import json
+import os
 import time
 from collections import Counter
 from datetime import UTC, datetime
+from pathlib import Path
 from types import SimpleNamespace
 from uuid import UUID
 
@@ -277,7 +279,9 @@ def test_no_table_or_file_holds_a_search_query(site):
 
 def holders(site, text):
     store = site.db.store
-    files = (path for path in site.folder.rglob("*") if path.is_file())
+    # Unlike rglob, os.walk passes over a part that is merged away meanwhile.
+    paths = (Path(folder, name) for folder, _, names in os.walk(site.folder) for name in names)
+    files = (path for path in paths if path.is_file())
     return SimpleNamespace(
         tables=[
             table

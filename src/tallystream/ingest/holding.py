@@ -119,7 +119,7 @@ class Holding:
             c: literal(value) for c, value in {"stream": self._plan.name, **constants}.items()
         }
         select = ", ".join(
-            f"CAST({sql}, {literal(table.columns[column].partition(' CODEC')[0])}) AS _{column}"
+            f"CAST({sql}, {literal(table.type_of(column))}) AS _{column}"
             for column, sql in given.items()
         )
         target = self._into.get(table.name, table.name)

@@ -6,24 +6,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tallystream.ingest.batch import Batch
-from tallystream.sql.tables import HEADERS, LABEL, TIME
+from tallystream.ingest.batch import SCHEMA, Batch
+from tallystream.sql.tables import RAW
 from tallystream.store.engine import Engine
 from tallystream.store.quoting import literal
 
 STAGED = "batch"
-_TYPES = {
-    "source": "UInt64",
-    "partition": "Int32",
-    "offset": "Int64",
-    "sent_at": f"Nullable({TIME})",
-    "arrived_at": TIME,
-    "load_id": LABEL,
-    "encoding": LABEL,
-    "value": "Nullable(String)",
-    "key": "Nullable(String)",
-    "headers": HEADERS,
-}
+_TYPES = {column: RAW.type_of(column) for column in SCHEMA.names} | {"row": "UInt32"}
 
 
 def stage(
@@ -32,7 +21,7 @@ def stage(
     """Each column gets a leading underscore. `_row` counts from 0, unless `numbers` gives it."""
     numbers = np.arange(len(batch), dtype=np.uint32) if numbers is None else numbers
     rows = batch.rows.append_column("row", pa.array(numbers, pa.uint32()))
-    rows, columns = typed(rows, [*_TYPES, "row"])
+    rows, columns = typed(rows, _TYPES)
     listed = [f"{sql} AS _{column}" for column, sql in columns.items() if column != "sent_at"]
     listed.append(f"ifNull({columns['sent_at']}, _arrived_at) AS _sent_at")
     engine.stage(table, rows, ", ".join(listed))
@@ -48,7 +37,7 @@ def typed(rows: pa.Table, columns: Iterable[str]) -> tuple[pa.Table, dict[str, s
         if column in values and (only := _only(rows[column])) is not None:
             values[column] = literal(only)
     varying = [column for column, value in values.items() if value == column]
-    casts = {c: f"CAST({sql}, {literal(_TYPES.get(c, 'UInt32'))})" for c, sql in values.items()}
+    casts = {c: f"CAST({sql}, {literal(_TYPES[c])})" for c, sql in values.items()}
     return rows.select(varying), casts
 
 

@@ -89,6 +89,9 @@ class Table:
         ]
         return "\n".join(filter(None, clauses))
 
+    def type_of(self, column: str) -> str:
+        return self.columns[column].partition(" CODEC")[0]
+
     def comment(self) -> str:
         """What a copy needs in order to declare the table again, on any kind of store."""
         return json.dumps({k: v for k, v in vars(self).items() if k not in ("name", "columns")})
