@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from datetime import UTC, date, datetime, time, timedelta, timezone
+from functools import lru_cache
 from itertools import count
 from zoneinfo import ZoneInfo
 
@@ -29,7 +30,7 @@ class Calendar:
         return zoned.replace(tzinfo=timezone(zoned.utcoffset() or timedelta()), fold=0)
 
     def midnight(self, day: date) -> datetime:
-        return self.local(datetime.combine(day, time()))
+        return _midnight(self._zone.key, day)
 
     def resolve(self, moment: Moment, now: datetime) -> datetime:
         try:
@@ -102,6 +103,11 @@ class Calendar:
             return base + timedelta(hours=shift)
         wall = base.replace(tzinfo=None) if word == "now" else datetime.combine(base, time())
         return wall + timedelta(days=shift * (7 if unit == "w" else 1))
+
+
+@lru_cache(maxsize=4096)
+def _midnight(zone: str, day: date) -> datetime:
+    return Calendar(zone).local(datetime.combine(day, time()))
 
 
 def _day(key: int) -> date:

@@ -1,5 +1,6 @@
 """Chooses between rollups and facts, and runs a read's statements within the limits."""
 
+import math
 import time
 from collections.abc import Iterable
 from dataclasses import replace
@@ -14,7 +15,7 @@ from tallystream.state.database import Database
 from tallystream.state.marks import versions
 from tallystream.store.base import Row, Settings
 from tallystream.store.errors import EngineError, StoreUnavailable
-from tallystream.store.quoting import one_of
+from tallystream.store.quoting import literal
 
 READING: Settings = {
     "max_memory_usage": MAX_MEMORY,
@@ -44,9 +45,10 @@ class Reader:
         self._live: dict[tuple[str, Frame], list[int]] = {}
 
     def rows(self, sql: str) -> list[Row]:
-        left = max(self._deadline - time.monotonic(), 0.001)
+        # In whole seconds, so that a connection's settings seldom change.
+        left = min(max(math.ceil(self._deadline - time.monotonic()), 0.001), MAX_SECONDS)
         try:
-            return self._db.store.rows(sql, {**READING, "max_execution_time": round(left, 3)})
+            return self._db.store.rows(sql, {**READING, "max_execution_time": left})
         except EngineError as error:
             raise self._explain(error) from None
 
@@ -76,12 +78,12 @@ class Reader:
 
     def last_batch(self, facts: Iterable[str]) -> datetime | None:
         routes = [route for fact in facts for route in self._db.project.facts[fact].routes.items()]
-        streams = one_of({route.stream or name for name, route in routes})
-        [row] = self.rows(
-            f"SELECT maxOrNull(at) AS last FROM {BATCHES.name} WHERE stream IN {streams}"
-        )
-        last: datetime | None = row["last"]
-        return last
+        # For one stream, the engine reads the table backwards and stops at the first row.
+        latest = [
+            f"SELECT at FROM {BATCHES.name} WHERE stream = {literal(s)} ORDER BY at DESC LIMIT 1"
+            for s in {route.stream or name for name, route in routes}
+        ]
+        return max((row["at"] for row in self.rows(union(latest))), default=None)
 
     def _unsettled(self, rollup: Rollup, frame: Frame) -> list[int]:
         key = (rollup.table.name, replace(frame, grain=None))

@@ -21,6 +21,7 @@ class Engine:
             self._connection = chdb.connect(f"{path}?{_OPTIONS}")
         except RuntimeError as error:
             raise engine_error(str(error)) from None
+        self._last_set: Settings = {}
         self.set(SETTINGS)
 
     def fetch(self, sql: str, output: str) -> bytes:
@@ -44,7 +45,9 @@ class Engine:
         return rows
 
     def set(self, settings: Settings) -> None:
-        self.execute(f"SET {assignments(settings)}")
+        if settings != self._last_set:
+            self.execute(f"SET {assignments(settings)}")
+            self._last_set = dict(settings)
 
     def keep(self, table: str, select: str) -> None:
         """Holds the result of a query as a temporary table, in place of any of that name."""
