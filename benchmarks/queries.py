@@ -1,9 +1,10 @@
 """Times the dashboard's queries on a year of facts while ingestion runs, and prints Markdown.
 
-    uv run python benchmarks/queries.py [--rows 50000000] [--folder DIR]
+    uv run python benchmarks/queries.py [--rows 50000000]
 
-History is generated inside the engine, merged, and settled by the real settler. Live events go
-through the real batch path, and are settled, in threads of this process, as under `run`.
+History is generated inside the engine a day at a time, merged as the engine sees fit, and settled
+by the real settler. Live events go through the real batch path, and are settled, in threads of this
+process, as under `run`. Last, the year is merged by force, which is the best case for plain SQL.
 """
 
 import argparse
@@ -39,6 +40,8 @@ from tallystream.workspace import open_database
 
 ZONE = "Europe/Berlin"
 USERS, SHOPS = 2_000_000, 50
+LATE, LATEST = 0.01, timedelta(days=14)
+"""The share of events that arrive late, and by how much at most."""
 PROJECT = """
 name: {name}
 timezone: {zone}
@@ -60,6 +63,7 @@ QUERIES = {
     ),
 }
 COUNT, UNIQUE, TODAY = QUERIES.values()
+UNLIMITED = {**READING, "max_memory_usage": 0, "max_bytes_before_external_group_by": 0}
 Timings = list[float]
 
 
@@ -73,7 +77,7 @@ def on_the_facts(db: Database, query: Query) -> list[int]:
     sql = f"""
         SELECT toDate(at, '{ZONE}') AS day, {measure} AS value FROM views
         WHERE at >= toStartOfDay(now('{ZONE}') - INTERVAL 364 DAY) GROUP BY day ORDER BY day"""
-    return [row["value"] for row in db.store.rows(sql, READING)]
+    return [row["value"] for row in db.store.rows(sql, UNLIMITED)]
 
 
 def open_project(stack: ExitStack, folder: Path, name: str, *, fixed: bool) -> Database:
@@ -84,29 +88,32 @@ def open_project(stack: ExitStack, folder: Path, name: str, *, fixed: bool) -> D
 
 
 def fill(db: Database, rows: int, since: datetime, now: datetime) -> None:
-    """Writes the part after `since` of an even year of rows, unless the folder has it already."""
+    """Writes the part after `since` of an even year of rows, in the order of their arrival."""
     fact, table = db.layout.facts["views"], db.fact_table("views")
-    if db.store.rows(f"SELECT 1 FROM {table} LIMIT 1"):
-        return
     step = 365 * 86400 * 10**6 / rows
     wanted = min(rows, int((micros(now) - micros(since)) / step))
-    marks, hours = (
-        Writer(db.store),
-        range(int(since.timestamp()) // 3600, int(now.timestamp()) // 3600 + 1),
-    )
+    hours = range(int(since.timestamp()) // 3600, int(now.timestamp()) // 3600 + 1)
+    marks = Writer(db.store)
     marks.open({table: [hour * 3600 for hour in hours] if fact.fixed_time else []}, "views", [])
-    db.store.execute(f"""
-        INSERT INTO {table} (id, at, user, shop, _source, _partition, _offset, _route, _rank)
-        SELECT *, 'views', {rank(fact.version, fact.columns)} FROM (
-            SELECT reinterpretAsUUID(sipHash128(number)) AS id,
-                fromUnixTimestamp64Micro({micros(now)} - toInt64(number * {step}), 'UTC') AS at,
-                intHash64(number) % {USERS} AS user,
-                'shop-' || toString(intHash32(number) % {SHOPS}),
-                toUInt64(1) AS _source, toInt32(0) AS _partition,
-                toInt64({rows} - number) AS _offset
-            FROM numbers({wanted}))""")
+    # A row's `number` counts back from now. A late one arrives with a later day's rows.
+    daily, latest = rows // 365, rows * LATEST.days // 365
+    delay = f"if(intHash32(number) % 10000 < {LATE * 10000}, intHash64(number) % {latest}, 0)"
+    for first in reversed(range(0, wanted, daily)):
+        db.store.execute(f"""
+            INSERT INTO {table} (id, at, user, shop, _source, _partition, _offset, _route, _rank)
+            SELECT *, 'views', {rank(fact.version, fact.columns)} FROM (
+                SELECT reinterpretAsUUID(sipHash128(number)) AS id,
+                    fromUnixTimestamp64Micro({micros(now)} - toInt64(number * {step}), 'UTC') AS at,
+                    intHash64(number) % {USERS} AS user,
+                    'shop-' || toString(cityHash64(number) % {SHOPS}),
+                    toUInt64(1) AS _source, toInt32(0) AS _partition,
+                    toInt64({rows} - number) AS _offset
+                FROM numbers({first}, {min(daily + latest, wanted - first)})
+                WHERE greatest(number - {delay}, 0) BETWEEN {first} AND {first + daily - 1})""")
     marks.close()
-    db.store.execute(f"OPTIMIZE TABLE {table} FINAL")
+    Settler(db).settle(everything=True)
+    while db.store.rows("SELECT 1 FROM system.merges"):
+        time.sleep(5)
 
 
 def events(size: int, late: float) -> list[bytes]:
@@ -115,9 +122,7 @@ def events(size: int, late: float) -> list[bytes]:
         json.dumps(
             {
                 "id": str(uuid4()),
-                "at": (
-                    now - timedelta(days=14 * random.random() * (random.random() < late))
-                ).isoformat(),
+                "at": (now - LATEST * random.random() * (random.random() < late)).isoformat(),
                 "user": random.randrange(USERS),
                 "shop": f"shop-{random.randrange(SHOPS)}",
             }
@@ -194,15 +199,18 @@ def measure(year: Database, today: Database, moving: Database, rate: int, runs: 
     with ingesting([year, today], rate):
         ours, theirs = timed(runs, partial(ask, year, TODAY), partial(ask, today, TODAY))
         report(titles[TODAY], ours, "a store of today alone", theirs)
-    for late, suffix in ((0.0, ""), (0.01, ", 1% of events late")):
+    with ingesting([moving], rate):
+        for query, title in titles.items():
+            report(f"{title}, time can move", *timed(runs // 10, partial(ask, moving, query)))
+    for late, suffix in ((0.0, ""), (LATE, ", late events arriving"), (0.0, ", merged by force")):
+        if "force" in suffix:
+            year.store.execute(f"OPTIMIZE TABLE {year.fact_table('views')} FINAL")
+        Settler(year).settle(everything=True)
         with ingesting([year], rate, late):
             for query in (COUNT, UNIQUE):
                 [ours] = timed(runs, partial(ask, year, query))
                 [theirs] = timed(runs // 10, partial(on_the_facts, year, query))
                 report(titles[query] + suffix, ours, "SQL on the facts", theirs)
-    with ingesting([moving], rate):
-        for query, title in titles.items():
-            report(f"{title}, time can move", *timed(runs // 10, partial(ask, moving, query)))
 
 
 def main() -> None:
@@ -210,12 +218,10 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=50_000_000)
     parser.add_argument("--rate", type=int, default=1_500, help="live events a second")
     parser.add_argument("--runs", type=int, default=100, help="a tenth of it for the slow queries")
-    parser.add_argument("--folder", type=Path, help="keeps the history there, for the next run")
     options = parser.parse_args()
     configure_logs()
     with ExitStack() as stack:
-        folder = options.folder or Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        folder.mkdir(parents=True, exist_ok=True)
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         year, today, moving = (
             open_project(stack, folder, name, fixed=name != "moving")
             for name in ("year", "today", "moving")
@@ -224,7 +230,6 @@ def main() -> None:
         midnight = run_query(today, TODAY, Scope.operator()).start
         for db in (year, today, moving):
             fill(db, options.rows, midnight if db is today else now - timedelta(days=365), now)
-            Settler(db).settle(everything=True)
         measure(year, today, moving, options.rate, options.runs)
         for query in (COUNT, UNIQUE):
             assert ask(year, query) == on_the_facts(year, query), "the answers differ"
