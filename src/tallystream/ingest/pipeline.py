@@ -11,6 +11,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
+import pyarrow as pa
 
 from tallystream.errors import Unavailable
 from tallystream.ingest import journal
@@ -104,8 +105,13 @@ class Pipeline:
         return report
 
     def prepare(self) -> None:
-        """Reads the dimensions ahead of the first batch. That batch reports one that is away."""
-        with suppress(Unavailable), self._guarded():
+        """Does ahead of the first batch what it would wait for: imports, and reading dimensions.
+
+        A dimension that is away is left for that batch to report.
+        """
+        with suppress(Unavailable), self._guarded(), span("prepare", stream=self._stream):
+            # On their first rows, Arrow and the engine import pandas.
+            self._engine.stage("warmed", pa.table({"row": [0]}))
             for cache in self._judge.caches.values():
                 cache.refresh()
 
