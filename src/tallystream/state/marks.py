@@ -26,16 +26,14 @@ _WRITERS = f"""
     SELECT target, bucket, writer, max(opened) AS last_opened, max(closed) AS last_closed,
         max(redone) AS last_redone, max(witness) AS last_witness
     FROM {MARKS.name} WHERE {{}} GROUP BY target, bucket, writer"""
-_IS_OPEN = "last_opened > greatest(last_closed, last_redone)"
 
 
 def versions(table: str, condition: str = "1") -> str:
-    """SQL for the `bucket`, `version` and `open` of each hour that was ever written."""
-    writers = _WRITERS.format(f"target = {literal(table)} AND {condition}")
+    """SQL for each writer's share of the `version` of each `bucket`, and whether it is `open`."""
     return f"""
-        SELECT bucket, sum(last_opened + last_closed + last_redone) AS version,
-            max({_IS_OPEN}) AS open
-        FROM ({writers}) GROUP BY bucket"""
+        SELECT bucket, max(opened) + max(closed) + max(redone) AS version,
+            max(opened) > greatest(max(closed), max(redone)) AS open
+        FROM {MARKS.name} WHERE target = {literal(table)} AND {condition} GROUP BY bucket, writer"""
 
 
 def attempts(store: Store, table: str) -> dict[int, tuple[int, int]]:
@@ -94,7 +92,8 @@ def close_abandoned(store: Store, *, everything: bool = False) -> None:
     """
     attempts = store.rows(f"""
         SELECT target, writer, last_opened, last_witness, groupArray(bucket) AS buckets
-        FROM ({_WRITERS.format("1")}) WHERE {_IS_OPEN} GROUP BY ALL""")
+        FROM ({_WRITERS.format("1")})
+        WHERE last_opened > greatest(last_closed, last_redone) GROUP BY ALL""")
     store.insert(
         MARKS.name,
         [
