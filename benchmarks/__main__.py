@@ -1,6 +1,6 @@
 """Runs the benchmark on real Kafka, and prints its tables.
 
-    uv run --group bench python -m benchmarks                  # everything: about 20 minutes
+    uv run --group bench python -m benchmarks                  # everything: about 30 minutes
     uv run --group bench python -m benchmarks small --rounds 1 --only tallystream quix
 
 It needs Linux, Java and Maven, and `redis-server` for that peer.
@@ -36,7 +36,7 @@ def read_options():
     add = parser.add_argument
     add("cases", nargs="*", metavar="CASE", help=f"default: all of {', '.join(CASES)}")
     add("--messages", type=int, default=1_000_000, help="in a topic of small events")
-    add("--rounds", type=int, default=3)
+    add("--rounds", type=int, default=5)
     add("--seconds", type=int, default=30, help="of live traffic, and of none")
     add("--only", nargs="+", metavar="CONTENDER", help="such as tallystream, quix or loader")
     add("--kafka", metavar="HOST:PORT", help="a running broker; default: start one")

@@ -41,7 +41,8 @@ def _targets(results):
             met = value <= bound if at_most else value >= bound
             scale, unit = {"%": (100, "%"), "MiB": (1 / MIB, " MiB")}.get(unit, (1, unit))
             wanted = f"{'at most' if at_most else 'at least'} {bound * scale:g}{unit}"
-            rows.append([title, wanted, f"{value * scale:.2f}{unit}", "yes" if met else "**no**"])
+            measured = f"{value * scale:.{0 if unit == ' MiB' else 2}f}{unit}"
+            rows.append([title, wanted, measured, "yes" if met else "**no**"])
 
     for kind in ("small", "avro", "uuid"):
         target(f"{TITLES[kind]}, against Quix Streams", 3, [kind], [kind, "quix"])

@@ -30,6 +30,9 @@ class Lot:
         self._looked_at: object = None
 
     def retries(self) -> Iterator[Retry]:
+        # This is asked every second, and a bare count costs the engine next to nothing.
+        if not self._db.store.rows(f"SELECT count() AS stored FROM {PARKED.name}")[0]["stored"]:
+            return
         now = datetime.now(UTC)
         (summary,) = self._db.store.rows(f"""
             SELECT count() AS parked, countIf(due_at <= {literal(now)}) AS due,

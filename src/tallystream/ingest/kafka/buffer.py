@@ -15,7 +15,7 @@ from tallystream.state.ledger import READ, Span
 
 CHUNK = 2000
 """Messages in one poll. Their objects are freed before the next, which keeps memory flat."""
-EAGER = 0.1
+EAGER = 0.4
 """The share of its bounds at which a batch goes to an idle worker. Under a backlog the worker is
 never idle, so batches grow to their bounds, and what each costs regardless of size counts less."""
 EAGER_ROWS = 10_000
