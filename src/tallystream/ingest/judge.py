@@ -20,14 +20,19 @@ from tallystream.sql.plans import DIMENSION_GAP, FIELD_INVALID, Fault, RoutePlan
 from tallystream.sql.values import from_text
 from tallystream.state.database import Database
 from tallystream.state.ledger import SKIPPED
+from tallystream.store.base import Settings
 from tallystream.store.errors import EngineError
 from tallystream.telemetry.spans import span
 
 MAX_LABELS = 100
 """Values that skips are counted by. Further ones count as OTHER, to keep the ledger small."""
 OTHER = "(other)"
-BLOCK_ROWS = 16384
-"""Small blocks stay in the processor's cache, and let a batch of wide messages use every core."""
+_JUDGING: Settings = {
+    # Small blocks stay in the processor's cache, and let a batch of wide messages use every core.
+    "max_block_size": 16384,
+    # Avro records are joined to their envelopes one to one, so a filter would drop nothing.
+    "enable_join_runtime_filters": 0,
+}
 _STALE = Fault(DIMENSION_GAP, "", "the route changed while the message was parked")
 
 
@@ -37,7 +42,7 @@ class Judge:
     def __init__(self, db: Database, stream: str) -> None:
         self.plan = db.plans[stream]
         self.engine = db.store.engine()
-        self.engine.set({"session_timezone": db.project.timezone, "max_block_size": BLOCK_ROWS})
+        self.engine.set({**_JUDGING, "session_timezone": db.project.timezone})
         self._db = db
         self._decoder = Decoder(self.engine, self.plan.contract, Transcoders(db, stream))
         self._labels: set[str] = set()

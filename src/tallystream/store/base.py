@@ -58,6 +58,12 @@ DURABLE: Settings = {
     "fsync_part_directory": 1,
     "min_rows_to_fsync_after_merge": 1,
 }
+_LEAN: Settings = {
+    # Column statistics serve the planning of joins, and make each insert and merge slower.
+    "auto_statistics_types": "",
+    # A merge holds a block of each column of each part that it reads.
+    "max_compress_block_size": 2**18,
+}
 
 
 @dataclass(frozen=True)
@@ -76,8 +82,7 @@ class Table:
     def definition(self, engine: str | None = None) -> str:
         """What follows the table's name in CREATE TABLE."""
         columns = ",\n".join(f"  {name(column)} {kind}" for column, kind in self.columns.items())
-        # Column statistics serve the planning of joins, and make each insert and merge slower.
-        settings = {**DURABLE, "auto_statistics_types": "", **self.settings}
+        settings = {**DURABLE, **_LEAN, **self.settings}
         clauses = [
             f"(\n{columns}\n)",
             f"ENGINE = {engine or self.engine}",
