@@ -187,7 +187,9 @@ def test_without_originals_loss_is_still_found_and_can_be_accepted(loaded):
     assert "This loss was accepted." in loaded.cli("audit").out
 
 
-def test_rollups_marks_and_ledger_entries_that_were_lost_are_restored(loaded):
+def test_rollups_marks_and_ledger_entries_that_were_lost_are_restored(loaded, monkeypatch):
+    # On a server, rows this new would be taken for a load under way.
+    monkeypatch.setattr("tallystream.health.audit.streams.LOADING", timedelta())
     before, status = numbers(loaded), ledger(loaded)
     with loaded.open() as db:
         Settler(db).settle(everything=True)

@@ -193,7 +193,7 @@ def test_another_stream_is_mapped_onto_a_fact_and_nothing_is_overwritten(work):
     merged["streams"] |= added["streams"]
     added["facts"]["sessions"]["from"]["web"] = None
     merged["facts"]["sessions"] |= added["facts"]["sessions"]
-    work.write(json.dumps(merged))
+    YAML(typ="rt").dump(merged, project)
     work.cli("load", "app", "app.jsonl")
     rows = work.rows("sql", "SELECT student_id, card_id, right FROM sessions ORDER BY card_id")
     assert rows == [{"student_id": 7, "card_id": n, "right": None} for n in (1, 2)]
