@@ -9,6 +9,7 @@ import pytest
 from tallystream.health.audit import blocks
 from tallystream.query.settle import Settler
 from tallystream.state.marks import Writer
+from tallystream.store.cluster import local_database, on_cluster
 from tallystream.store.quoting import literal
 from tests.services.kafka import Record
 from tests.support import eventually
@@ -92,6 +93,8 @@ def behind_its_back(work, **conditions):
         Settler(db).settle(everything=True)
         tables = {name.partition(".")[2]: table for name, table in db.applied.tables.items()}
         for table in tables.values():
+            if cluster := db.project.store.cluster:
+                table = f"{local_database(db.store.database)}.{table} {on_cluster(cluster)}"
             db.store.execute(f"OPTIMIZE TABLE {table} FINAL")
         for name, condition in conditions.items():
             db.store.delete(tables.get(name, name), condition)
