@@ -202,15 +202,19 @@ def measure(year: Database, today: Database, moving: Database, rate: int, runs: 
     with ingesting([moving], rate):
         for query, title in titles.items():
             report(f"{title}, time can move", *timed(runs // 10, partial(ask, moving, query)))
-    for late, suffix in ((0.0, ""), (LATE, ", late events arriving"), (0.0, ", merged by force")):
-        if "force" in suffix:
-            year.store.execute(f"OPTIMIZE TABLE {year.fact_table('views')} FINAL")
+
+    def against_the_facts(suffix: str, late: float = 0) -> None:
         Settler(year).settle(everything=True)
         with ingesting([year], rate, late):
             for query in (COUNT, UNIQUE):
                 [ours] = timed(runs, partial(ask, year, query))
                 [theirs] = timed(runs // 10, partial(on_the_facts, year, query))
                 report(titles[query] + suffix, ours, "SQL on the facts", theirs)
+
+    against_the_facts("")
+    against_the_facts(", late events arriving", LATE)
+    year.store.execute(f"OPTIMIZE TABLE {year.fact_table('views')} FINAL")
+    against_the_facts(", merged by force")
 
 
 def main() -> None:

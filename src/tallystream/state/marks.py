@@ -24,15 +24,15 @@ Witness = tuple[int, int, int, int]
 
 _WRITERS = f"""
     SELECT target, bucket, writer, max(opened) AS last_opened, max(closed) AS last_closed,
-        max(redone) AS last_redone, max(witness) AS last_witness
+        max(witness) AS last_witness
     FROM {MARKS.name} WHERE {{}} GROUP BY target, bucket, writer"""
+_IS_OPEN = "max(opened) > greatest(max(closed), max(redone))"
 
 
 def versions(table: str, condition: str = "1") -> str:
     """SQL for each writer's share of the `version` of each `bucket`, and whether it is `open`."""
     return f"""
-        SELECT bucket, max(opened) + max(closed) + max(redone) AS version,
-            max(opened) > greatest(max(closed), max(redone)) AS open
+        SELECT bucket, max(opened) + max(closed) + max(redone) AS version, {_IS_OPEN} AS open
         FROM {MARKS.name} WHERE target = {literal(table)} AND {condition} GROUP BY bucket, writer"""
 
 
@@ -92,8 +92,7 @@ def close_abandoned(store: Store, *, everything: bool = False) -> None:
     """
     attempts = store.rows(f"""
         SELECT target, writer, last_opened, last_witness, groupArray(bucket) AS buckets
-        FROM ({_WRITERS.format("1")})
-        WHERE last_opened > greatest(last_closed, last_redone) GROUP BY ALL""")
+        FROM ({_WRITERS.format("1")} HAVING {_IS_OPEN}) GROUP BY ALL""")
     store.insert(
         MARKS.name,
         [
