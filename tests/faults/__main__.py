@@ -80,6 +80,8 @@ def run(rig, options):
         ]
         with rig.sending(size=60, seconds=0.6), ThreadPoolExecutor() as pool:
             list(pool.map(lambda deck: play(deck, rig, struck), decks))
+            # Before this, every view may still be waiting for its product.
+            eventually(lambda: rig.traffic.ticks >= 6)
         if rig.failures:
             return Counter(struck)
         messages, differences = checks.everything(rig)

@@ -28,7 +28,7 @@ class Traffic:
         self._topics = topics
         self._registry = registry
         self._recent = deque(maxlen=2000)
-        self._ticks = self._serial = 0
+        self.ticks = self._serial = 0
         self.schemas = {}
         self.evolve()
 
@@ -42,13 +42,13 @@ class Traffic:
 
     def tick(self, size):
         """Sends some actions, and in turn payments or a product. One key keeps them together."""
-        self._ticks += 1
+        self.ticks += 1
         key = str(self._draw.random())
         messages = [("actions", self._action()) for _ in range(size)]
-        if self._ticks % 2:
+        if self.ticks % 2:
             messages += [("payments", self._payment()) for _ in range(size // 2)]
-        elif self._ticks % 16:
-            product = {"id": self._ticks // 2, "shop": f"shop {self._draw.randrange(5)}"}
+        elif self.ticks % 16:
+            product = {"id": self.ticks // 2, "shop": f"shop {self._draw.randrange(5)}"}
             messages.append(("products", json.dumps(product)))
         for stream, value in messages:
             self._producer.produce(self._topics[stream], value, key)
@@ -59,7 +59,7 @@ class Traffic:
 
     def _time(self):
         late = timedelta(days=20) if self._draw.random() < 0.05 else TICK
-        return START + self._ticks * TICK - self._draw.random() * late
+        return START + self.ticks * TICK - self._draw.random() * late
 
     def _action(self):
         draw, chance = self._draw, self._draw.random()
@@ -77,7 +77,7 @@ class Traffic:
                 "at": int(self._time().timestamp() * 1000),
                 "user": draw.randrange(USERS),
                 # Some are sent in a moment, and every eighth never is.
-                "product": max(0, self._ticks // 2 + draw.choice([2, *range(-11, 0)])),
+                "product": max(0, self.ticks // 2 + draw.choice([2, *range(-11, 0)])),
             }
         # Versions are distinct, and not in the order of arrival.
         action["version"] = draw.randrange(100) * 10**9 + self._serial
