@@ -9,6 +9,7 @@ from typing import Any
 
 from tallystream.errors import suggest
 from tallystream.project.types import Type
+from tallystream.schema.copies import readable_names
 from tallystream.sql.tables import sql_type
 from tallystream.sql.values import from_text
 from tallystream.store.engine import Engine
@@ -22,12 +23,6 @@ _CLOCKS = {"now", "now64", "today", "yesterday", "utctimestamp", "nowinblock", "
 _TESTS = {
     *("equals", "notEquals", "less", "greater", "lessOrEquals", "greaterOrEquals", "and", "or"),
     *("not", "in", "notIn", "like", "notLike", "ilike", "notILike", "isNull", "isNotNull"),
-}
-_COPIES = {
-    *("tostring", "cast", "ifnull", "coalesce", "assumenotnull", "tonullable", "nullif", "concat"),
-    *("lower", "upper", "lowerutf8", "upperutf8", "trimboth", "trimleft", "trimright", "array"),
-    *("tuple", "tojsonstring", "hex", "base64encode", "materialize", "identity", "reverse"),
-    *("substring", "substringutf8", "left", "right", "replaceall", "tolowcardinality"),
 }
 _DIVISIONS = {"divide": "divideOrNull", "intDiv": "intDivOrNull", "modulo": "moduloOrNull"}
 _CAST = re.compile(r"to(U?Int\d+|Float\d+|UUID|Date|Date32|DateTime|DateTime64|Decimal\d+|Bool)")
@@ -128,7 +123,7 @@ class Expressions:
             sql = narrowed if kind.optional else f"assumeNotNull({narrowed})"
         if kind:
             sql = f"CAST({sql}, {literal(sql_type(kind))})"
-        return Term(sql, kind, fails, frozenset(reads), frozenset(_shown(node)) & frozenset(reads))
+        return Term(sql, kind, fails, frozenset(reads), readable_names(node) & reads)
 
     def _ask(self, sql: str, column: str = "answer") -> str:
         try:
@@ -294,20 +289,6 @@ def _reached_failure(function: str, guarded: list[tuple[str, str]]) -> str:
         "ifnull": f"isNull({value})",
     }.get(function.lower(), "true")
     return any_of([fails, f"{goes_on} AND ({_reached_failure(function, rest)})"])
-
-
-def _shown(node: Node) -> Iterator[str]:
-    function, arguments = _function(node).lower(), _arguments(node)
-    if node["type"] == "Identifier":
-        yield node["name"]
-    elif function in ("if", "multiif"):
-        arguments = [*arguments[1::2], arguments[-1]]
-    elif function == "casewithexpression":
-        arguments = [*arguments[2::2], arguments[-1]]
-    elif function not in _COPIES and not _is_risky(node):
-        arguments = []
-    for argument in arguments:
-        yield from _shown(argument)
 
 
 def _our_type(engine_type: str) -> Type | None:
