@@ -13,6 +13,7 @@ import pydantic
 from pydantic import AfterValidator
 
 from tallystream.errors import ProjectError, UsageError, suggest
+from tallystream.project.definition import without_defaults
 from tallystream.project.facts import (
     Dimension,
     Fact,
@@ -156,16 +157,7 @@ class Project(Section):
 
     def definition(self) -> dict[str, Any]:
         """What decides the stored data, without connections and their secrets."""
-        return self.model_dump(
-            mode="json",
-            exclude_defaults=True,
-            exclude={
-                "kafka": True,
-                "registry": True,
-                "store": True,
-                "dimensions": {"__all__": {"postgres": {"url"}}},
-            },
-        )
+        return without_defaults(self.model_dump(mode="json"))
 
 
 def located_error(

@@ -1,6 +1,5 @@
 """Compiles one route: first its expressions, then, once its fact's types are known, its stages."""
 
-import hashlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -16,6 +15,7 @@ from tallystream.schema.expressions import (
     any_of,
     is_true,
 )
+from tallystream.schema.parked_key import parked_values_key
 from tallystream.sql.contract import slot_faults
 from tallystream.sql.layout import DimensionLayout, FactLayout
 from tallystream.sql.lookups import FOUND, UNKNOWN, look_up
@@ -300,7 +300,7 @@ class RouteCompiler:
             if not read.startswith("_"):
                 held[variable.column] = read, variable.type
         # Under other columns, a parked message lacks this key. It is then rejected, for `replay`.
-        version = hashlib.sha256(repr((self.id, list(held.values()))).encode()).hexdigest()[:16]
+        version = parked_values_key(self.id, held.values())
         held["_memo"] = "parked columns", Type("bool")
         slots = [
             Slot(

@@ -1,8 +1,8 @@
 """Databases for the project in the file, and for the one that the store remembers."""
 
-from copy import deepcopy
 from typing import Any
 
+from tallystream.project.definition import with_defaults
 from tallystream.project.model import Project
 from tallystream.schema.compile import compile_project
 from tallystream.state.applied import Applied
@@ -42,9 +42,9 @@ def matches(project: Project, applied: Applied) -> bool:
 
 def stored_project(project: Project, applied: Applied) -> Project:
     """The store's project, with today's connections and settings."""
-    definition = deepcopy(applied.definition)
-    for dimension in definition.get("dimensions", {}).values():
-        if "postgres" in dimension:
+    definition = with_defaults(applied.definition)
+    for dimension in definition["dimensions"].values():
+        if dimension["postgres"]:
             dimension["postgres"]["url"] = ""
     stored = Project.model_validate(definition)
     streams, dimensions = dict(stored.streams), dict(stored.dimensions)

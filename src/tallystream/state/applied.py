@@ -5,7 +5,7 @@ nothing but `pending`; the new project, still `pending`; and the same once more,
 """
 
 import json
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any
 
@@ -15,6 +15,8 @@ from tallystream.store.base import Store
 
 FORMAT = 1
 """The version of the store's layout. Raise it with a migration."""
+_RECORDED = ("store_id", "definition", "tables", "gaps", "pending", "chores")
+"""The keys of a whole record, in their order."""
 
 
 class Paused(Unavailable):
@@ -60,8 +62,8 @@ def read_applied(store: Store) -> Applied:
 
 
 def write_applied(store: Store, applied: Applied) -> None:
-    record = asdict(applied)
-    write_record(store, record.pop("revision"), record.pop("author"), record)
+    record = {key: getattr(applied, key) for key in _RECORDED}
+    write_record(store, applied.revision, applied.author, record)
 
 
 def write_record(store: Store, revision: int, author: int, record: dict[str, Any]) -> None:

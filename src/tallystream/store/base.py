@@ -99,7 +99,8 @@ class Table:
 
     def comment(self) -> str:
         """What a copy needs in order to declare the table again, on any kind of store."""
-        return json.dumps({k: v for k, v in vars(self).items() if k not in ("name", "columns")})
+        keys = ("order_by", "engine", "partition_by", "ttl", "shard_by", "settings")
+        return json.dumps({key: getattr(self, key) for key in keys})
 
 
 def assignments(settings: Settings) -> str:

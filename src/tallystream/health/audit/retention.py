@@ -6,7 +6,8 @@ from datetime import UTC, datetime, timedelta
 
 from tallystream.health.audit.findings import Place
 from tallystream.health.audit.parts import Parts
-from tallystream.project.model import Retention
+from tallystream.project.definition import with_defaults
+from tallystream.project.types import parse_duration
 from tallystream.sql.tables import APPLIED, RAW
 from tallystream.state.database import Database
 from tallystream.store.quoting import literal
@@ -50,7 +51,7 @@ def _shortest(db: Database, stream: str) -> timedelta:
     """A reject keeps the retention under which it was written."""
     kept = [db.project.streams[stream].retention.rejects]
     for row in db.store.rows(f"SELECT record FROM {APPLIED.name}"):
-        settings = json.loads(row["record"]).get("definition", {}).get("streams", {}).get(stream)
-        if settings is not None:
-            kept.append(Retention.model_validate(settings.get("retention", {})).rejects)
+        streams = with_defaults(json.loads(row["record"]).get("definition", {}))["streams"]
+        if stream in streams:
+            kept.append(parse_duration(streams[stream]["retention"]["rejects"]))
     return min(kept)
