@@ -71,17 +71,16 @@ def test_failing_fields_come_with_the_wider_type_where_one_would_do(work):
     assert {each["field"] for each in work.status("events")["drift"]} == {"at", "order.id"}
 
 
-def test_a_private_stream_reports_keys_and_types_but_no_value(work):
+def test_a_private_stream_reports_types_but_no_key_or_value(work):
     work.write(with_fields("filter: {type: 'object?', private: true}"))
-    news = {"email": "planted-1", "filter": {"planted-2": 1}, "more": {"planted-3": 1}}
+    news = {"email": "planted-1", "filter": {"planted-2": 1}, "planted-3": 1}
     with work.open() as db:
         work.feed(db, "events", [GOOD | news, *[GOOD | {"n": "planted-4"}] * 2])
         found = findings(db)
         stored = db.store.rows("SELECT * FROM _keys")
     assert {name: finding.lines for name, finding in found.items()} == {
         "n": "n: string",
-        "email": "email: string?",
-        "more": "more: object?",
+        "(withheld)": "",
     }
     assert "planted" not in f"{found} {stored} {json.dumps(work.status('events'))}"
 

@@ -33,6 +33,8 @@ WINDOW = timedelta(days=1)
 """A finding goes away this long after it was last seen."""
 _REFRESH_SECONDS = 3600
 _LONGEST = 80
+_UNNAMED = "(withheld)"
+"""In place of an undeclared key of a private stream, since the key itself may be private."""
 _TIMES = ("date", "timestamp")
 
 
@@ -46,7 +48,8 @@ class Finding:
     section: str
     """Where the lines go in the project file, such as `streams.actions.fields`."""
     lines: str
-    """YAML for that section. Empty when no other declaration would take the values."""
+    """YAML for that section. Empty when no other declaration would take the values, and for the
+    undeclared keys of a private stream."""
     example: str | None = None
     """A value, as JSON. Never for a stream with private fields."""
     messages: int | None = None
@@ -85,6 +88,10 @@ class _Keys:
         inside = any(path[:depth] in self._whole for depth in range(1, len(path) + 1))
         return inside or path in self._parents
 
+    def is_safe(self, path: Path) -> bool:
+        """Whether a path spells nothing but what the project file does."""
+        return path in self._whole or (path[-1] == _UNNAMED and path[:-1] in self._parents | {()})
+
     def undeclared(self, node: Mapping[str, Any], at: Path = ()) -> Iterator[tuple[Path, object]]:
         """Never looks inside a declared object, whose keys may be as private as its values."""
         for key, value in node.items():
@@ -108,12 +115,17 @@ class KeyWatcher:
         self._private = db.project.is_private(stream)
         self._paths: set[Path] = set()
         self._written: dict[tuple[Path, str], float] = {}
+        self._may_hold_private_text = self._private
 
     def observe(self, batch: Batch) -> None:
         """Where a row has a fault, it also notes the type of the value at fault."""
+        if self._may_hold_private_text:
+            self._delete_private_text()
         seen: dict[Path, list[object]] = {}
         for index, message, is_text in _sample(batch):
             found = list(self._keys.undeclared(message))
+            if self._private:
+                found = [((*path[:-1], _UNNAMED), None) for path, _ in found]
             fault = batch.faults.get(index)
             if fault and fault.kind == FIELD_INVALID and fault.field in self._keys.named:
                 path = self._keys.named[fault.field].field.keys(fault.field)
@@ -130,6 +142,14 @@ class KeyWatcher:
                 rows[path, row["type"]] = row
         self._db.store.insert(KEYS.name, list(rows.values()))
         self._written |= dict.fromkeys(rows, time.monotonic())
+
+    def _delete_private_text(self) -> None:
+        """An earlier version stored a private stream's keys. They would expire only in days."""
+        own = f"stream = {literal(self._stream)}"
+        rows = self._db.store.rows(f"SELECT path, example FROM {KEYS.name} WHERE {own}")
+        if any(row["example"] or not self._keys.is_safe(tuple(row["path"])) for row in rows):
+            self._db.store.delete(KEYS.name, own)
+        self._may_hold_private_text = False
 
     def _row(self, path: Path, values: list[object]) -> Row:
         given = [value for value in values if value is not None]
@@ -174,7 +194,9 @@ def drift(db: Database, stream: str) -> list[Finding]:
         SELECT path, type, unit, max(example) AS shown, min(first_seen) AS since FROM {KEYS.name}
         WHERE stream = {literal(stream)} GROUP BY ALL HAVING max(last_seen) > {since}
         ORDER BY path, since"""):
-        seen.setdefault(tuple(row["path"]), []).append({**row, "shown": ""} if private else row)
+        path = tuple(row["path"])
+        if not private or keys.is_safe(path):
+            seen.setdefault(path, []).append({**row, "shown": ""} if private else row)
     findings = []
     for row in db.store.rows(f"""
         SELECT field, count() AS messages, min(rejected_at) AS since,
@@ -188,7 +210,10 @@ def drift(db: Database, stream: str) -> list[Finding]:
         findings.append(_failing(declared, row, rows, declared.name in keys.essential))
     taken = set(keys.named)
     for path in [path for path in seen if not keys.declares(path)][:MAX_KEYS]:
-        findings.append(_undeclared(stream, path, seen[path], taken))
+        rows = seen[path]
+        findings.append(
+            _unnamed(stream, path, rows) if private else _undeclared(stream, path, rows, taken)
+        )
         taken.add(findings[-1].field)
     return findings
 
@@ -210,6 +235,18 @@ def _undeclared(stream: str, path: Path, rows: list[Row], taken: set[str]) -> Fi
         f"streams.{stream}.fields",
         "\n".join(field_lines(name, field)),
         _example(rows),
+    )
+
+
+def _unnamed(stream: str, path: Path, rows: list[Row]) -> Finding:
+    where = f" in {'.'.join(path[:-1])}" if path[:-1] else ""
+    return Finding(
+        "undeclared",
+        ".".join(path),
+        f"Keys arrive{where} that no field declares. Their names may be private and are not kept.",
+        min(row["since"] for row in rows),
+        f"streams.{stream}.fields",
+        "",
     )
 
 

@@ -15,6 +15,7 @@ from tallystream.ingest.stages import Findings, passing, run_stage
 from tallystream.ingest.staging import STAGED, among, array_of, stage
 from tallystream.ingest.transcoders import Transcoders
 from tallystream.ingest.verdict import Output, Verdict, Wait
+from tallystream.project.privacy import KAFKA_KEY, private_fields
 from tallystream.sql.contract import CARRIED, NAMED, full_select, memo_member
 from tallystream.sql.plans import DIMENSION_GAP, FIELD_INVALID, Fault, RoutePlan, Stage
 from tallystream.sql.values import from_text
@@ -165,6 +166,9 @@ class Judge:
 
     def _tombstones(self, verdict: Verdict) -> None:
         if not self.plan.feeds or not verdict.batch.rows["value"].null_count:
+            return
+        # A deletion stores its key. So where that is private, a tombstone stays rejected.
+        if any(it.origin == KAFKA_KEY for it in private_fields(self._db.project, self.plan.name)):
             return
         tombstones = f"FROM {STAGED} WHERE isNull(_value) AND isNotNull(_key)"
         every = set(self._numbers(f"SELECT _row {tombstones}").tolist()) - set(verdict.batch.faults)

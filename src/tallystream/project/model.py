@@ -24,6 +24,7 @@ from tallystream.project.facts import (
     Postgres,
     Route,
 )
+from tallystream.project.privacy import private_fields
 from tallystream.project.sections import Duration, Name, Section, Settings, Timezone
 from tallystream.project.streams import Batch, Check, Csv, Field, Retention, Stream
 
@@ -120,6 +121,8 @@ class Project(Section):
 
     _file: Path = pydantic.PrivateAttr(Path("tallystream.yaml"))
     _lines: dict[Location, int] = pydantic.PrivateAttr(default_factory=dict)
+    _stored: bool = pydantic.PrivateAttr(False)
+    """Read from a store. It must compile even if today's rules would refuse it in a file."""
 
     @property
     def database(self) -> str:
@@ -146,9 +149,8 @@ class Project(Section):
                     yield fact_name, name, route
 
     def is_private(self, stream: str) -> bool:
-        """Whether the stream has a private field, so that none of its text may be stored."""
-        groups = [self.streams[stream].fields, *(route.fields for *_, route in self.routes(stream))]
-        return any(field.private for fields in groups for field in fields.values())
+        """Whether its messages hold a private field, so that none of their text may be stored."""
+        return bool(private_fields(self, stream))
 
     def dimension_fields(self, name: str) -> dict[str, Field]:
         dimension = self.dimensions[name]

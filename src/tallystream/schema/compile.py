@@ -4,6 +4,15 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
 from tallystream.project.model import Field, Location, Project
+from tallystream.project.privacy import (
+    KAFKA_KEY,
+    Origin,
+    check_implied_columns,
+    holds,
+    origin,
+    own_private_fields,
+    private_fields,
+)
 from tallystream.project.references import require
 from tallystream.project.types import NUMBERS
 from tallystream.schema.expressions import NEVER, Expressions, Term, Variable, is_true
@@ -32,6 +41,8 @@ class Compiled:
 
 def compile_project(project: Project, engine: Engine, gaps: Gaps | None = None) -> Compiled:
     """Raises ProjectError for a wrong name, type or expression. It uses up `engine`'s settings."""
+    if not project._stored:
+        check_implied_columns(project)
     return _Compiler(project, Expressions(engine, project.timezone)).run(gaps or {})
 
 
@@ -80,24 +91,22 @@ class _Compiler:
 
     def _scope(self, stream: str, route: str | None = None) -> dict[str, Variable]:
         """The fields that a stream or one of its routes can read, then the envelope."""
-        slots = self.slots[stream]
-        secret = [slot for slot in slots if slot.field.private]
+        secret = private_fields(self.project, stream)
+        if self.project._stored:
+            # Its tables may have been made before another stream's fields counted.
+            secret = own_private_fields(self.project, stream)
 
-        def is_private(slot: Slot) -> bool:
+        def is_private(at: Origin) -> bool:
             # A field that is, or holds, a private value is as private, whatever its name.
-            if not slot.keys:
-                origin = slot.field.header, slot.field.key
-                return any((other.field.header, other.field.key) == origin for other in secret)
-            return any(other.keys[: len(slot.keys)] == slot.keys for other in secret)
+            return any(holds(at, field.origin) for field in secret)
 
         scope = {
-            slot.name: Variable(slot.column, slot.type, is_private(slot))
-            for slot in slots
+            slot.name: Variable(slot.column, slot.type, is_private(origin(slot.name, slot.field)))
+            for slot in self.slots[stream]
             if slot.route in (None, route)
         }
-        private_key = any(slot.field.key for slot in secret)
         for name, kind in ENVELOPE.items():
-            scope[name] = Variable(name, kind, private=name == "_key" and private_key)
+            scope[name] = Variable(name, kind, private=name == "_key" and is_private(KAFKA_KEY))
         return scope
 
     def _dimension(self, name: str) -> DimensionLayout:

@@ -174,12 +174,13 @@ class RouteCompiler:
     def _stored(self, at: Location, text: str) -> Term:
         with located(self.project, at):
             term = self._expressions.compile(text, self.scope)
-        for copied in term.copies:
-            if self.scope[copied].private:
+        for copied in sorted(term.copies):
+            if self.scope[copied].private and not self.project._stored:
                 raise self.project.error(
                     at,
-                    f"this would store the private field {copied!r}. Derive something else from "
-                    "it, such as its length, or remove `private`.",
+                    f"this would store the private field {copied!r} in a form that can be read. "
+                    "Store a test of it, its length, its domain or a hash such as "
+                    "`hex(SHA256(...))`, or remove `private` from each field that reads the value.",
                 )
         return term
 

@@ -58,7 +58,9 @@ def stored_project(project: Project, applied: Applied) -> Project:
             today = {key: getattr(project.dimensions[name], key) for key in _DIMENSION_SETTINGS}
             dimensions[name] = dimensions[name].model_copy(update=today)
     sections = {key: getattr(stored, key) for key in ("timezone", "facts", "metrics", "funnels")}
-    return project.model_copy(update={**sections, "streams": streams, "dimensions": dimensions})
+    stored = project.model_copy(update={**sections, "streams": streams, "dimensions": dimensions})
+    stored._stored = True
+    return stored
 
 
 def database(project: Project, store: Store, applied: Applied) -> Database:

@@ -1,0 +1,126 @@
+"""Which values are private. What one stream marks is private in all that get its messages."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, NamedTuple
+
+from tallystream.project.streams import Field
+
+if TYPE_CHECKING:
+    from tallystream.project.model import Location, Project
+
+Origin = tuple[str | int, ...]
+"""Where a value is in a message. The origin of an object begins the origins of its members."""
+KAFKA_KEY: Origin = ("key",)
+
+
+class PrivateField(NamedTuple):
+    stream: str
+    name: str
+    origin: Origin
+
+
+def origin(name: str, field: Field) -> Origin:
+    if field.header:
+        return ("header", field.header)
+    return KAFKA_KEY if field.key else ("body", *field.keys(name))
+
+
+def holds(outer: Origin, inner: Origin) -> bool:
+    """Whether the value at `outer` is, or holds, the value at `inner`."""
+    return inner[: len(outer)] == outer
+
+
+def own_private_fields(project: "Project", stream: str) -> list[PrivateField]:
+    """Those that a stream and its routes mark."""
+    groups = [project.streams[stream].fields, *(it.fields for *_, it in project.routes(stream))]
+    return [
+        PrivateField(stream, name, origin(name, field))
+        for fields in groups
+        for name, field in fields.items()
+        if field.private
+    ]
+
+
+def private_fields(project: "Project", stream: str) -> list[PrivateField]:
+    """Its own, then those of the other streams that get any of the same messages."""
+    found = own_private_fields(project, stream)
+    for other in sorted(_sharing(project, stream) - {stream}):
+        same_cells = _same_cells(project, other, stream)
+        for field in own_private_fields(project, other):
+            found.append(field)
+            if field.origin in same_cells:
+                found.append(field._replace(origin=same_cells[field.origin]))
+    return found
+
+
+def check_implied_columns(project: "Project") -> None:
+    """Refuses a field that becomes a column without being listed, and holds a private value.
+
+    A stream's own private fields are just left out. Those of another stream are not, so that a
+    table never loses a column by a change elsewhere in the file.
+    """
+    for name, dimension in project.dimensions.items():
+        if dimension.stream:
+            _check_stream_fields(project, dimension.stream, f"dimension {name}")
+            continue
+        private = {n: origin(n, field) for n, field in dimension.fields.items() if field.private}
+        for column, field in project.dimension_fields(name).items():
+            for other in (n for n, inner in private.items() if holds(origin(column, field), inner)):
+                raise project.error(
+                    ("dimensions", name, "fields", column),
+                    f"this holds the value of the private field {other!r}. Add `private: true`.",
+                )
+    for stream in project.streams:
+        for fact, name, route in project.routes(stream):
+            if not route.columns:
+                at, table = ("facts", fact, "from", name), f"fact {fact}"
+                _check_stream_fields(project, stream, table)
+                _check_fields(project, stream, table, at, route.fields)
+
+
+def _check_stream_fields(project: "Project", stream: str, table: str) -> None:
+    _check_fields(project, stream, table, ("streams", stream), project.streams[stream].fields)
+
+
+def _check_fields(
+    project: "Project", stream: str, table: str, at: "Location", fields: Mapping[str, Field]
+) -> None:
+    private = private_fields(project, stream)
+    for name, field in fields.items():
+        held = [other for other in private if holds(origin(name, field), other.origin)]
+        if held and all(other.stream != stream for other in held):
+            raise project.error(
+                (*at, "fields", name),
+                f"{table} would store the field {held[0].name!r}, which stream {held[0].stream!r} "
+                "marks private in the same messages. Add `private: true` here too.",
+            )
+
+
+def _sharing(project: "Project", stream: str) -> set[str]:
+    topics = {each.topic for each in project.streams.values() if each.topic}
+    reached = [_reached_from(project, topic) for topic in topics]
+    return {other for streams in reached if stream in streams for other in streams}
+
+
+def _reached_from(project: "Project", topic: str) -> set[str]:
+    """The streams that a topic's messages can reach, directly or as dead letters."""
+    topics, reached = [topic], set()
+    for each in topics:
+        for name, stream in project.streams.items():
+            if stream.topic == each:
+                reached.add(name)
+                if stream.dead_letters and stream.dead_letters not in topics:
+                    topics.append(stream.dead_letters)
+    return reached
+
+
+def _same_cells(project: "Project", first: str, second: str) -> Mapping[Origin, Origin]:
+    """A CSV message has no names, so two streams may call one cell by different ones."""
+    streams = project.streams[first], project.streams[second]
+    if any(stream.format != "csv" for stream in streams):
+        return {}
+    cells = [
+        [origin(name, field) for name, field in stream.fields.items() if field.keys(name)]
+        for stream in streams
+    ]
+    return dict(zip(*cells, strict=False))
