@@ -9,16 +9,19 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tallystream.ingest import memory
 from tallystream.ingest.batch import AVRO, CSV, JSON, TEXT, Batch
 from tallystream.ingest.staging import STAGED, among, array_of, stage
 from tallystream.sql import contract as contracts
-from tallystream.sql.plans import Contract, Fault
+from tallystream.sql.plans import NOT_AN_OBJECT, Contract, Fault
 from tallystream.sql.shapes import Shape, fast_select, learn_shape
 from tallystream.store.engine import Engine
+from tallystream.store.errors import EngineError
 
 SAMPLE = 64
 """Messages that a shape is learnt from at a time."""
 SAMPLE_BYTES = 2**16
+_TOO_LARGE = Fault(NOT_AN_OBJECT, "", "needs too much memory to parse")
 
 
 class Decoded:
@@ -34,6 +37,26 @@ class Decoded:
         self._created = False
 
     def add(self, select: str) -> None:
+        """If the select needs too much memory, `lacking` gives the rows that it has left."""
+        try:
+            self._add(select)
+        except EngineError as error:
+            if not memory.is_too_large(error):
+                raise
+
+    def add_in_parts(self, rows: np.ndarray, select: Callable[[np.ndarray], str]) -> None:
+        """Adds as many rows at a time as fit in memory, and rejects those that do not fit alone."""
+
+        def add(first: int, until: int) -> None:
+            # A failed insert can leave some of its rows.
+            part = rows if until - first == len(rows) else self.lacking(rows[first:until])
+            self._add(select(part))
+
+        for index, _ in memory.failures(add, len(rows), memory.is_too_large):
+            self.faults[int(rows[index])] = _TOO_LARGE
+
+    def _add(self, select: str) -> None:
+        select = memory.limited(self.engine, select)
         if self._created:
             self.engine.execute(f"INSERT INTO {self.table} {select}")
         else:
@@ -42,14 +65,14 @@ class Decoded:
 
     def lacking(self, rows: np.ndarray) -> np.ndarray:
         """Those of some row numbers that the table does not hold yet."""
-        if not self._created:
+        if not self._created or not len(rows):
             return rows
         found = self.engine.query(f"SELECT groupArray(_row) AS rows FROM {self.table}")
         return rows[np.isin(rows, array_of(found, "rows"), invert=True, kind="table")]
 
     def ensure(self, empty_select: str) -> None:
         if not self._created:
-            self.add(empty_select)
+            self._add(empty_select)
 
 
 class Transcoder(Protocol):
@@ -143,9 +166,11 @@ class _JsonReader:
             self._learn(values, rest, self._shape)
 
     def read_slowly(self, staged: str, rows: np.ndarray, into: Decoded) -> None:
-        if len(rows):
-            source = f"SELECT * FROM {staged} WHERE {among(into.engine, 'chosen', rows)}"
-            into.add(contracts.full_select(self._contract, source))
+        def select(part: np.ndarray) -> str:
+            source = f"SELECT * FROM {staged} WHERE {among(into.engine, 'chosen', part)}"
+            return contracts.full_select(self._contract, source)
+
+        into.add_in_parts(rows, select)
 
     def _learn(self, values: pa.ChunkedArray, rows: np.ndarray, known: Shape | None) -> None:
         spread = rows[:: len(rows) // SAMPLE + 1]

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -52,8 +53,9 @@ class Judge:
             for dimension in {name for route in self.plan.routes for name in route.dimensions}
         }
 
-    def judge(self, batch: Batch) -> Verdict:
-        verdict = Verdict(batch)
+    def judge(self, batch: Batch, *, divisible: bool = False) -> Verdict:
+        """If the batch is `divisible`, it may raise BatchTooLarge."""
+        verdict = Verdict(batch, divisible=divisible)
         with self.discreet():
             rows = self._read(verdict)
             if self.plan.checks:
@@ -147,15 +149,16 @@ class Judge:
         outputs.append(Output(route, rows, self._numbers(rows)))
 
     def _run(self, verdict: Verdict, step: Stage, rows: str, table: str) -> Findings:
+        run = partial(run_stage, self.engine, step, rows, table, divisible=verdict.divisible)
         if step.dimension is None:
-            found = run_stage(self.engine, step, rows, table)
+            found = run()
         else:
             with span("lookup", stream=self.plan.name, dimension=step.dimension):
                 cache = self.caches[step.dimension]
                 cache.refresh()
-                found = run_stage(self.engine, step, rows, table)
+                found = run()
                 if found.unknown and cache.fetch(found.unknown):
-                    found = run_stage(self.engine, step, rows, table)
+                    found = run()
             verdict.misses += Counter({step.dimension: found.misses})
         verdict.blame(found.faults)
         verdict.warnings += found.warnings

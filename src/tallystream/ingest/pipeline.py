@@ -20,6 +20,7 @@ from tallystream.ingest.drift import KeyWatcher
 from tallystream.ingest.facts import FactWriter
 from tallystream.ingest.holding import Holding
 from tallystream.ingest.judge import Judge
+from tallystream.ingest.memory import BatchTooLarge
 from tallystream.ingest.originals import with_text
 from tallystream.ingest.parking import Lot
 from tallystream.ingest.raw import RawWriter, as_first_arrived
@@ -48,6 +49,21 @@ class _Delivery:
     id: int = field(default_factory=lambda: secrets.randbits(63))
     at: datetime = field(default_factory=lambda: datetime.now(UTC))
     landing: Future[None] | None = None
+    halves: list["_Delivery"] = field(default_factory=list)
+    """Of a batch that is too large as a whole, the halves that are still to be stored."""
+    stored: Report = field(default_factory=Report)
+    """Of the halves that are stored."""
+
+    def split(self) -> None:
+        if self.landing:
+            self.landing.result()
+        first = np.arange(len(self.batch)) < len(self.batch) // 2
+        self.halves = [
+            _Delivery(
+                self.batch.take(np.flatnonzero(half)), self.before.take(half), landing=self.landing
+            )
+            for half in (first, ~first)
+        ]
 
 
 class Pipeline:
@@ -85,13 +101,34 @@ class Pipeline:
             if commit:
                 commit()
             return Report()
-        started = time.perf_counter()
         if self._delivery is None or self._delivery.batch is not batch:
             self._delivery = _Delivery(batch, self._db.ledger.standing(self._stream, batch.rows))
-        delivery = self._delivery
+        report = self._process_in_parts(self._delivery, spans, commit, anew)
+        self._delivery = None
+        return report
+
+    def _process_in_parts(
+        self, delivery: _Delivery, spans: Sequence[Span], commit: Commit | None, anew: bool
+    ) -> Report:
+        """Nearly always in one part. The spans and the commit go with the last."""
+        if not delivery.halves:
+            try:
+                return self._process_whole(delivery, spans, commit, anew)
+            except BatchTooLarge:
+                delivery.split()
+        while delivery.halves:
+            ending = (spans, commit) if len(delivery.halves) == 1 else ((), None)
+            delivery.stored += self._process_in_parts(delivery.halves[0], *ending, anew)
+            del delivery.halves[0]
+        return delivery.stored
+
+    def _process_whole(
+        self, delivery: _Delivery, spans: Sequence[Span], commit: Commit | None, anew: bool
+    ) -> Report:
+        batch, started = delivery.batch, time.perf_counter()
         with self._guarded():
             if anew:
-                verdict, before = self._judge.judge(batch), delivery.before
+                verdict, before = self._judge.judge(batch, divisible=True), delivery.before
             else:
                 verdict, before = self._land(delivery)
             report = self._store(verdict, before, spans)
@@ -100,7 +137,6 @@ class Pipeline:
         self._record(delivery, verdict, Report(written=report.written) if anew else report)
         if commit:
             commit()
-        self._delivery = None
         self._tell(verdict, report, started, arrived=not anew)
         return report
 
@@ -163,7 +199,7 @@ class Pipeline:
             new = as_first_arrived(self._db, new)
         if delivery.landing is None or delivery.landing.exception():
             delivery.landing = self._raw.start(batch, ~is_new)
-        verdict = self._judge.judge(new) if len(new) else Verdict(new)
+        verdict = self._judge.judge(new, divisible=True) if len(new) else Verdict(new)
         delivery.landing.result()
         if not len(new):
             return verdict, before

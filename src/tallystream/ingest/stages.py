@@ -1,14 +1,15 @@
 """Runs one stage of a route over a temporary table."""
 
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import partial
 
+from tallystream.ingest import memory
 from tallystream.ingest.staging import among, array_of
 from tallystream.sql.contract import first_true
 from tallystream.sql.plans import FIELD_INVALID, Fault, Stage
 from tallystream.store.engine import Engine
-from tallystream.store.errors import EngineError, StoreUnavailable
+from tallystream.store.errors import EngineError
 
 _OURS = "_fault, _keep, _warned, _unknown, _missed, _waits, _key_text, _detail"
 
@@ -30,19 +31,19 @@ def passing(table: str, condition: str = "_keep") -> str:
     return f"SELECT * EXCEPT ({_OURS}) FROM {table} WHERE _fault = 0 AND {condition}"
 
 
-def run_stage(engine: Engine, stage: Stage, rows: str, table: str) -> Findings:
+def run_stage(
+    engine: Engine, stage: Stage, rows: str, table: str, *, divisible: bool = False
+) -> Findings:
+    """If the batch is `divisible`, raises BatchTooLarge before `table` outgrows the limit."""
     found = Findings(passing(table))
     try:
-        engine.keep(table, _select(stage, rows))
-    except StoreUnavailable:
-        raise
-    except EngineError:
-        found.faults = _throwing(engine, stage, rows)
-        if not found.faults:
+        engine.keep(table, memory.limited(engine, _select(stage, rows)))
+    except EngineError as error:
+        if not memory.depends_on_rows(error):
             raise
+        found.faults = _throwing(engine, stage, rows)
         others = f"SELECT * FROM ({rows}) WHERE NOT {among(engine, 'thrown', list(found.faults))}"
-        engine.keep("unthrown", others)
-        engine.keep(table, _select(stage, "SELECT * FROM unthrown"))
+        found.faults |= _run_in_parts(engine, stage, others, table, divisible)
     if stage.faults or stage.warnings or stage.dimension:
         _gather(engine, stage, table, found)
     return found
@@ -91,25 +92,53 @@ def _gather(engine: Engine, stage: Stage, table: str, found: Findings) -> None:
 
 def _throwing(engine: Engine, stage: Stage, rows: str) -> dict[int, Fault]:
     """The slow last resort: finds the rows that make an expression throw, by halving."""
-    engine.keep("suspects", f"SELECT *, rowNumberInAllBlocks() AS _nth FROM ({rows})")
-    found = engine.query("SELECT _row FROM suspects ORDER BY _nth")
-    numbers = found["_row"].to_pylist() if len(found) else []
+    numbers = _numbered(engine, rows)
 
-    def search(sql: str, first: int, until: int) -> Iterator[tuple[int, str]]:
-        part = f"SELECT * FROM suspects WHERE _nth >= {first} AND _nth < {until}"
-        try:
-            engine.execute(f"SELECT {sql} FROM ({part})")
-        except StoreUnavailable:
-            raise
-        except EngineError as error:
-            if until - first == 1:
-                yield numbers[first], error.code
-            elif until > first:
-                yield from search(sql, first, (first + until) // 2)
-                yield from search(sql, (first + until) // 2, until)
+    def evaluate(sql: str, first: int, until: int) -> None:
+        engine.execute(memory.limited(engine, f"SELECT {sql} FROM ({_part(first, until)})"))
 
     return {
-        row: Fault(FIELD_INVALID, label, f"the expression fails with {code}")
+        numbers[nth]: Fault(FIELD_INVALID, label, f"the expression fails with {code}")
         for sql, label in reversed(stage.expressions)
-        for row, code in search(sql, 0, len(numbers))
+        for nth, code in memory.failures(
+            partial(evaluate, sql), len(numbers), memory.depends_on_rows
+        )
     }
+
+
+def _run_in_parts(
+    engine: Engine, stage: Stage, rows: str, table: str, divisible: bool
+) -> dict[int, Fault]:
+    """Fills `table` with as many rows at a time as fit, and returns those that do not fit alone."""
+    numbers, size = _numbered(engine, rows), 0
+    engine.keep(table, _select(stage, _part(0, 0)))
+
+    def add(first: int, until: int) -> None:
+        nonlocal size
+        # By way of tables, so that no other row is evaluated and a failure leaves no row behind.
+        engine.keep("part_rows", _part(first, until))
+        engine.keep("part", memory.limited(engine, _select(stage, "SELECT * FROM part_rows")))
+        if divisible and len(numbers) > 1:
+            size += engine.rows("SELECT sum(byteSize(*)) AS size FROM part")[0]["size"]
+            if size > memory.limit(engine):
+                raise memory.BatchTooLarge
+        engine.execute(f"INSERT INTO {table} SELECT * FROM part")
+
+    faults = {
+        numbers[nth]: Fault(FIELD_INVALID, "", f"the expressions together fail with {code}")
+        for nth, code in memory.failures(add, len(numbers), memory.is_too_large)
+    }
+    engine.execute("DROP TEMPORARY TABLE IF EXISTS part")
+    return faults
+
+
+def _numbered(engine: Engine, rows: str) -> list[int]:
+    """Holds rows for `_part`, and returns their `_row` in the order in which it counts them."""
+    engine.keep("suspects", f"SELECT *, rowNumberInAllBlocks() AS _nth FROM ({rows})")
+    found = engine.query("SELECT _row FROM suspects ORDER BY _nth")
+    numbers: list[int] = found["_row"].to_pylist() if len(found) else []
+    return numbers
+
+
+def _part(first: int, until: int) -> str:
+    return f"SELECT * EXCEPT (_nth) FROM suspects WHERE _nth >= {first} AND _nth < {until}"

@@ -50,6 +50,8 @@ class Verdict:
     snapshots: list[str] = field(default_factory=list)
     warnings: Counter[str] = field(default_factory=Counter)
     misses: Counter[str] = field(default_factory=Counter)
+    divisible: bool = False
+    """Whether the caller can take the batch in halves, if its rows are too large together."""
 
     def blame(self, faults: dict[int, Fault]) -> None:
         """The first class that applies wins and, within a class, the first fault found."""

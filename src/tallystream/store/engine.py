@@ -1,5 +1,6 @@
 """A connection to chDB, the ClickHouse engine inside this process."""
 
+from functools import cached_property
 from typing import Self
 
 import chdb
@@ -43,6 +44,11 @@ class Engine:
     def rows(self, sql: str) -> list[Row]:
         rows: list[Row] = self.query(sql).to_pylist()
         return rows
+
+    @cached_property
+    def total_memory(self) -> int:
+        """The bytes that the engine lets the whole process use; 0 if it sets no limit."""
+        return int(self.fetch("SELECT getServerSetting('max_server_memory_usage')", "TSV"))
 
     def set(self, settings: Settings) -> None:
         if settings != self._last_set:

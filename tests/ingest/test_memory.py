@@ -1,0 +1,106 @@
+"""A message that exhausts the engine's memory is rejected alone. Any other shortage is retried."""
+
+import pytest
+
+from tallystream.errors import Unavailable
+from tallystream.ingest import memory
+from tallystream.ingest.pipeline import Pipeline
+from tallystream.store.engine import Engine
+from tallystream.store.errors import engine_error
+
+AT = "2026-03-01T10:00:00Z"
+PROJECT = """
+    streams:
+      s:
+        fields: {at: timestamp, n: int, m: int, times: "array(timestamp)?"}
+    facts:
+      f:
+        time: at
+        from:
+          s:
+            columns:
+              at: at
+              total: arraySum(range(n))
+              text: repeat(repeat('x', 1000), m)
+              times: length(times)
+"""
+
+
+def message(n=0, m=0, **more):
+    return {"at": AT, "n": n, "m": m, **more}
+
+
+def rejects(db):
+    rows = db.store.rows("SELECT offset, class, field FROM _rejects FINAL")
+    return {row["offset"]: (row["class"], row["field"]) for row in rows}
+
+
+def totals(db):
+    (row,) = db.store.rows("SELECT count() AS n, sum(total) AS t, sum(length(text)) AS l FROM f")
+    return tuple(row.values())
+
+
+@pytest.fixture
+def small_limit(monkeypatch):
+    monkeypatch.setattr(memory, "MAX_BYTES", 32 * 2**20)
+
+
+def test_a_message_that_needs_gigabytes_is_rejected_alone(work):
+    work.write(PROJECT)
+    messages = [message(3, 1), message(n=400_000_000), message(m=1_000_000), message(4, 2)]
+    with work.open() as db:
+        work.feed(db, "s", messages)
+        assert rejects(db) == {1: ("field_invalid", "total"), 2: ("field_invalid", "text")}
+        assert totals(db) == (2, 9, 3000)
+    work.cli("audit")
+
+
+def test_a_message_that_is_too_large_to_parse_is_rejected_alone(work, small_limit):
+    work.write(PROJECT)
+    with work.open() as db:
+        work.feed(db, "s", [message(3), message(times=[1] * 1_500_000), message(4, times=[AT])])
+        assert rejects(db) == {1: ("not_an_object", "")}
+        assert totals(db) == (2, 9, 0)
+
+
+def test_a_batch_that_is_too_large_only_as_a_whole_goes_through_in_parts(work, small_limit):
+    work.write(PROJECT)
+    n, commits = 1_000_000, []
+    with work.open() as db, Pipeline(db, "s") as pipeline:
+        # The first needs the memory while it is evaluated, and the second for the rows it gives.
+        pipeline.process(work.batch("s", [message(n=n)] * 12))
+        batch = work.batch("s", [message(m=4000)] * 12, first=12)
+        report = pipeline.process(batch, commit=lambda: commits.append(totals(db)))
+        assert (report.delivered, report.accepted) == (12, 12)
+        assert commits == [(24, 12 * sum(range(n)), 12 * 4_000_000)]
+        assert db.store.rows("SELECT count() AS n FROM _raw") == [{"n": 24}]
+        assert db.store.rows("SELECT count() AS n FROM _batches")[0]["n"] > 2
+    work.cli("audit")
+
+
+def test_a_shortage_that_is_not_a_messages_fault_rejects_nothing(work, monkeypatch):
+    work.write(PROJECT)
+    fetch = Engine.fetch
+
+    def short_in(statement, whose):
+        def short(self, sql, output):
+            if statement in sql:
+                raise engine_error(f"{whose} memory limit exceeded (MEMORY_LIMIT_EXCEEDED)")
+            return fetch(self, sql, output)
+
+        return Engine, "fetch", short
+
+    shortages = [
+        short_in("max_memory_usage", "(total)"),
+        short_in("range(", "(total)"),
+        # This statement exceeds its limit whatever rows it has.
+        short_in("range(", "Query"),
+    ]
+    with work.open() as db, Pipeline(db, "s") as pipeline:
+        batch = work.batch("s", [message(3), message(4)])
+        for shortage in shortages:
+            with monkeypatch.context() as patch, pytest.raises(Unavailable):
+                patch.setattr(*shortage)
+                pipeline.process(batch)
+        assert pipeline.process(batch).accepted == 2
+        assert (rejects(db), totals(db)) == ({}, (2, 9, 0))
