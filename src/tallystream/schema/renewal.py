@@ -207,9 +207,11 @@ class Renewal:
 
     def _old_rows(self, only: str | None) -> str:
         own = [f"{name(c)} AS _o{i}" for c, i in self._slots.items() if c in self.was.columns]
-        extra = ["_load_id", "_arrived_at", *([] if self.fact else ["_deleted", "_rank"])]
+        extra = ["_load_id", "_arrived_at", *([] if self.fact else ["_deleted"])]
         extra += ["_identity"] if "_identity" in self.was.key else []
         own += [f"{column} AS _old{column}" for column in extra]
+        if not self.fact:
+            own.append(f"{self._old_dimension_rank} AS _old_rank")
         # Under an unchanged key, the new table settles the versions by itself.
         rows = f"{name(self.old)}{'' if only else ' FINAL'} WHERE {only or 1}" if self.old else ""
         route = "_route" if self.fact else f"{literal(self.name)} AS _route"
@@ -217,6 +219,14 @@ class Renewal:
             f"SELECT {', '.join([*PLACE[:3], route, *own])}, materialize(true) AS _old "
             f"FROM {rows or f'{name(self.table.name)} WHERE 0'}"
         )
+
+    @cached_property
+    def _old_dimension_rank(self) -> str:
+        if not self.old:
+            return "_rank"
+        before = self._work.before
+        stream = before.project.dimensions[self.name].stream or ""
+        return rank.SourceOrder.of(before.sources(stream)).updated_rank()
 
     def _redone_rows(self, only: str | None) -> str:
         own = [f"{name(column)} AS _n{index}" for column, index in self._slots.items() if self.fact]
