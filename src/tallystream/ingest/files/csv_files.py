@@ -49,7 +49,8 @@ def read_csv(
         raise _not_text(name, csv)
     header = find_header(head, every, csv.delimiter)
     columns = match_columns(header, every, name)
-    _check_columns(columns, header, fields, name)
+    private = any(field.private for field in (*fields.values(), *route_fields.values()))
+    _check_columns(columns, header, fields, name, private)
     conventions = _conventions(_runs(content, name, csv, header), columns, header, csv, name)
     objects = Objects(columns, conventions)
     for rows in _runs(content, name, csv, header):
@@ -86,7 +87,7 @@ def _not_text(name: str, csv: Csv) -> Error:
 
 
 def _check_columns(
-    columns: Sequence[Column], header: Header, fields: Mapping[str, Field], name: str
+    columns: Sequence[Column], header: Header, fields: Mapping[str, Field], name: str, private: bool
 ) -> None:
     if not columns:
         raise Error(f"{name}: no header in the first {HEAD_LINES} lines. Add a line of names.")
@@ -97,9 +98,12 @@ def _check_columns(
             "Add one, or set `csv.delimiter` if the separator is unusual."
         )
     if missing:
+        # An undeclared name may be private text, or the line may be a row and no header at all.
+        names = [column.name for column in columns if column.field] if private else header.names
+        others = " and others" * (private and len(columns) > len(names))
         raise Error(
             f"{name}:{header.line}: the header has no column for {missing}. It has "
-            f"{', '.join(map(repr, filter(None, header.names)))}. Rename a column, give the "
+            f"{', '.join(map(repr, filter(None, names)))}{others}. Rename a column, give the "
             "field a `path`, or make it optional with `?`."
         )
 
