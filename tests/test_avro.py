@@ -75,9 +75,9 @@ def test_schemas_evolve_within_a_batch_and_bad_records_cost_only_themselves(work
         work.feed(db, "events", [good[0], *bad, good[1], overflow, good[2]], encoding=AVRO)
     registry.stop()
     assert work.rows("sql", "SELECT id, note, n FROM events ORDER BY id") == [
-        {"id": 1, "note": "x", "n": None},
+        {"id": 1, "note": "x", "n": 0},
         {"id": 2, "note": None, "n": 7},
-        {"id": 3, "note": None, "n": None},
+        {"id": 3, "note": None, "n": 0},
     ]
     rejects = work.rows("rejects")
     assert [(row["class"], row["field"]) for row in rejects] == [

@@ -4,10 +4,12 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from textwrap import wrap
 
+from tallystream.authoring.avro_samples import has_aliases_or_defaults
 from tallystream.authoring.choices import MIN_FOR_KEY, Choices
 from tallystream.authoring.columns import Profile
 from tallystream.authoring.mapping import Proposal
 from tallystream.authoring.sample import Sample
+from tallystream.ingest.avro.resolution import RECORD_NAME
 from tallystream.project.model import Project
 from tallystream.project.writing import field_lines, listed, scalar
 
@@ -38,6 +40,14 @@ class Draft:
     sample: Sample
     profile: Profile
     choices: Choices
+    schema_file: str | None = None
+    """The name under which the sample's Avro schema is saved beside the project file."""
+
+    @property
+    def needs_schema_file(self) -> bool:
+        """Files have no registry that knows the other versions of their schema."""
+        schema = self.sample.avro_schema
+        return bool(schema and not self.sample.topic and has_aliases_or_defaults(schema.source))
 
     def whole(self, connections: Iterable[Lines]) -> str:
         """`connections` are the `kafka` and `registry` sections."""
@@ -81,6 +91,15 @@ class Draft:
                 yield "format: avro"
         else:
             yield from comment("To read Kafka too, add `topic`, and `kafka` at the top level.")
+        if self.schema_file:
+            yield "format: avro"
+            yield from comment("The reader's schema: its aliases and defaults apply to every file.")
+            yield f"schema: {scalar(self.schema_file)}"
+        elif self.needs_schema_file:
+            yield from comment(
+                "For the Avro schema's aliases and defaults to apply to older files, save it in a "
+                "file, and add `format: avro` and `schema: FILE`."
+            )
         yield from comment(
             "A message that does not fit is rejected, and kept. With ?, the value may be null or "
             "absent."
@@ -93,6 +112,8 @@ class Draft:
                 yield "# Looks personal. To store none of it: {type: string, private: true}"
             elif not self.sample.avro_schema and all(value is None for value in column.values):
                 yield "# Always empty in the sample, so its type is unknown."
+            elif self.sample.avro_schema and column.field.path == [RECORD_NAME]:
+                yield "# The full name of the message's record type, for a route's `where`."
             elif column.field.unit:
                 yield "# Its name and size suggest an epoch number in this unit."
             yield from field_lines(column.name, column.field)

@@ -1,10 +1,12 @@
 """From a sample to a project file that has been tried on it."""
 
+import json
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from itertools import chain, count
 from pathlib import Path
 
 from tallystream.authoring import mapping
@@ -68,6 +70,20 @@ def draft_of(sample: Sample, name: str | None) -> Draft:
     return Draft(name, sample, found, choose(name, found))
 
 
+def with_schema_file(draft: Draft, folder: Path) -> Draft:
+    """Chooses a free name for the Avro schema, if the project needs it as a file."""
+    if not draft.needs_schema_file:
+        return draft
+    names = chain([f"{draft.name}.avsc"], (f"{draft.name}_{n}.avsc" for n in count(2)))
+    return replace(draft, schema_file=next(name for name in names if not (folder / name).exists()))
+
+
+def write_schema_file(draft: Draft, folder: Path) -> None:
+    if draft.schema_file and draft.sample.avro_schema:
+        text = json.dumps(draft.sample.avro_schema.source, indent=2)
+        write_new(folder / draft.schema_file, f"{text}\n")
+
+
 def guesses(draft: Draft) -> Iterator[str]:
     """What a user should check, a line each."""
     choices, columns = draft.choices, draft.profile.columns
@@ -78,6 +94,8 @@ def guesses(draft: Draft) -> Iterator[str]:
     yield f"  fields   {len(columns)} from {source}, {optional} of them optional"
     if draft.profile.left_out:
         yield f"           (more were left out: a draft has at most {MAX_FIELDS})"
+    if draft.schema_file:
+        yield f"  schema   saved as {draft.schema_file}, for its aliases and defaults"
     if time := choices.time:
         yield f"  time     {time.name}" + (f", in epoch {time.field.unit}" * bool(time.field.unit))
     else:

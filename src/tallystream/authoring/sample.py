@@ -8,9 +8,10 @@ from itertools import chain
 from pathlib import Path
 from typing import BinaryIO
 
-from tallystream.errors import Error, UsageError
-from tallystream.ingest.avro.schemas import BadSchema, Schema
-from tallystream.ingest.avro.values import to_json
+from tallystream.authoring.avro_samples import fields_wanted, read_topic, schema_of_files
+from tallystream.errors import Error
+from tallystream.ingest.avro.resolution import by_reader
+from tallystream.ingest.avro.schemas import Schema
 from tallystream.ingest.batch import JSON
 from tallystream.ingest.files.avro_files import writer_schema
 from tallystream.ingest.files.chunks import Record
@@ -41,16 +42,23 @@ def sample_files(paths: Sequence[str]) -> Iterator[Sample]:
     with ExitStack() as held:
         # A sample may hold what is about to be declared private, so a pipe stays in memory.
         files = [(held.enter_context(opened(p, private=True)), display_name(p)) for p in paths]
+        schemas = [(name, own) for file, name in files if (own := _avro_schema(file, name))]
+        reader = schema_of_files(schemas) if schemas and schemas[0][0] == files[0][1] else None
+
+        def resolve(writer: Schema) -> Schema:
+            if reader is None:
+                return writer
+            return by_reader(writer, reader, fields_wanted(reader, origin)).schema
 
         def records(fields: Mapping[str, Field]) -> Iterator[Record]:
             return chain.from_iterable(
-                _beginning(read_records(file, name, fields, Csv()), len(files))
+                _beginning(read_records(file, name, fields, Csv(), resolve), len(files))
                 for file, name in files
             )
 
         first = Path(files[0][1]).name
         origin = first if len(files) == 1 else f"{first} and {len(files) - 1} more"
-        yield Sample(origin, _name_of_file(paths[0]), records, _avro_schema(*files[0]))
+        yield Sample(origin, _name_of_file(paths[0]), records, reader)
 
 
 def _beginning(records: Iterator[Record], files: int) -> Iterator[Record]:
@@ -89,34 +97,8 @@ def sample_topic(project: Project, name: str) -> Sample:
         raise Error(f"The topic {name} holds no messages. Send some, or use a sample file.")
     schema = None
     if sum(value[0] == 0 and len(value) >= 5 for value in values) * 2 > len(values):
-        schema, values = _from_avro(project, name, values)
+        schema, values = read_topic(project, name, values)
     records = [Record(number, value, JSON) for number, value in enumerate(values, 1)]
     return Sample(
         f"the topic {name}", _as_name(name) or "events", lambda _: iter(records), schema, name
     )
-
-
-def _from_avro(project: Project, topic: str, values: list[bytes]) -> tuple[Schema, list[bytes]]:
-    """The newest writer schema, and the records as JSON. One that cannot be read stays as it is."""
-    from tallystream.ingest.avro.registry import Registry
-
-    if not project.registry.get("url"):
-        raise UsageError(
-            f"The topic {topic} holds messages in the schema registry's format. Add --registry "
-            "URL, or `registry.url` to an existing project."
-        )
-    registry, texts = Registry(project), []
-    schemas: dict[int, Schema] = {}
-    cause = "its messages are corrupt"
-    for value in values:
-        number, text = int.from_bytes(value[1:5]), value
-        try:
-            if value[0] == 0:
-                schema = registry.schema(number)
-                text, schemas[number] = to_json(schema.read(value[5:])), schema
-        except (BadSchema, ValueError) as error:
-            cause = str(error) if isinstance(error, BadSchema) else cause
-        texts.append(text)
-    if not schemas:
-        raise Error(f"Cannot read the topic {topic} as Avro: {cause}. Check the registry's URL.")
-    return schemas[max(schemas)], texts

@@ -87,8 +87,10 @@ def init(
             note("these lines into it, check them, and run `tallystream plan`.\n")
             print(lines, end="")
             return
+        draft = drafting.with_schema_file(draft, file.parent)
         text = draft.whole(servers.written)
         verdict = drafting.trial(draft, servers.parse_project(text, file))
+    drafting.write_schema_file(draft, file.parent)
     drafting.write_new(file, text)
     print("\n".join([*drafting.guesses(draft), verdict]))
     print(f"\nWrote {file}. Next:")

@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 from dataclasses import dataclass
 from itertools import count
 from typing import Any
@@ -11,12 +12,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tallystream.ingest.avro.schemas import MICROS, Node
+from tallystream.ingest.avro.logical import MICROS
+from tallystream.ingest.avro.schemas import Node
+from tallystream.ingest.avro.values import to_json
 from tallystream.project.types import Type
 from tallystream.sql.contract import INVALID, MISSING, PRESENT, Carrier, json_forms
 from tallystream.sql.plans import Contract, Slot
 from tallystream.sql.values import END_MICRO, FIRST_MICRO
-from tallystream.store.quoting import name
+from tallystream.store.quoting import literal, name
 
 MAX_NODES = 5_000
 _SYNC = bytes(16)
@@ -95,6 +98,10 @@ class _Planner:
         if node in above or number > MAX_NODES:
             raise _NotInBulk
         if node.kind == "union":
+            # The engine refuses a union that breaks the specification's rules.
+            kinds = [n.kind for n in node.inner if n.kind not in ("record", "enum", "fixed")]
+            if not node.inner or "union" in kinds or len(set(kinds)) < len(kinds):
+                raise _NotInBulk
             return [self._spelled(n, keys, f"{path}.", above) for n in node.inner]
         label = f"T{number}"
         if keys is not None and node.kind != "null":
@@ -104,7 +111,8 @@ class _Planner:
         match node.kind:
             case "record":
                 declared = self._contract.children.get(keys) if keys is not None else None
-                if self._contract.closed and declared is not None and node.fields.keys() - declared:
+                given = {*node.fields, *node.copies, *node.defaults}
+                if self._contract.closed and declared is not None and given - set(declared):
                     raise _NotInBulk
                 fields = [
                     {
@@ -123,25 +131,32 @@ class _Planner:
                 inner = self._spelled(node.inner[0], None, "", above)
                 return {"type": node.kind, "items" if node.kind == "array" else "values": inner}
             case "enum":
-                return {"type": "enum", "name": label, "symbols": node.spec["symbols"]}
+                return {"type": "enum", "name": label, "symbols": _engine_symbols(node)}
             case "fixed":
                 return {"type": "fixed", "name": label, "size": node.spec["size"]}
         return node.kind
 
     def _carrier(self, slot: Slot) -> Carrier:
         node, kind, may_lack = self._root, slot.field.type, False
+        keys: tuple[str, ...] = ()
         for key in slot.keys:
             if [branch.kind for branch in node.branches] != ["record"]:
                 raise _NotInBulk
             may_lack |= node.nullable
-            if key not in node.branches[0].fields:
+            record = node.branches[0]
+            if key in record.defaults:
+                return self._default(slot, record, keys, may_lack)
+            key = record.copies.get(key, key)
+            if key not in record.fields:
                 return self._absent(kind)
-            node = node.branches[0].fields[key]
+            if self._contract.closed and record.copies:
+                raise _NotInBulk
+            node, keys = record.fields[key], (*keys, key)
         if kind.kind in ("array", "object", "any") and not kind.item:
             return self._unread(slot, node, may_lack)
         if len(node.branches) != 1 or (may_lack and node.nullable and not kind.optional):
             raise _NotInBulk
-        path, leaf = self._paths[slot.keys], node.branches[0]
+        path, leaf = self._paths[keys], node.branches[0]
         if not kind.item:
             engine_type, sql, source = self._leaf(leaf, kind, slot, name(path))
             self._columns[path] = f"Nullable({engine_type})"
@@ -165,6 +180,51 @@ class _Planner:
         if not kind.optional:
             raise _NotInBulk
         return Carrier("emptyArrayString()", Type("array", item=Type("string")))
+
+    def _default(self, slot: Slot, record: Node, keys: tuple[str, ...], may_lack: bool) -> Carrier:
+        """A constant, in the text that the way through JSON reads. `keys` lead to the record."""
+        kind = slot.field.type
+        value: Any = record.defaults
+        for key in slot.keys[len(keys) :]:
+            if not isinstance(value, dict | None):
+                raise _NotInBulk
+            if self._contract.closed and value and value is not record.defaults:
+                raise _NotInBulk
+            value = (value or {}).get(key)
+        if value is None and kind.optional:
+            return self._absent(kind)
+        if kind.kind in ("array", "object", "any") and not kind.item:
+            fitting = isinstance(value, {"array": list, "object": dict}.get(kind.kind, object))
+            there = value is not None and (kind.optional or not may_lack)
+            if self._contract.keeps(slot) or slot.field.pattern or not fitting or not there:
+                raise _NotInBulk
+            return PRESENT
+        if not kind.item:
+            text = literal(self._text(value, kind, slot))
+            sql = f"if({self._is_null(record, keys)}, NULL, {text})" if may_lack else text
+            return Carrier(f"CAST({sql}, 'Nullable(String)')", Type("string"))
+        if not isinstance(value, list) or (may_lack and (value or not kind.optional)):
+            raise _NotInBulk
+        texts = ", ".join(literal(self._text(item, kind.item, slot)) for item in value)
+        return Carrier(f"CAST([{texts}], 'Array(String)')", Type("array", item=Type("string")))
+
+    def _text(self, value: object, kind: Type, slot: Slot) -> str:
+        if isinstance(value, dict | list | None):
+            raise _NotInBulk
+        text = to_json(value).decode()
+        form = "string" if text[0] == '"' else "bool" if isinstance(value, bool) else "number"
+        if form not in json_forms(kind, slot, self._contract):
+            raise _NotInBulk
+        return str(json.loads(text)) if form == "string" else text
+
+    def _is_null(self, record: Node, keys: tuple[str, ...]) -> str:
+        """A record is null where one of its required fields is."""
+        for key, child in record.fields.items():
+            if child.kind in _PLAIN:
+                path = self._paths[*keys, key]
+                self._columns[path] = f"Nullable({_PLAIN[child.kind][0]})"
+                return f"isNull({name(path)})"
+        raise _NotInBulk
 
     def _unread(self, slot: Slot, node: Node, may_lack: bool) -> Carrier:
         """Unchecked JSON that nothing reads need only be there."""
@@ -193,6 +253,9 @@ class _Planner:
         elif node.kind in _PLAIN and node.logical in ("", "uuid"):
             engine_type, source, form = _PLAIN[node.kind]
             sql = f"toFloat64({value})" if node.kind == "float" else value
+            if node.kind == "enum" and (own := _engine_symbols(node)) != node.spec["symbols"]:
+                symbol = f"{literal(node.spec['symbols'])}[indexOf({literal(own)}, {value})]"
+                sql = f"if(isNull({value}), NULL, {symbol})"
             read = engine_type, sql, Type(source)
         else:
             raise _NotInBulk
@@ -209,10 +272,21 @@ class _Planner:
 _KINDS = {"date": "date", "decimal": "decimal"}
 
 
+def _engine_symbols(node: Node) -> list[str]:
+    """An enum's symbols, or numbered ones in place of those that the engine would refuse."""
+    symbols: list[str] = node.spec["symbols"]
+    if not symbols:
+        raise _NotInBulk
+    valid = all(re.fullmatch(r"[A-Za-z_]\w*", symbol, re.ASCII) for symbol in symbols)
+    if valid and len(set(symbols)) == len(symbols):
+        return symbols
+    return [f"S{index}" for index in range(len(symbols))]
+
+
 def _decimal_text(value: str, node: Node) -> str:
     """From up to 16 bytes in two's complement, the high one first."""
-    scale = int(node.spec.get("scale", 0))
-    if not 0 <= scale <= 37:
+    scale = node.scale
+    if scale is None or scale > 37:
         raise _NotInBulk
     sign = rf"if(reinterpretAsInt8({value}) < 0, '\xFF', '\x00')"
     number = f"reinterpretAsInt128(concat(reverse({value}), repeat({sign}, 16)))"

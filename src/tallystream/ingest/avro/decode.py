@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tallystream.ingest.avro.bulk import Bulk, plan_bulk
-from tallystream.ingest.avro.fields import read_schema_file
 from tallystream.ingest.avro.framing import CORRUPT, WHOLE, frame
+from tallystream.ingest.avro.readers import Readers
 from tallystream.ingest.avro.schemas import BadSchema, Schema
 from tallystream.ingest.avro.values import to_json
 from tallystream.ingest.batch import Batch
@@ -30,22 +30,22 @@ class AvroDecoder:
     def __init__(self, project: Project, stream: str, contract: Contract) -> None:
         self._contract = contract
         self._bulks: dict[Schema, Bulk | None] = {}
-        self._registry = None
-        if project.registry.get("url"):
-            # The client takes a while to import.
-            from tallystream.ingest.avro.registry import Registry
-
-            self._registry = Registry(project)
-        elif project.streams[stream].avro_schema:
-            self._bare = read_schema_file(project, stream)
-        else:
+        self._readers = Readers(project, stream, contract)
+        if not (self._readers.registry or self._readers.file):
             remedy = "Set `registry.url`, or give a `schema` file for messages with no id."
             raise project.error(("streams", stream), f"Avro messages need a schema. {remedy}")
 
     def __call__(self, batch: Batch, rows: np.ndarray, into: Decoded) -> dict[int, bytes]:
         values = batch.rows["value"].cast(pa.large_binary()).combine_chunks()
         texts: dict[int, bytes] = {}
-        for schema, own, bodies in self._by_schema(_some(values, rows), rows, into):
+        # Every id is looked up before any is resolved, since a new one may bring a new version.
+        written = list(self._by_writer(_some(values, rows), rows, into))
+        groups = [
+            group
+            for writer, own, bodies in written
+            for group in _by_branch(self._readers.resolved(writer), own, bodies)
+        ]
+        for schema, own, bodies in groups:
             states = frame(schema.root, bodies)
             into.faults |= dict.fromkeys(own[states == CORRUPT].tolist(), _CORRUPT)
             rest, whole = np.flatnonzero(states != CORRUPT), np.flatnonzero(states == WHOLE)
@@ -65,24 +65,20 @@ class AvroDecoder:
                     into.faults[row] = _CORRUPT
         return texts
 
-    def _by_schema(
+    def _by_writer(
         self, values: pa.Array, rows: np.ndarray, into: Decoded
     ) -> Iterator[tuple[Schema, np.ndarray, pa.Array]]:
-        if self._registry is None:
-            yield self._bare, rows, values
+        registry = self._readers.registry
+        if registry is None:
+            assert self._readers.file
+            yield self._readers.file, rows, values
             return
-        prefixes = pc.binary_slice(values, 0, _PREFIX).dictionary_encode()
-        bodies, groups = (
-            pc.binary_replace_slice(values, 0, _PREFIX, b""),
-            prefixes.indices.to_numpy(),
-        )
-        order = np.argsort(groups, kind="stable")
-        parts = np.split(order, np.cumsum(np.bincount(groups))[:-1])
-        for prefix, part in zip(prefixes.dictionary.to_pylist(), parts, strict=True):
+        bodies = pc.binary_replace_slice(values, 0, _PREFIX, b"")
+        for prefix, part in _by_prefix(values, _PREFIX):
             fault, schema_id = _UNFRAMED, int.from_bytes(prefix[1:])
             if len(prefix) == _PREFIX and prefix[0] == 0 and schema_id < 2**31:
                 try:
-                    yield self._registry.schema(schema_id), rows[part], _some(bodies, part)
+                    yield registry.schema(schema_id), rows[part], _some(bodies, part)
                     continue
                 except BadSchema as error:
                     fault = Fault(NOT_AN_OBJECT, "", f"schema id {schema_id}: {error}")
@@ -99,6 +95,31 @@ class AvroDecoder:
             INNER JOIN (SELECT {CARRIED}, _headers FROM {STAGED}) AS envelopes USING (_row)
             WHERE {bulk.valid}"""
         into.add(typed_select(self._contract, joined, bulk.carriers))
+
+
+def _by_branch(
+    schema: Schema, rows: np.ndarray, bodies: pa.Array
+) -> Iterator[tuple[Schema, np.ndarray, pa.Array]]:
+    """Splits the messages of a union by their branch, so that each record type is read in bulk."""
+    if not schema.branches:
+        yield schema, rows, bodies
+        return
+    # The numbers of the first 64 branches take one byte.
+    branches = {bytes([2 * index]): branch for index, branch in enumerate(schema.branches[:64])}
+    for prefix, part in _by_prefix(bodies, 1):
+        own = _some(bodies, part)
+        if prefix in branches:
+            yield branches[prefix], rows[part], pc.binary_replace_slice(own, 0, 1, b"")
+        else:
+            yield schema, rows[part], own
+
+
+def _by_prefix(values: pa.Array, length: int) -> Iterator[tuple[bytes, np.ndarray]]:
+    """Each distinct beginning, with the positions of the values that have it."""
+    prefixes = pc.binary_slice(values, 0, length).dictionary_encode()
+    groups = prefixes.indices.to_numpy()
+    parts = np.split(np.argsort(groups, kind="stable"), np.cumsum(np.bincount(groups))[:-1])
+    return zip(prefixes.dictionary.to_pylist(), parts, strict=True)
 
 
 def _some(values: pa.Array, rows: np.ndarray) -> pa.Array:

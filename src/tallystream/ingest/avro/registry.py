@@ -1,8 +1,8 @@
 """Writer schemas from a schema registry."""
 
-import json
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
@@ -12,14 +12,18 @@ from confluent_kafka.schema_registry import SchemaRegistryClient
 from confluent_kafka.schema_registry.error import OAuthTokenError, SchemaRegistryError
 
 from tallystream.errors import Unavailable
-from tallystream.ingest.avro.schemas import BadSchema, Schema
+from tallystream.ingest.avro.schemas import BadSchema, Schema, schema_json
 from tallystream.project.model import Project
 
 T = TypeVar("T")
 
 UNKNOWN_SECONDS = 60
-"""How long an id that the registry lacks is not asked for again."""
+"""How long an id that the registry lacks, or a subject's versions, are not asked for again."""
 _NO_SUBJECT, _NO_SCHEMA = 40401, 40403
+
+
+class _Forbidden(Unavailable):
+    """The credentials are known, and do not allow this request."""
 
 
 class Registry:
@@ -30,9 +34,12 @@ class Registry:
         except (TypeError, ValueError, OSError) as error:
             # The client's message may quote the address, with its password.
             cause = str(error).replace(str(project.registry["url"]), "(the url)")
-            raise project.error(("registry",), f"{cause}. Mend the setting.") from None
+            raise project.error(("registry",), f"{cause}. Fix the setting.") from None
         self._known: dict[int, Schema] = {}
         self._unknown: dict[int, tuple[float, str]] = {}
+        self._versions: dict[tuple[str, int], Schema | None] = {}
+        self._subjects: dict[str, list[Schema] | None] = {}
+        self._listed_at: dict[str, float] = {}
 
     def schema(self, schema_id: int) -> Schema:
         """Raises BadSchema only when the registry has answered, and has no Avro schema to give."""
@@ -49,7 +56,68 @@ class Registry:
                 self._unknown.clear()
             self._unknown[schema_id] = time.monotonic(), str(error)
             raise
+        # The id may be that of a new version.
+        self._listed_at.clear()
         return self._known[schema_id]
+
+    def versions_around(self, writer: Schema, topic: str) -> list[Schema]:
+        """The other versions of the writer's subject: earlier ones, then later, the nearest first.
+
+        The subject is named by any of Confluent's three strategies. A schema that is in none, such
+        as a file's, counts as older than all versions of the first subject that exists.
+        """
+        names = [writer.root.name] if writer.root.name else []
+        first: list[Schema] = []
+        forbidden = []
+        for subject in (f"{topic}-value", *(f"{topic}-{name}" for name in names), *names):
+            versions = self._subject(subject)
+            if versions is None:
+                forbidden.append(subject)
+                continue
+            first = first or versions
+            for index, version in enumerate(versions):
+                if (version.source, version.references) == (writer.source, writer.references):
+                    return [*reversed(versions[:index]), *versions[index + 1 :]]
+        if forbidden and not first:
+            self._listed_at.clear()
+            raise Unavailable(
+                f"The schema registry refuses to list the subject {forbidden[0]}, whose aliases "
+                "and defaults are needed. Let its credentials read the topic's subject, or give "
+                "the stream a `schema` file."
+            )
+        return first
+
+    def _subject(self, subject: str) -> list[Schema] | None:
+        """Its versions, the oldest first. None if the credentials may not read them."""
+        if time.monotonic() - self._listed_at.get(subject, -UNKNOWN_SECONDS) >= UNKNOWN_SECONDS:
+            try:
+                self._subjects[subject] = self._listed(subject)
+            except _Forbidden:
+                self._subjects[subject] = None
+            except Unavailable:
+                # With no sign of a new version, an outage need not stop the stream.
+                if subject not in self._listed_at:
+                    raise
+            self._listed_at[subject] = time.monotonic()
+        return self._subjects[subject]
+
+    def _listed(self, subject: str) -> list[Schema]:
+        """Deleted versions too, since their messages are still on the topic."""
+        numbers: list[int] = []
+        with suppress(BadSchema):
+            listing = partial(self._client.get_versions, subject, deleted=True)
+            numbers = self._ask(listing, _NO_SUBJECT)
+        return list(filter(None, (self._version(subject, number) for number in sorted(numbers))))
+
+    def _version(self, subject: str, number: int) -> Schema | None:
+        """None for one that is not an Avro schema."""
+        if (subject, number) not in self._versions:
+            found = self._ask(partial(self._client.get_version, subject, number, True), None)
+            try:
+                self._versions[subject, number] = self._resolved(found.schema)
+            except BadSchema:
+                self._versions[subject, number] = None
+        return self._versions[subject, number]
 
     def latest(self, subject: str) -> Schema:
         found = self._ask(lambda: self._client.get_latest_version(subject), _NO_SUBJECT)
@@ -60,7 +128,7 @@ class Registry:
             raise BadSchema("the schema is not Avro")
         references: dict[tuple[Any, Any], Any] = {}
         self._gather(found, references)
-        return Schema(json.loads(found.schema_str or ""), list(references.values()))
+        return Schema(schema_json(found.schema_str or ""), list(references.values()))
 
     def _gather(self, found: Registered, references: dict[tuple[Any, Any], Any]) -> None:
         for reference in found.references or []:
@@ -69,7 +137,7 @@ class Registry:
                 # A version that was deleted still serves the schemas that refer to it.
                 version = self._ask(partial(self._client.get_version, *key, True), None)
                 self._gather(version.schema, references)
-                references[key] = json.loads(version.schema.schema_str or "")
+                references[key] = schema_json(version.schema.schema_str or "")
 
     def _ask(self, request: Callable[[], T], absent: int | None) -> T:
         try:
@@ -79,7 +147,7 @@ class Registry:
                 raise BadSchema("the registry has no such schema") from None
             refused = error.http_status_code in (401, 403)
             remedy = "its credentials" if refused else "`registry.url`"
-            raise Unavailable(
+            raise (_Forbidden if error.http_status_code == 403 else Unavailable)(
                 f"The schema registry answers with status {error.http_status_code}. Check {remedy}."
             ) from None
         except (httpx2.HTTPError, OAuthTokenError, ValueError) as error:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from itertools import chain
 from tempfile import SpooledTemporaryFile
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 import numpy as np
 
@@ -23,6 +23,9 @@ from tallystream.sql.tables import REJECTS
 from tallystream.state.database import Database
 from tallystream.state.ledger import UNKNOWN, WITHDRAWN
 from tallystream.store.quoting import literal, one_of
+
+if TYPE_CHECKING:
+    from tallystream.ingest.avro.schemas import Schema
 
 Progress = Callable[[float], None]
 """Is told the share of a file that is done."""
@@ -81,7 +84,14 @@ def stream_chunks(db: Database, stream: str, file: BinaryIO, name: str) -> Itera
     slots = db.plans[stream].contract.slots
     own = {slot.name: slot.field for slot in slots if slot.route is None}
     routed = {slot.name: slot.field for slot in slots if slot.route}
-    return read_chunks(file, name, own, db.project.streams[stream].csv, routed)
+
+    def resolve(writer: "Schema") -> "Schema":
+        # fastavro takes a while to import.
+        from tallystream.ingest.avro.readers import Readers
+
+        return Readers(db.project, stream, db.plans[stream].contract).resolved(writer)
+
+    return read_chunks(file, name, own, db.project.streams[stream].csv, routed, resolve)
 
 
 def commonest_rejects(db: Database, stream: str, load_id: str) -> list[str]:

@@ -1,7 +1,7 @@
 """Reads a file of any format as JSON messages, in bounded memory."""
 
-from collections.abc import Iterator, Mapping
-from typing import BinaryIO
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, BinaryIO
 
 from tallystream.ingest.files.chunks import Chunk, chunked
 from tallystream.ingest.files.chunks import Record as Record
@@ -10,12 +10,18 @@ from tallystream.ingest.files.csv_files import read_csv, text_lines
 from tallystream.ingest.files.json_files import read_items, read_lines, whole_lines
 from tallystream.project.model import Csv, Field
 
+if TYPE_CHECKING:
+    from tallystream.ingest.avro.schemas import Schema
+
+Resolve = Callable[["Schema"], "Schema"]
+"""Gives the schema to read an Avro file by, for the file's own."""
+
 
 def read_records(
-    file: BinaryIO, name: str, fields: Mapping[str, Field], csv: Csv
+    file: BinaryIO, name: str, fields: Mapping[str, Field], csv: Csv, resolve: Resolve | None = None
 ) -> Iterator[Record]:
     """The records of a seekable file. Raises Error for a file that cannot be read as a whole."""
-    for chunk in read_chunks(file, name, fields, csv):
+    for chunk in read_chunks(file, name, fields, csv, resolve=resolve):
         yield from chunk.records()
 
 
@@ -25,6 +31,7 @@ def read_chunks(
     fields: Mapping[str, Field],
     csv: Csv,
     route_fields: Mapping[str, Field] | None = None,
+    resolve: Resolve | None = None,
 ) -> Iterator[Chunk]:
     """The same records, as columns. A CSV file need not have columns for `route_fields`."""
     with unpacked(file, name) as content:
@@ -36,9 +43,9 @@ def read_chunks(
             case Shape.TABLE:
                 yield from read_csv(content, name, fields, csv, route_fields or {})
             case Shape.AVRO:
-                from tallystream.ingest.files.avro_files import read_avro
+                from tallystream.ingest.files.avro_files import by_own_aliases, read_avro
 
-                yield from chunked(read_avro(content, name))
+                yield from chunked(read_avro(content, name, resolve or by_own_aliases(fields)))
 
 
 def numbered_lines(file: BinaryIO, name: str, csv: Csv) -> Iterator[tuple[int, bytes]]:

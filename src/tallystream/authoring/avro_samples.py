@@ -1,0 +1,97 @@
+"""Chooses the Avro schema that gives a new stream its fields, and reads a sample by it."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cache
+from typing import Any
+
+from tallystream.errors import Error, UsageError
+from tallystream.ingest.avro.fields import schema_fields
+from tallystream.ingest.avro.resolution import (
+    Wanted,
+    by_reader,
+    by_versions,
+    short_names,
+    wanted_by,
+)
+from tallystream.ingest.avro.schemas import BadSchema, Node, Schema
+from tallystream.ingest.avro.values import to_json
+from tallystream.project.model import Project
+
+
+def schema_of_files(schemas: Sequence[tuple[str, Schema]]) -> Schema:
+    """Of each file's name and schema, the one that best reads the others: the newest, as a rule."""
+    wanted = {schema: fields_wanted(schema, name) for name, schema in schemas}
+    distinct = list({repr(schema.source): schema for schema in wanted}.values())
+
+    def rank(reader: Schema) -> tuple[int, int]:
+        reads = sum(by_reader(writer, reader, wanted[reader]).complete for writer in distinct)
+        return reads, len(wanted[reader])
+
+    return max(reversed(distinct), key=rank)
+
+
+def fields_wanted(schema: Schema, origin: str) -> Wanted:
+    try:
+        return wanted_by(schema_fields(schema).items())
+    except BadSchema as error:
+        raise Error(
+            f"Cannot take fields from the Avro schema of {origin}: {error}. Write each value as a "
+            "field of a record."
+        ) from None
+
+
+def has_aliases_or_defaults(schema: Any) -> bool:
+    """Whether a schema, as JSON gives it, says anything about reading other versions."""
+    if isinstance(schema, dict):
+        own = bool(schema.get("aliases")) or schema.get("default") is not None
+        return own or has_aliases_or_defaults(list(schema.values()))
+    return isinstance(schema, list) and any(map(has_aliases_or_defaults, schema))
+
+
+def read_topic(project: Project, topic: str, values: list[bytes]) -> tuple[Schema, list[bytes]]:
+    """The newest writer schema, and the records as JSON. One that cannot be read stays as it is."""
+    from tallystream.ingest.avro.registry import Registry
+
+    if not project.registry.get("url"):
+        raise UsageError(
+            f"The topic {topic} holds messages in the schema registry's format. Add --registry "
+            "URL, or `registry.url` to an existing project."
+        )
+    registry, cause = Registry(project), "its messages are corrupt"
+    writers: dict[bytes, Schema] = {}
+    for value in values:
+        try:
+            if value[0] == 0 and value[:5] not in writers:
+                writer = registry.schema(int.from_bytes(value[1:5]))
+                writer.read(value[5:])
+                writers[value[:5]] = writer
+        except (BadSchema, ValueError) as error:
+            cause = str(error) if isinstance(error, BadSchema) else cause
+    if not writers:
+        raise Error(f"Cannot read the topic {topic} as Avro: {cause}. Check the registry's URL.")
+    newest = _newest([writers[prefix] for prefix in sorted(writers, reverse=True)])
+    wanted = fields_wanted(newest, f"the topic {topic}")
+
+    @cache
+    def resolved(writer: Schema) -> Schema:
+        alone = by_versions(writer, [], wanted)
+        if alone.complete:
+            return alone.schema
+        return by_versions(writer, registry.versions_around(writer, topic), wanted).schema
+
+    texts = list(values)
+    for index, value in enumerate(values):
+        with suppress(KeyError, ValueError):
+            texts[index] = to_json(resolved(writers[value[:5]]).read(value[5:]))
+    return newest, texts
+
+
+def _newest(writers: Sequence[Schema]) -> Schema:
+    """From the newest to the oldest. A topic with several types of record gives their union."""
+    records: list[Node] = []
+    seen: set[str] = set()
+    for writer in writers:
+        records += [record for record in writer.root.records if not short_names(record) & seen]
+        seen = seen.union(*map(short_names, writer.root.records))
+    return Schema(Node("union", inner=records)) if records else writers[0]
