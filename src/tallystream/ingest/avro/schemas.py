@@ -163,7 +163,7 @@ def _full_name(name: str, namespace: object) -> str:
 
 def _annotated(node: Node) -> Node:
     """An invalid logical type leaves the underlying type."""
-    logical, size = node.spec.get("logicalType"), node.spec.get("size")
+    logical, size = node.spec.get("logicalType"), node.spec.get("size", 0)
     valid = is_known(node.kind, logical)
     if valid and logical == "decimal":
         scale, precision = node.spec.get("scale") or 0, node.spec.get("precision") or 0
