@@ -1,5 +1,9 @@
 """A message that exhausts the engine's memory is rejected alone. Any other shortage is retried."""
 
+import io
+import json
+
+import fastavro
 import pytest
 
 from tallystream.errors import Unavailable
@@ -61,6 +65,34 @@ def test_a_message_that_is_too_large_to_parse_is_rejected_alone(work, small_limi
         work.feed(db, "s", [message(3), message(times=[1] * 1_500_000), message(4, times=[AT])])
         assert rejects(db) == {1: ("not_an_object", "")}
         assert totals(db) == (2, 9, 0)
+
+
+def test_an_avro_record_of_a_few_bytes_and_billions_of_values_is_rejected_alone(work):
+    nulls = {"name": "nulls", "type": {"type": "array", "items": "null"}}
+    schema = {"type": "record", "name": "R", "fields": [nulls, {"name": "n", "type": "long"}]}
+    work.write(json.dumps(schema), "s.avsc")
+    work.write("streams: {s: {format: avro, schema: s.avsc, fields: {n: int, nulls: array}}}")
+
+    def longs(*numbers):
+        encoded = io.BytesIO()
+        for number in numbers:
+            fastavro.schemaless_writer(encoded, "long", number)
+        return encoded.getvalue()
+
+    # A negative count is followed by the block's size.
+    bodies = [longs(-2, 0, 0, 7), longs(-(2**23), 0, 0, 8), longs(-2, 0, 2**23, 0, 9), longs(0, 1)]
+    header, sync = io.BytesIO(), bytes(range(16))
+    fastavro.writer(header, schema, [], sync_marker=sync)
+    block = longs(len(bodies), len(b"".join(bodies))) + b"".join(bodies) + sync
+    (work.folder / "s.avro").write_bytes(header.getvalue() + block)
+    work.cli("load", "s", "s.avro", check=False)
+    with work.open() as db:
+        assert work.feed(db, "s", [*bodies, longs(-5)], first=11, encoding="avro").skipped == 2
+        reasons = db.store.rows("SELECT offset, reason FROM _rejects ORDER BY offset")
+    assert {row["offset"]: row["reason"] for row in reasons} == {
+        **dict.fromkeys((2, 3, 12, 13), "larger than 4 MiB"),
+        15: "not one Avro record of its schema",
+    }
 
 
 def test_a_batch_that_is_too_large_only_as_a_whole_goes_through_in_parts(work, small_limit):

@@ -250,6 +250,9 @@ class Renewal:
         else:
             value = convert(held, was, kind, self._work.after.layout.timezone)
             lost = f"isNotNull({held}) AND isNull({value})"
+        if was and (routes := self._work.private_columns.get((self.name, column))) and self.fact:
+            private = f"_route IN {one_of(routes)}"
+            value, lost = f"if({private}, {nothing}, {value})", f"({private} OR {lost})"
         return f"CAST({value}, {literal(sql_type(kind.nullable))})", lost
 
     def _pick(self, column: str, redone: str, old: str) -> str:

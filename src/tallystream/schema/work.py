@@ -8,6 +8,7 @@ from secrets import token_hex
 
 from tallystream.schema.claims import generation
 from tallystream.schema.create import SCRATCH, physical_name, targets
+from tallystream.schema.private_text import private_columns, streams_to_purge
 from tallystream.sql.tables import LEDGER, PARKED, REJECTS
 from tallystream.state.database import Database
 from tallystream.store.base import Table
@@ -71,7 +72,14 @@ class Work:
         """The streams that become private, so that the text held of them has to go."""
         was = self.before.plans
         private = [name for name, plan in self.after.plans.items() if plan.private]
-        return [name for name in private if name not in was or not was[name].private]
+        applies = self.command == "apply"
+        left = streams_to_purge(self.after.project, self.after.store) if applies else []
+        return [n for n in private if n not in was or not was[n].private or n in left]
+
+    @cached_property
+    def private_columns(self) -> dict[tuple[str, str], list[str]]:
+        """By fact and column, the routes whose old values are private, and so cannot be copied."""
+        return private_columns(self.before, self.after.project) if self.command == "apply" else {}
 
     @cached_property
     def staged(self) -> dict[str, Table]:

@@ -8,12 +8,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tallystream.ingest.avro.bulk import Bulk, plan_bulk
+from tallystream.ingest.avro.expansion import can_expand, is_too_large
 from tallystream.ingest.avro.framing import CORRUPT, WHOLE, frame
 from tallystream.ingest.avro.readers import Readers
 from tallystream.ingest.avro.schemas import BadSchema, Schema
 from tallystream.ingest.avro.values import to_json
 from tallystream.ingest.batch import Batch
 from tallystream.ingest.decode import Decoded
+from tallystream.ingest.files.chunks import TOO_LARGE
 from tallystream.ingest.staging import STAGED
 from tallystream.project.model import Project
 from tallystream.sql.contract import CARRIED, typed_select
@@ -58,9 +60,13 @@ class AvroDecoder:
                     into.samples[int(own[whole[0]])] = to_json(
                         schema.read(bodies[whole[0]].as_py())
                     )
+            expands = len(rest) and can_expand(schema.root)
             for row, body in zip(own[rest].tolist(), bodies.take(rest).to_pylist(), strict=True):
                 try:
-                    texts[row] = to_json(schema.read(body))
+                    if expands and is_too_large(schema.root, body):
+                        into.faults[row] = TOO_LARGE
+                    else:
+                        texts[row] = to_json(schema.read(body))
                 except (ValueError, RecursionError):
                     into.faults[row] = _CORRUPT
         return texts

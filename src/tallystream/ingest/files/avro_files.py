@@ -7,6 +7,7 @@ from typing import Any, BinaryIO, cast
 import fastavro
 
 from tallystream.errors import Error
+from tallystream.ingest.avro.expansion import can_expand, skip_if_too_large
 from tallystream.ingest.avro.resolution import by_versions, wanted_by
 from tallystream.ingest.avro.schemas import BadSchema, Schema, schema_json
 from tallystream.ingest.avro.values import to_json
@@ -80,14 +81,16 @@ def read_avro(
     content: BinaryIO, name: str, resolve: Callable[[Schema], Schema]
 ) -> Iterator[Record]:
     """`resolve` gives the schema to read by, for the file's own."""
-    schema = resolve(writer_schema(content, name)).parsed
-    number = 0
+    schema = resolve(writer_schema(content, name))
+    number, expands = 0, can_expand(schema.root)
     try:
         for records, block in _blocks(content):
             for _ in range(records):
-                value = to_json(fastavro.schemaless_reader(block, schema))
+                skipped = expands and skip_if_too_large(schema.root, block)
+                record = None if skipped else fastavro.schemaless_reader(block, schema.parsed)
+                value = b"" if skipped else to_json(record)
                 number += 1
-                if len(value) > MAX_BYTES:
+                if skipped or len(value) > MAX_BYTES:
                     yield Record(number, value[:KEPT_BYTES], JSON, TOO_LARGE)
                 else:
                     yield Record(number, value, JSON)

@@ -3,7 +3,7 @@
 import io
 import secrets
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from itertools import chain
 from tempfile import SpooledTemporaryFile
@@ -82,6 +82,10 @@ def load_file(
 
 def stream_chunks(db: Database, stream: str, file: BinaryIO, name: str) -> Iterator[Chunk]:
     slots = db.plans[stream].contract.slots
+    if db.plans[stream].private:
+        # The readers' errors then quote nothing, whichever stream it is that marks a field.
+        hidden = {"private": True}
+        slots = tuple(replace(slot, field=slot.field.model_copy(update=hidden)) for slot in slots)
     own = {slot.name: slot.field for slot in slots if slot.route is None}
     routed = {slot.name: slot.field for slot in slots if slot.route}
 
