@@ -9,15 +9,15 @@ import structlog
 from tallystream.logs import configure_logs
 from tallystream.query.client import Client
 from tallystream.query.model import Scope
-from tallystream.workspace import open_database
+from tallystream.workspace import open_database, reopen_for_reading
 
 
 @contextmanager
 def connect(project: str | Path = ".") -> Iterator[Client]:
     """Opens the project in a folder for reading, as its operator."""
     _log_to_standard_error()
-    with open_database(Path(project)) as db:
-        yield Client(db, Scope.operator())
+    with open_database(Path(project), reading=True) as db:
+        yield Client(db, Scope.operator(), reopen_for_reading)
 
 
 def _log_to_standard_error() -> None:

@@ -49,6 +49,7 @@ def plan(
 
     with _connected(project) as (written, store):
         wanted, applied = with_fields(written, None), read_or_empty(store)
+        _check(wanted, store)
         if applied.pending:
             command = f"`tallystream {applied.pending['command']}`"
             print(f"{command} has begun and not ended. If it has stopped, run it again.")
@@ -59,8 +60,8 @@ def plan(
             with _shown(
                 lambda told: plan_change(before, *compare(before, wanted), told), sql
             ) as it:
-                if it.additive:
-                    print("\nThis only adds, so any command applies it.")
+                if it.automatic:
+                    print("\nThis only adds or puts no data at stake, so any command applies it.")
                 else:
                     print(f"\nRun `tallystream apply{' --allow-data-loss' * bool(it.losses)}`.")
         elif not applied.pending:
@@ -80,6 +81,7 @@ def apply(allow_data_loss: LossOption = False, project: ProjectOption = HERE) ->
 
     with _connected(project) as (written, store):
         wanted = with_fields(written, None)
+        _check(wanted, store)
         is_new = not read_or_empty(store).definition
 
         def attempt(first: bool) -> None:
@@ -146,11 +148,28 @@ def unload(
 ) -> None:
     """Take back every message of a load. The same messages can be loaded again."""
     from tallystream.schema.plan import plan_unload
+    from tallystream.state.unloaded import how_to_reload
 
     def planner(db: "Database", told: "Progress") -> "Planned":
         return plan_unload(db, load_id, told)
 
-    _correct(project, planner, dry_run=dry_run, allow_loss=allow_data_loss)
+    def afterwards(db: "Database") -> None:
+        for stream in db.plans:
+            if advice := how_to_reload(db, stream, load_id):
+                print(f"\n{advice}")
+
+    _correct(project, planner, dry_run=dry_run, allow_loss=allow_data_loss, afterwards=afterwards)
+
+
+def _check(project: "Project", store: "Store") -> None:
+    """Refuses a project whose dimensions cannot be read, before anything is written."""
+    from tallystream.schema.dimension_check import check_dimensions
+    from tallystream.schema.recovery import read_or_empty
+    from tallystream.schema.stored import database
+
+    if not all(dimension.stream for dimension in project.dimensions.values()):
+        applied = read_or_empty(store)
+        check_dimensions(database(project, store, applied), applied)
 
 
 def _correct(
@@ -159,6 +178,7 @@ def _correct(
     *,
     dry_run: bool,
     allow_loss: bool,
+    afterwards: "Callable[[Database], None]" = lambda _: None,
 ) -> None:
     from tallystream.workspace import attach
 
@@ -171,6 +191,7 @@ def _correct(
                     note("Nothing was changed.")
             else:
                 _run(lambda told: planner(db, told), allow_loss)
+                afterwards(db)
 
         _attempt(attempt)
 

@@ -67,9 +67,8 @@ def query(
     project: ProjectOption = HERE,
 ) -> None:
     """Print a metric or a funnel."""
-    from tallystream.query.model import Query, Scope
-    from tallystream.query.run import run_query
-    from tallystream.workspace import open_database
+    from tallystream.interface import connect
+    from tallystream.query.model import Query
 
     _check_output(output)
     asked = Query.parse(
@@ -83,8 +82,8 @@ def query(
         top=top,
         compare=compare,
     )
-    with open_database(project) as db:
-        result = run_query(db, asked, Scope.operator())
+    with connect(project) as client:
+        result = client.run(asked)
     if output:
         _write_parquet(result.flattened().to_arrow(), output)
     elif format is Format.json:
@@ -109,12 +108,11 @@ def sql(
     project: ProjectOption = HERE,
 ) -> None:
     """Run read-only SQL over the facts and dimensions."""
-    from tallystream.query.operator_sql import run_sql
-    from tallystream.workspace import open_database
+    from tallystream.interface import connect
 
     _check_output(output)
-    with open_database(project) as db:
-        table = run_sql(db, statement)
+    with connect(project) as client:
+        table = client.sql(statement)
     if output:
         _write_parquet(table, output)
     else:

@@ -109,9 +109,14 @@ def _serve(project: Path, host: str, port: int, consuming: bool) -> None:
 
 def _drain(project: Path, streams: list[str], load_id: str | None, output: Format) -> None:
     from tallystream.runner.draining import drain_database, open_shared
+    from tallystream.state.unloaded import how_to_reload
 
     with open_shared(project) as db, stopped_by_signals() as stop:
         drained = drain_database(db, streams, load_id, stop)
+        for each in drained:
+            came = each.accepted + each.skipped + each.rejected + each.parked
+            if not came and (advice := how_to_reload(db, each.stream)):
+                note(advice)
     rows = [asdict(each) for each in drained]
     if output is Format.json:
         print_json({"load_id": drained[0].load_id, "rows": rows})

@@ -44,6 +44,10 @@ class Cache(ABC):
         """Asks the source for these keys, and says whether any has a row. Most hold every row."""
         return False
 
+    def check(self) -> list[str]:
+        """Raises ProjectError if the source cannot be read. Returns the fields with no values."""
+        return []
+
     def close(self) -> None:  # noqa: B027
         """Most caches hold nothing beside their table."""
 
@@ -109,6 +113,17 @@ class FileCache(DecodedCache):
             # Like an outage: a consumer waits until the file is mended, and loses nothing.
             cause = f"{path}: {error.strerror}." if isinstance(error, OSError) else error
             raise Unavailable(f"Cannot read the dimension {self.layout.name}. {cause}") from None
+
+    def check(self) -> list[str]:
+        try:
+            self.refresh()
+        except Unavailable as error:
+            raise self.db.project.error(("dimensions", self.layout.name), str(error)) from None
+        columns = self.layout.columns
+        counts = ", ".join(f"count(row.{index + 2}) AS n{index}" for index in range(len(columns)))
+        [row] = self.engine.rows(f"SELECT {counts} FROM {lookups.cache_name(self.layout.name)}")
+        empty = [column for column, n in zip(columns, row.values(), strict=True) if not n]
+        return empty if any(row.values()) else []
 
     def _load(self) -> None:
         file, key = self.settings.file or "", self.columns[self.layout.key]

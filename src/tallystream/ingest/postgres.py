@@ -8,7 +8,7 @@ import psycopg
 import structlog
 from psycopg.conninfo import conninfo_to_dict
 
-from tallystream.errors import Error, Unavailable
+from tallystream.errors import Error, Unavailable, suggest
 from tallystream.ingest.batch import JSON
 from tallystream.ingest.dimensions import DecodedCache
 from tallystream.sql import lookups
@@ -59,6 +59,32 @@ class PostgresCache(DecodedCache):
                 f"{own} IN (SELECT {own} FROM dimension_rows GROUP BY ALL HAVING count() = 1)"
             )
         return bool(rows)
+
+    def check(self) -> list[str]:
+        """Runs the query for no keys, to learn its columns. An outage is only a warning."""
+        assert self.settings.postgres
+        query = self.settings.postgres.query.strip().rstrip(";")
+        if not self.settings.postgres.url.strip():
+            log.warning("cannot check a dimension without its url", dimension=self.layout.name)
+            return []
+        try:
+            with psycopg.RawCursor(self._connect()) as cursor:
+                cursor.execute(f"SELECT * FROM ({query}\n) AS found LIMIT 0", [[]])
+                given = [column.name for column in cursor.description or ()]
+        except psycopg.OperationalError:
+            log.warning("cannot reach Postgres to check a dimension", dimension=self.layout.name)
+            return []
+        except psycopg.Error as error:
+            raise self._wrong(error.diag.message_primary or str(error)) from None
+        fields = self.db.project.dimension_fields(self.layout.name)
+        absent = [name for name, it in fields.items() if not set(it.keys(name)[:1]) <= set(given)]
+        for name in absent:
+            if not self.layout.columns[name].optional:
+                at = ("dimensions", self.layout.name, "fields", name)
+                raise self.db.project.error(
+                    at, f"the query gives no column {name!r}. {suggest(name, given)}"
+                )
+        return absent
 
     def _check(self, rows: list[bytes]) -> None:
         """A row that breaks the contract, or shares its key, counts as missing."""

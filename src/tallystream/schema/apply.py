@@ -4,6 +4,9 @@ import time
 from contextlib import closing, suppress
 from dataclasses import replace
 
+import pyarrow as pa
+import structlog
+
 from tallystream.errors import Error, Unavailable
 from tallystream.ingest.batch import Fault
 from tallystream.ingest.originals import index_in, originals
@@ -19,6 +22,9 @@ from tallystream.state import held
 from tallystream.state.applied import read_applied
 from tallystream.state.database import Database, SchemaChanged
 from tallystream.state.ledger import REJECTED
+from tallystream.store.errors import StoreUnavailable
+
+log = structlog.get_logger()
 
 FLAG = "--allow-data-loss"
 _OUTDATED = "Messages that have just come change the plan. Run the command again."
@@ -52,7 +58,7 @@ def run(plan: Plan, *, allow_loss: bool = False) -> Database:
     try:
         if ours.applied.author != work.before.applied.author:
             raise Overtaken
-        _complete(plan, ours, allow_loss)
+        postponed = _complete(plan, ours, allow_loss)
     except BaseException as error:
         # If the store is away, the claim stays until the command is run again.
         with suppress(Unavailable):
@@ -64,15 +70,34 @@ def run(plan: Plan, *, allow_loss: bool = False) -> Database:
     draft.swapped = True
     pending = {"command": work.command, "patience": PATIENCE}
     swapped = ours.swap(replace(work.after.applied, pending=pending, chores=chores.of(work)))
-    return chores.finish(replace(work.after, applied=swapped))
+    after = replace(work.after, applied=swapped)
+    for stream, positions in postponed.items():
+        try:
+            _land(after, stream, positions)
+        except Error:
+            log.warning("an unfinished batch is left for the next load or run", stream=stream)
+    return chores.finish(after)
 
 
-def _complete(plan: Plan, ours: Claim, allow_loss: bool) -> None:
-    """Brings the draft up to date, now that no worker can commit."""
+def _complete(plan: Plan, ours: Claim, allow_loss: bool) -> dict[str, list[pa.Table]]:
+    """Brings the draft up to date, now that no worker can commit.
+
+    Returns the positions of the unfinished batches that only the new project can complete.
+    """
     draft, work = plan.draft, plan.draft.work
     earlier = replace(work.before, applied=ours.applied)
+    postponed = {}
     for stream in (stream for stream in work.streams if stream in earlier.plans):
-        _land_in_flight(earlier, stream)
+        positions = list(in_flight(earlier, stream))
+        try:
+            _land(earlier, stream, positions)
+        except (StoreUnavailable, SchemaChanged):
+            raise
+        except Error:
+            # The batch may be unfinished because of the very mistake that this change corrects.
+            if stream not in work.changed:
+                raise
+            postponed[stream] = positions
     blocks = draft.catch_up()
     tallies = draft.tallies.values()
     if any(tally.spreads for tally in tallies):
@@ -90,15 +115,16 @@ def _complete(plan: Plan, ours: Claim, allow_loss: bool) -> None:
     for stream in work.changed:
         _send_dead_letters(work, stream)
     ours.check()
+    return postponed
 
 
-def _land_in_flight(db: Database, stream: str) -> None:
-    """Completes the batches that workers had begun, under the project that they had.
+def _land(db: Database, stream: str, unfinished: list[pa.Table]) -> None:
+    """Completes the batches that workers had begun.
 
     A worker that checked the revision just before the claim will still write the ledger and
     commit. Its messages are in raw by then, so they are found here and redone with the rest.
     """
-    for positions in in_flight(db, stream):
+    for positions in unfinished:
         with Pipeline(db, stream) as pipeline:
             for batch in originals(db, stream, positions):
                 pipeline.process(batch, anew=True)

@@ -7,7 +7,7 @@ from typing import Any
 from tallystream.errors import Unavailable
 from tallystream.ingest.batch import PARKED as MEMO
 from tallystream.ingest.batch import WITHHELD
-from tallystream.schema.create import create_rollups, drop_tables, project_views, unused, view_name
+from tallystream.schema.create import create_rollups, drop_unused, project_views, unused, view_name
 from tallystream.schema.stored import stored_database
 from tallystream.schema.work import Work
 from tallystream.sql.file_tables import KEYS
@@ -98,9 +98,7 @@ def _do(db: Database) -> None:
             for table, rows in _deletions(stream):
                 store.delete(table, rows)
     _publish(db, held)
-    for view in chores.get("views", ()):
-        store.drop(view)
-    drop_tables(store, unused(db, held))
+    drop_unused(store, [*chores.get("views", ()), *unused(db, held)])
 
 
 def _publish(db: Database, held: set[str]) -> None:

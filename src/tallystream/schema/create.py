@@ -7,7 +7,7 @@ from tallystream.sql import file_tables, health_tables, tables
 from tallystream.sql.layout import Layout
 from tallystream.sql.rollups import rollup_tables
 from tallystream.state.database import Database
-from tallystream.store.base import Store, Table
+from tallystream.store.base import Store, Table, cleaning_up
 from tallystream.store.quoting import one_of
 
 SCRATCH = "_scratch"
@@ -88,8 +88,21 @@ def unused(db: Database, held: set[str]) -> list[str]:
 
 def drop_tables(store: Store, names: list[str]) -> None:
     """The marks go first, so that a drop that is cut short leaves none behind."""
+    _delete_marks(store, names)
+    for table in names:
+        store.drop(table)
+
+
+def drop_unused(store: Store, names: list[str]) -> None:
+    """A table that cannot be dropped stops no command, and is tried again by the next change."""
+    with cleaning_up(tables.MARKS.name):
+        _delete_marks(store, names)
+    for table in names:
+        with cleaning_up(table):
+            store.drop(table)
+
+
+def _delete_marks(store: Store, names: list[str]) -> None:
     marked = f"target IN {one_of(names)}"
     if names and store.rows(f"SELECT 1 FROM {tables.MARKS.name} WHERE {marked} LIMIT 1"):
         store.delete(tables.MARKS.name, marked)
-    for table in names:
-        store.drop(table)

@@ -1,4 +1,4 @@
-"""What differs between two projects, and what that means for stored rows. It reads no data."""
+"""What differs between two projects, and what that means for stored rows."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -33,9 +33,11 @@ class Difference:
         self.notes: list[str] = []
         """One sentence for each difference."""
         self.beyond_adding: list[str] = []
-        """The notes of those that do more than add."""
+        """The notes of those that do more than add, and that bear on stored messages."""
         self.streams: set[str] = set()
         """The streams whose messages may now come to other outcomes."""
+        self.affected: set[str] = set()
+        """Those streams, and the ones that are removed."""
         self.targets: set[str] = set()
         """The facts and dimensions that need a new table."""
         self.steady: set[str] = set()
@@ -48,6 +50,10 @@ class Difference:
         self._reshaped: set[str] = set()
         self._compare()
 
+    def holds_no_messages(self) -> bool:
+        """Whether every stream that the change bears on is still empty."""
+        return not any(self._before.ledger.blocks(stream) for stream in self.affected)
+
     def _compare(self) -> None:
         old, new = self._old, self._new
         if self._values("", old, new, ["timezone"]):
@@ -58,8 +64,8 @@ class Difference:
             self._dimension(name, old["dimensions"][name], new["dimensions"][name])
         for name in self._members("fact", "", old["facts"], new["facts"]):
             self._fact(name, old["facts"][name], new["facts"][name])
-        self._entries("metric", "", old["metrics"], new["metrics"])
-        self._entries("funnel", "", old["funnels"], new["funnels"])
+        self._entries("metric", "", old["metrics"], new["metrics"], derived=True)
+        self._entries("funnel", "", old["funnels"], new["funnels"], derived=True)
         if old != new and not self.notes:
             self._note("Record the project as it is now written.", additive=False)
 
@@ -68,11 +74,16 @@ class Difference:
         self.streams |= self._reread
         for target in self.targets | (was.keys() - now.keys()):
             self.streams.update(was.get(target, {}).values(), now.get(target, {}).values())
+        self.affected = self.streams | (old["streams"].keys() - new["streams"].keys())
         self.streams &= new["streams"].keys()
 
     def _stream(self, name: str, old: Section, new: Section) -> None:
         owner = f"stream {name}"
         altered = self._entries("field", owner, old["fields"], new["fields"])
+        was, now = old["csv_columns"], new["csv_columns"]
+        if [column for column in was if column in now] != [c for c in now if c in was]:
+            altered = True
+            self._note(f"Read the CSV rows of {owner} as {', '.join(now)}.", additive=False)
         if self._values(owner, old, new, ["timezone", "coerce"]) or altered:
             self._reread.add(name)
         self._values(owner, old, new, ["extra_keys"])
@@ -97,7 +108,8 @@ class Difference:
         was, now = self._before.layout.facts[name], self._after.layout.facts[name]
         renew = self._values(owner, old, new, _IDENTITY)
         renew |= self._entries("type", owner, old["types"], new["types"])
-        self._members("`by` column", owner, dict.fromkeys(old["by"]), dict.fromkeys(new["by"]))
+        by = dict.fromkeys(old["by"]), dict.fromkeys(new["by"])
+        self._members("`by` column", owner, *by, derived=True)
         for column in self._members("column", owner, was.columns, now.columns):
             kinds = was.columns[column], now.columns[column]
             typed = column in new["types"].keys() - old["types"].keys()
@@ -163,24 +175,41 @@ class Difference:
             self.beyond_adding.append(text)
 
     def _members(
-        self, what: str, owner: str, old: Section, new: Section, *, additive: bool = True
+        self,
+        what: str,
+        owner: str,
+        old: Section,
+        new: Section,
+        *,
+        additive: bool = True,
+        derived: bool = False,
     ) -> list[str]:
-        """Notes the names that come and go, and returns those that stay."""
+        """Notes the names that come and go, and returns those that stay.
+
+        What is `derived` from the facts can go or change at no cost.
+        """
         for name in new:
             if name not in old:
                 self._note(f"Add {what} {name}{owner and f' to {owner}'}.", additive=additive)
         for name in old:
             if name not in new:
-                self._note(f"Remove {what} {name}{owner and f' from {owner}'}.", additive=False)
+                self._note(f"Remove {what} {name}{owner and f' from {owner}'}.", additive=derived)
         return [name for name in new if name in old]
 
     def _entries(
-        self, what: str, owner: str, old: Section, new: Section, *, additive: bool = True
+        self,
+        what: str,
+        owner: str,
+        old: Section,
+        new: Section,
+        *,
+        additive: bool = True,
+        derived: bool = False,
     ) -> bool:
         """Whether an entry has changed or gone."""
-        for name in self._members(what, owner, old, new, additive=additive):
+        for name in self._members(what, owner, old, new, additive=additive, derived=derived):
             if old[name] != new[name]:
-                self._note(f"Change {what} {name}{owner and f' of {owner}'}.", additive=False)
+                self._note(f"Change {what} {name}{owner and f' of {owner}'}.", additive=derived)
         return any(new.get(name) != entry for name, entry in old.items())
 
     def _values(self, owner: str, old: Section, new: Section, keys: Sequence[str]) -> bool:

@@ -9,6 +9,7 @@ from tallystream.project.model import Project
 from tallystream.schema.create import targets
 from tallystream.schema.difference import Difference, gaps
 from tallystream.schema.draft import Draft, Progress
+from tallystream.schema.order import in_recorded_order
 from tallystream.schema.steps import Plan, describe
 from tallystream.schema.stored import database
 from tallystream.schema.work import Period, Work, renewing
@@ -23,6 +24,7 @@ def quietly(_: str) -> None:
 
 def compare(before: Database, project: Project) -> tuple[Database, Difference]:
     """A project as it would stand in `before`'s store, but for its tables, and how they differ."""
+    project = in_recorded_order(project, before.project)
     applied = replace(before.applied, definition=project.definition(), gaps={})
     after = database(project, before.store, applied)
     if holes := gaps(before, project, after.layout):

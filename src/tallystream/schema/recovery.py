@@ -24,13 +24,16 @@ def read_or_empty(store: Store) -> Applied:
     return read_applied(store) if APPLIED.name in store.tables() else Applied()
 
 
-def at_rest(project: Project, store: Store, *, impatient: bool) -> Applied:
+def at_rest(project: Project, store: Store, *, impatient: bool, reading: bool = False) -> Applied:
     """The store's record once no change is under way. An empty store is given `project`.
 
     It waits for a brief change, and raises Paused for a long one. If `impatient`, it ends either.
+    If `reading`, it does not wait for a change that has yet to swap: the old tables are whole.
     """
     seen, since = None, 0.0
     while (applied := read_or_empty(store)).pending or not applied.definition:
+        if reading and applied.definition and is_claimed(applied):
+            break
         if applied.revision != seen:
             seen, since = applied.revision, time.monotonic()
         patience = applied.pending.get("patience", 0)

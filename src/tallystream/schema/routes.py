@@ -1,7 +1,7 @@
 """Compiles one route: first its expressions, then, once its fact's types are known, its stages."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 
 from tallystream.project.model import Check, Field, Location, Lookup, Project
@@ -149,13 +149,19 @@ class RouteCompiler:
         self._own = [slot for slot in slots if slot.route]
         self._looked_up: dict[str, str] = {}
         self.lookups: list[_Lookup] = []
-        for owner, lookups in (
-            (self.at[:2], project.facts[fact].lookups),
-            (self.at, self.route.lookups),
-        ):
-            for alias, lookup in lookups.items():
-                if owner == self.at or alias not in self.route.lookups:
-                    self._add_lookup((*owner, "lookups", alias), alias, lookup, dimensions)
+        waiting = {
+            alias: ((*owner, "lookups", alias), lookup)
+            for owner, lookups in (
+                (self.at[:2], project.facts[fact].lookups),
+                (self.at, self.route.lookups),
+            )
+            for alias, lookup in lookups.items()
+            if owner == self.at or alias not in self.route.lookups
+        }
+        while waiting:
+            alias = self._next_lookup({alias: it.key for alias, (_, it) in waiting.items()})
+            at, lookup = waiting.pop(alias)
+            self._add_lookup(at, alias, lookup, dimensions)
         with located(project, (*self.at, "where")):
             where = self.route.where
             self.where = expressions.conjuncts(where, self.scope) if where else []
@@ -183,6 +189,17 @@ class RouteCompiler:
                     "`hex(SHA256(...))`, or remove `private` from each field that reads the value.",
                 )
         return term
+
+    def _next_lookup(self, keys: Mapping[str, str]) -> str:
+        """The first lookup whose key needs none of the others, which may be listed after it."""
+        for alias, key in keys.items():
+            if not any(f"{other}." in key for other in keys):
+                return alias
+            # The text may also be part of a field's name, or of a string.
+            with suppress(BadExpression):
+                self._expressions.compile(key, self.scope)
+                return alias
+        return next(iter(keys))
 
     def _add_lookup(
         self, at: Location, alias: str, lookup: Lookup, dimensions: Mapping[str, DimensionLayout]

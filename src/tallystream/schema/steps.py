@@ -47,6 +47,12 @@ class Plan:
     def additive(self) -> bool:
         return self.difference is not None and not (self.moves or self.losses)
 
+    @property
+    def automatic(self) -> bool:
+        """Whether any command applies it, because no data is at stake."""
+        empty = self.difference is not None and self.difference.holds_no_messages()
+        return self.additive or (empty and not self.losses)
+
 
 def describe(draft: Draft, difference: Difference | None = None) -> Plan:
     plan = Plan(draft, difference, moves=list(difference.beyond_adding) if difference else [])

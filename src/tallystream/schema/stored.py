@@ -5,6 +5,7 @@ from typing import Any
 from tallystream.project.definition import with_defaults
 from tallystream.project.model import Project
 from tallystream.schema.compile import compile_project
+from tallystream.schema.order import csv_columns, in_recorded_order, with_recorded_by
 from tallystream.state.applied import Applied
 from tallystream.state.database import Database
 from tallystream.store.base import Store
@@ -31,12 +32,14 @@ def shape(project: Project) -> dict[str, Any]:
     for section in (*shaped["streams"].values(), *routes):
         checks = section["checks"].items()
         section["checks"] = {name: check for name, check in checks if check["else"] == "reject"}
+    for name, stream in project.streams.items():
+        shaped["streams"][name]["csv_columns"] = csv_columns(stream)
+    for fact in shaped["facts"].values():
+        fact["by"].sort()
     return shaped
 
 
 def matches(project: Project, applied: Applied) -> bool:
-    if applied.definition == project.definition():
-        return True
     return shape(stored_project(project, applied)) == shape(project)
 
 
@@ -64,8 +67,10 @@ def stored_project(project: Project, applied: Applied) -> Project:
 
 
 def database(project: Project, store: Store, applied: Applied) -> Database:
+    recorded = stored_project(project, applied) if applied.definition else project
+    project = in_recorded_order(project, recorded)
     with store.engine() as engine:
-        compiled = compile_project(project, engine, applied.gaps)
+        compiled = compile_project(with_recorded_by(project, recorded), engine, applied.gaps)
     return Database(project, compiled.layout, compiled.plans, store, applied)
 
 

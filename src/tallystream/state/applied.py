@@ -61,6 +61,14 @@ def read_applied(store: Store) -> Applied:
     return applied
 
 
+def latest_author(store: Store) -> int:
+    """`read_applied(store).author`, at less cost. It changes with every swap."""
+    rows = store.rows(f"""
+        SELECT author FROM {APPLIED.name} WHERE JSONHas(record, 'definition')
+        ORDER BY revision DESC, author LIMIT 1""")
+    return int(rows[0]["author"]) if rows else 0
+
+
 def write_applied(store: Store, applied: Applied) -> None:
     record = {key: getattr(applied, key) for key in _RECORDED}
     write_record(store, applied.revision, applied.author, record)

@@ -78,7 +78,7 @@ def snapshot(store: EmbeddedStore | GuestStore) -> Iterator[Image]:
             lambda table, chunk: store.fetch(selects[table][chunk], "Native"),
         )
     finally:
-        store.execute(f"DROP DATABASE {name(database)} SYNC")
+        store.drop_frozen(database)
 
 
 def save(image: Image, file: Path, progress: Progress) -> None:

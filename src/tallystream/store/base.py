@@ -2,12 +2,15 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
+import structlog
 
+from tallystream.store.errors import EngineError
 from tallystream.store.quoting import literal, name, names
 
 if TYPE_CHECKING:
@@ -49,6 +52,9 @@ SETTINGS: Settings = {
 
 BY_NAME: Settings = {"input_format_skip_unknown_fields": 0}
 """For Native inserts, which match columns by name, and by default drop one that matches none."""
+
+ANY_SIZE: Settings = {"max_table_size_to_drop": 0}
+"""For every DROP. By default the engine refuses to drop a table of over 50 GB."""
 
 INCOMING = "_incoming"
 """A table that exists only while a copy or a restore fills the store."""
@@ -111,6 +117,15 @@ def arrow(data: bytes) -> pa.Table:
     return pa.ipc.open_stream(data).read_all() if data else pa.table({})
 
 
+@contextmanager
+def cleaning_up(what: str) -> Iterator[None]:
+    """For dropping what nothing uses any more. A failure only costs disk space, so it is logged."""
+    try:
+        yield
+    except EngineError as error:
+        structlog.get_logger().warning("cannot drop what is unused", what=what, code=error.code)
+
+
 class Store(ABC):
     """One database. Statements name its tables without the database. Threads may share it."""
 
@@ -163,7 +178,12 @@ class Store(ABC):
 
     def drop(self, table: str) -> None:
         """Drops a table or a view."""
-        self.execute(f"DROP TABLE IF EXISTS {name(table)} SYNC")
+        self.execute(f"DROP TABLE IF EXISTS {name(table)} SYNC", ANY_SIZE)
+
+    def drop_frozen(self, database: str) -> None:
+        """Drops the copy that a backup has read. The next process to hold the store tries again."""
+        with cleaning_up(database):
+            self.execute(f"DROP DATABASE IF EXISTS {name(database)} SYNC", ANY_SIZE)
 
     def delete(self, table: str, condition: str) -> None:
         """Removes rows, and returns when they are gone."""

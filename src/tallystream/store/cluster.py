@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tallystream.errors import Error, suggest
 from tallystream.project.model import StoreSettings
-from tallystream.store.base import Settings, Table
+from tallystream.store.base import ANY_SIZE, Settings, Table
 from tallystream.store.quoting import literal, name, names
 from tallystream.store.server import ServerStore
 
@@ -86,7 +86,7 @@ class ClusterStore(ServerStore):
     def drop(self, table: str) -> None:
         # The name goes last, so that a drop that was cut short is found and done again.
         for target in (self._local(table), self._distributed(table)):
-            self.execute(f"DROP TABLE IF EXISTS {target} {self._everywhere} SYNC")
+            self.execute(f"DROP TABLE IF EXISTS {target} {self._everywhere} SYNC", ANY_SIZE)
 
     def delete(self, table: str, condition: str) -> None:
         self.execute(

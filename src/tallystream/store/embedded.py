@@ -108,7 +108,7 @@ class EmbeddedStore(Store):
                 for left in first.rows(
                     f"SELECT name FROM system.databases WHERE startsWith(name, '{FROZEN}')"
                 ):
-                    first.execute(f"DROP DATABASE {name(left['name'])} SYNC")
+                    self.drop_frozen(left["name"])
             self._held = held.pop_all()
 
     @property

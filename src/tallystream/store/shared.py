@@ -184,9 +184,7 @@ class _Host(socketserver.ThreadingUnixStreamServer):
                 case "freeze":
                     frozen = self._store.freeze()
                     # The copy of a backup that was killed would pin old parts while we run.
-                    on_leaving.callback(
-                        self._store.execute, f"DROP DATABASE IF EXISTS {frozen} SYNC"
-                    )
+                    on_leaving.callback(self._store.drop_frozen, frozen)
                     return {}, frozen.encode()
                 case _:
                     raise EngineError("Another version of Tallystream holds the store. Restart it.")

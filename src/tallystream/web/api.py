@@ -15,7 +15,7 @@ from tallystream.query.catalogue import MAX_VALUES, catalogue, column_values
 from tallystream.query.model import MAX_GROUPS, Grain, Query
 from tallystream.query.run import run_query
 from tallystream.rendering import as_csv, plain
-from tallystream.web.deps import Caller, CurrentDatabase, Turn
+from tallystream.web.deps import Caller, LatestDatabase, Turn
 from tallystream.web.failures import FAILURES
 from tallystream.web.replies import CatalogueReply, QueryReply, ValuesReply
 
@@ -43,10 +43,11 @@ router = APIRouter(
 
 
 @router.get("/catalogue", response_model=CatalogueReply, summary="List the metrics and funnels")
-def read_catalogue(db: CurrentDatabase, scope: Caller) -> Response:
+def read_catalogue(latest: LatestDatabase, scope: Caller) -> Response:
     """With the columns that each can be grouped or filtered by, and the span of the data."""
-    now = Calendar(db.layout.timezone).local(datetime.now(UTC)).isoformat()
-    return JSONResponse({**catalogue(db, scope).to_json(), "tenant": scope.tenant, "now": now})
+    found = latest.read(lambda db: catalogue(db, scope))
+    now = Calendar(found.timezone).local(datetime.now(UTC)).isoformat()
+    return JSONResponse({**found.to_json(), "tenant": scope.tenant, "now": now})
 
 
 @router.get(
@@ -56,7 +57,7 @@ def read_catalogue(db: CurrentDatabase, scope: Caller) -> Response:
     summary="Read a metric or a funnel",
 )
 def read_query(
-    db: CurrentDatabase,
+    latest: LatestDatabase,
     scope: Caller,
     name: Annotated[str, Path(description="A metric or a funnel.")],
     *,
@@ -94,7 +95,7 @@ def read_query(
         top=top,
         compare=compare,
     )
-    result = run_query(db, query, scope)
+    result = latest.read(lambda db: run_query(db, query, scope))
     if format == "json":
         return JSONResponse(result.to_json())
     flat = result.flattened()
@@ -104,7 +105,7 @@ def read_query(
 
 @router.get("/values/{fact}", response_model=ValuesReply, summary="List a column's values")
 def read_values(
-    db: CurrentDatabase,
+    latest: LatestDatabase,
     scope: Caller,
     fact: Annotated[str, Path(description="A metric's `fact` in the catalogue.")],
     column: str,
@@ -112,7 +113,8 @@ def read_values(
     limit: Annotated[int, Parameter(ge=1, le=MAX_VALUES)] = 100,
 ) -> Response:
     """What a filter can be set to."""
-    return JSONResponse({"values": plain(column_values(db, fact, column, scope, search, limit))})
+    values = latest.read(lambda db: column_values(db, fact, column, scope, search, limit))
+    return JSONResponse({"values": plain(values)})
 
 
 def _with_plus(moment: str | None) -> str | None:

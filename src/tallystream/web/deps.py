@@ -7,10 +7,12 @@ from typing import Annotated
 from fastapi import Depends, HTTPException, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
+from tallystream.query.latest import Latest
 from tallystream.query.model import Scope
 from tallystream.state.database import Database
 from tallystream.web.tokens import VARIABLE, BadToken, verify
 from tallystream.web.turns import Busy, Turns
+from tallystream.workspace import reopen_for_reading
 
 _bearer = HTTPBearer(
     scheme_name="token",
@@ -73,11 +75,17 @@ def _database(request: Request, _: Caller) -> Database:
     return _context(request).current()
 
 
+def _latest(request: Request, _: Caller) -> Latest:
+    return Latest(_context(request).current(), reopen_for_reading)
+
+
 def _readiness(request: Request) -> list[str]:
     return _context(request).ready()
 
 
 CurrentDatabase = Annotated[Database, Depends(_database)]
 """Only a caller with a scope gets it."""
+LatestDatabase = Annotated[Latest, Depends(_latest)]
+"""The same, for reads of metrics, which must not see half of a swap."""
 Readiness = Annotated[list[str], Depends(_readiness)]
 """The reasons for not being ready."""

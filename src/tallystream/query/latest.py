@@ -1,0 +1,47 @@
+"""Keeps reads exact while `apply`, `rebuild` or `unload` swaps tables."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from tallystream.errors import Error, Unavailable
+from tallystream.state.applied import latest_author
+from tallystream.state.database import Database, SchemaChanged
+
+T = TypeVar("T")
+Reopen = Callable[[Database], Database]
+
+ATTEMPTS = 10
+"""How often one read is made when a swap comes during each attempt."""
+
+
+class Latest:
+    """The store's latest project. Threads may share it.
+
+    A read takes several statements, and old tables and their marks are dropped after a swap. So
+    its result counts only if no swap is on record when it ends. Otherwise it is made again.
+    """
+
+    def __init__(self, db: Database, reopen: Reopen | None = None) -> None:
+        """Without `reopen`, a swap raises SchemaChanged."""
+        self.db = db
+        self._reopen = reopen
+
+    def read(self, read: Callable[[Database], T]) -> T:
+        for _ in range(ATTEMPTS):
+            db = self.db
+            try:
+                result = read(db)
+            except Error as error:
+                if isinstance(error, Unavailable) or _is_latest(db):
+                    raise
+            else:
+                if _is_latest(db):
+                    return result
+            if self._reopen is None:
+                break
+            self.db = self._reopen(db)
+        raise SchemaChanged("The store's project changed during the query. Run it again.")
+
+
+def _is_latest(db: Database) -> bool:
+    return latest_author(db.store) == db.applied.author
