@@ -8,6 +8,7 @@ import pytest
 
 from tallystream.errors import Unavailable
 from tallystream.ingest import memory
+from tallystream.ingest.judge import Judge
 from tallystream.ingest.pipeline import Pipeline
 from tallystream.store.engine import Engine
 from tallystream.store.errors import engine_error
@@ -97,17 +98,18 @@ def test_an_avro_record_of_a_few_bytes_and_billions_of_values_is_rejected_alone(
 
 def test_a_batch_that_is_too_large_only_as_a_whole_goes_through_in_parts(work, small_limit):
     work.write(PROJECT)
-    n, commits = 1_000_000, []
+    n, commits = 2_000_000, []
     with work.open() as db, Pipeline(db, "s") as pipeline:
         # The first needs the memory while it is evaluated, and the second for the rows it gives.
-        pipeline.process(work.batch("s", [message(n=n)] * 12))
-        batch = work.batch("s", [message(m=4000)] * 12, first=12)
+        pipeline.process(work.batch("s", [message(n=n)] * 3))
+        batch = work.batch("s", [message(m=7000)] * 5, first=3)
         report = pipeline.process(batch, commit=lambda: commits.append(totals(db)))
-        assert (report.delivered, report.accepted) == (12, 12)
-        assert commits == [(24, 12 * sum(range(n)), 12 * 4_000_000)]
-        assert db.store.rows("SELECT count() AS n FROM _raw") == [{"n": 24}]
-        assert db.store.rows("SELECT count() AS n FROM _batches")[0]["n"] > 2
-    work.cli("audit")
+        assert (report.delivered, report.accepted) == (5, 5)
+        assert commits == [(8, 3 * sum(range(n)), 5 * 7_000_000)]
+        assert db.store.rows("SELECT count() AS n FROM _raw") == [{"n": 8}]
+        assert db.store.rows("SELECT count() AS n FROM _batches") == [{"n": 3}]
+        with Judge(db, "s") as judge:
+            assert [part.report().accepted for part in judge.judge_in_parts(batch)] == [3, 2]
 
 
 def test_a_shortage_that_is_not_a_messages_fault_rejects_nothing(work, monkeypatch):

@@ -12,6 +12,7 @@ import numpy as np
 from tallystream.ingest.batch import PARKED, Batch
 from tallystream.ingest.decode import Decoder
 from tallystream.ingest.dimensions import Cache, open_cache
+from tallystream.ingest.memory import BatchTooLarge
 from tallystream.ingest.stages import Findings, passing, run_stage
 from tallystream.ingest.staging import STAGED, among, array_of, stage
 from tallystream.ingest.transcoders import Transcoders
@@ -68,6 +69,16 @@ class Judge:
             self._conclude(verdict)
             self._describe(verdict)
         return verdict
+
+    def judge_in_parts(self, batch: Batch) -> Iterator[Verdict]:
+        """Nearly always one verdict. Each holds only until the next is asked for."""
+        try:
+            verdict = self.judge(batch, divisible=True)
+        except BatchTooLarge:
+            for half in np.array_split(np.arange(len(batch)), 2):
+                yield from self.judge_in_parts(batch.take(half))
+        else:
+            yield verdict
 
     def resume(self, batch: Batch, waiting: Mapping[str, np.ndarray]) -> Verdict:
         """Takes parked messages through the routes that they wait on, which `waiting` lists."""

@@ -77,7 +77,9 @@ class Redo:
             for batch in self._holdings.batches(block, messages.filter(wanted)):
                 rows = offsets.searchsorted(batch.rows["offset"].to_numpy())
                 with self._judge.discreet():
-                    self._batch(self._judge.judge(batch), messages.take(rows))
+                    for verdict in self._judge.judge_in_parts(batch):
+                        part = offsets.searchsorted(verdict.batch.rows["offset"].to_numpy())
+                        self._batch(verdict, messages.take(part))
                 # Parked and rejected messages can move on while ingestion runs.
                 done = np.union1d(done, offsets[rows][np.isin(outcomes[rows], (ACCEPTED, SKIPPED))])
                 advance()
