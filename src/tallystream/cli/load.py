@@ -1,11 +1,15 @@
 """`load`."""
 
-from typing import Annotated
+import shlex
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from tallystream.cli.app import HERE, FormatOption, ProjectOption, app, examples
 from tallystream.cli.output import Format, errors, note, print_json, print_rows
+
+if TYPE_CHECKING:
+    from tallystream.ingest.files.edited_copies import Original
 
 _OUTCOMES = ("accepted", "skipped", "rejected", "parked")
 
@@ -63,15 +67,9 @@ def load(
                     bar.update(task, completed=done + share)
 
                 bar.update(task, description=display_name(path), completed=done)
-                loaded = load_file(db, pipeline, stream, path, load_id, advance)
+                loaded = load_file(db, pipeline, stream, path, load_id, advance, _warn_of_copy)
                 if not loaded.report.delivered + loaded.already_loaded:
                     note(f"{loaded.file} holds no messages.")
-                if loaded.resembles:
-                    note(
-                        f"{loaded.file} begins like the {loaded.resembles} that was loaded before, "
-                        "but then differs, so all of it was loaded. If it is a corrected copy, "
-                        "take the earlier load back with `tallystream unload`."
-                    )
                 counts = {outcome: getattr(loaded.report, outcome) for outcome in _OUTCOMES}
                 rows.append({"file": loaded.file, **counts, "known": loaded.already_loaded})
         release_parked(db)
@@ -85,3 +83,12 @@ def load(
         note(f"Rejected (`tallystream rejects {stream}` shows the messages):")
         # A field's name can come from the file.
         note("\n".join(f"  {cause if cause.isprintable() else ascii(cause)}" for cause in causes))
+
+
+def _warn_of_copy(name: str, original: "Original") -> None:
+    commands = ", ".join(f"`tallystream unload {shlex.quote(id)}`" for id in original.load_ids)
+    note(
+        f"Warning: {name} looks like an edited copy of the {original.name} that was loaded before. "
+        "In a fact without a `key`, the lines that they share can count twice. If it is a "
+        f"corrected copy, take the earlier load back with {commands}, then load the copy again."
+    )

@@ -29,6 +29,12 @@ FILE_LINES = Table(
     order_by=["stream", "line", "file"],
     engine="ReplacingMergeTree()",
 )
+FILE_SAMPLES = Table(
+    "_file_samples",
+    {"stream": LABEL, "file": "UInt64", "hashes": "Array(UInt64)", "up_to": "UInt64"},
+    order_by=["stream", "file"],
+    engine="ReplacingMergeTree()",
+)
 KEYS = Table(
     "_keys",
     {
@@ -44,4 +50,4 @@ KEYS = Table(
     engine="AggregatingMergeTree()",
     ttl="toDateTime(last_seen) + INTERVAL 3 DAY",
 )
-TABLES = (FILES, FILE_LINES, KEYS)
+TABLES = (FILES, FILE_LINES, FILE_SAMPLES, KEYS)

@@ -19,8 +19,6 @@ from tallystream.store.quoting import literal
 
 _LINE = np.dtype([("line", "<i8"), ("digest", "<u8")])
 _AT_ONCE = 2**19
-ALIKE = 10
-"""More lines than a title and a header, which all files of one export share."""
 
 
 @dataclass(frozen=True)
@@ -44,13 +42,15 @@ class File:
 @dataclass(frozen=True)
 class Identity:
     file: File
+    earlier: dict[int, File]
+    """The stream's remembered files, by digest."""
     known: int = 0
     """The last line that an earlier file has too."""
     completed: int | None = None
     """The line that was half written when the file was loaded before."""
     is_new: bool = True
-    resembles: str | None = None
-    """The name of a file that has the same first ALIKE lines, and is not continued."""
+    diverges_from: File | None = None
+    """A file that has the known lines too, and goes on differently."""
 
 
 def identify(
@@ -79,19 +79,25 @@ def identify(
             digests.write(number.to_bytes(8, "little") + mark)
     digest = _number(mark)
     if whole := files.get(digest) or _longer(db, stream, files, last, digest):
-        return Identity(whole, last, is_new=False)
+        return Identity(whole, files, last, is_new=False)
     if base is None:
-        digests.seek((ALIKE - 1) * _LINE.itemsize)
-        early = np.frombuffer(digests.read(_LINE.itemsize), _LINE).tolist()
-        other = _longer(db, stream, files, *early[0]) if early and files else None
-        file = File(digest, last, size, unfinished, [digest], [0], name)
-        return Identity(file, resembles=other.name if other else None)
+        return Identity(File(digest, last, size, unfinished, [digest], [0], name), files)
     sources, firsts = base.sources, base.firsts
-    if any(file.sources == sources and file.size > base.size for file in files.values()):
+    longer = (file for file in files.values() if file.sources == sources and file.size > base.size)
+    if other := next(longer, None):
         sources, firsts, completed = [*sources, digest], [*firsts, completed or base.last + 1], None
-    return Identity(
-        File(digest, last, size, unfinished, sources, firsts, name), base.last, completed
-    )
+    file = File(digest, last, size, unfinished, sources, firsts, name)
+    return Identity(file, files, base.last, completed, diverges_from=other)
+
+
+def first_digests(digests: IO[bytes], start: int, count: int) -> list[tuple[int, int]]:
+    """The number and digest of some lines from `start` on, out of what `identify` has left."""
+    digests.seek(0)
+    found: list[tuple[int, int]] = []
+    while len(found) < count and (data := digests.read(_AT_ONCE * _LINE.itemsize)):
+        lines = np.frombuffer(data, _LINE)
+        found += lines[lines["line"] >= start][: count - len(found)].tolist()
+    return found
 
 
 def remember(db: Database, stream: str, identity: Identity, digests: IO[bytes]) -> None:

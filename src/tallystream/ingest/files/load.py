@@ -14,7 +14,10 @@ import numpy as np
 from tallystream.errors import UsageError
 from tallystream.ingest.batch import Batch
 from tallystream.ingest.files.chunks import CHUNK_BYTES, Chunk, regrouped
+from tallystream.ingest.files.content import Shape, shape_of, unpacked
+from tallystream.ingest.files.edited_copies import CopyCheck, Original
 from tallystream.ingest.files.identity import File, Identity, identify, remember
+from tallystream.ingest.files.line_sample import LineSampler
 from tallystream.ingest.files.opening import display_name, opened
 from tallystream.ingest.files.records import numbered_lines, read_chunks
 from tallystream.ingest.pipeline import Pipeline
@@ -36,7 +39,7 @@ class Loaded:
     file: str
     already_loaded: int = 0
     resembles: str | None = None
-    """An earlier file that begins alike and then differs, as an edited copy does."""
+    """An earlier file that this one seems to be an edited copy of."""
     report: Report = field(default_factory=Report)
 
 
@@ -54,8 +57,12 @@ def load_file(
     path: str,
     load_id: str,
     progress: Progress = lambda _: None,
+    on_copy: Callable[[str, Original], None] = lambda *_: None,
 ) -> Loaded:
-    """A file that cannot be read as a whole is refused before any of it is written."""
+    """A file that cannot be read as a whole is refused before any of it is written.
+
+    `on_copy` gets the name of an edited copy and its original, also before anything is written.
+    """
     settings, name = db.project.streams[stream], display_name(path)
     loaded = Loaded(name)
     with (
@@ -63,12 +70,25 @@ def load_file(
         SpooledTemporaryFile(CHUNK_BYTES) as digests,
     ):
         size = file.seek(0, io.SEEK_END)
-        identity = identify(db, stream, name, numbered_lines(file, name, settings.csv), digests)
+        with unpacked(file, name) as content:
+            is_avro = shape_of(content, name) is Shape.AVRO
+        sampler, lines = LineSampler(), numbered_lines(file, name, settings.csv)
+        identity = identify(
+            db, stream, name, lines if is_avro else sampler.watching(lines), digests
+        )
         chunks = stream_chunks(db, stream, file, name)
         first = next(chunks, None)
         if first is None:
             return loaded
-        loaded.resembles = identity.resembles
+        if is_avro:
+            # Its "lines" are whole blocks, which any edit changes.
+            for record in first.records():
+                sampler.add(record.offset, record.value)
+        check = CopyCheck(db, stream, identity, first)
+        if original := check.original(sampler, digests):
+            loaded.resembles = original.name
+            on_copy(name, original)
+        check.remember(sampler)
         remember(db, stream, identity, digests)
         for chunk in regrouped(chain([first], chunks), settings.batch.rows, settings.batch.bytes):
             batch = _batch(stream, chunk, identity.file, load_id)
