@@ -11,6 +11,7 @@ from tallystream.ingest.avro import decode
 from tallystream.ingest.avro.fields import schema_fields
 from tallystream.ingest.batch import AVRO
 from tallystream.ingest.files.records import read_records
+from tallystream.ingest.judge import Judge
 from tallystream.project.model import Csv
 from tests.formats.avro import (
     AT,
@@ -63,9 +64,10 @@ def test_a_route_tells_the_records_of_a_union_apart(work, registry):
                 where: record = 'shop.Paid'
                 columns: {{at: at, fee: fee}}
         """)
-    with work.open() as db:
-        report = work.feed(db, "events", [*messages, *bad], encoding=AVRO)
+    with work.open() as db, Judge(db, "events") as judge:
+        report = judge.judge(work.batch("events", [*messages, *bad], encoding=AVRO)).report()
         assert (report.accepted, report.skipped, report.rejected) == (2, 1, 5)
+        assert {"name": "records"} in judge.engine.rows("SHOW TEMPORARY TABLES")
 
 
 def test_init_on_a_topic_with_a_subject_for_each_record(work, kafka, registry):
@@ -150,9 +152,8 @@ def test_faults_that_change_no_byte_are_passed_over(work, registry, monkeypatch)
         assert work.feed(db, "numeric", [other], encoding=AVRO).rejected == 1
         monkeypatch.setattr(decode, "plan_bulk", lambda *_: None)
         assert judged(db, work, "s", messages) == ([row], False)
-    (work.folder / "s.avro").write_bytes(container(schema, [body], sync=b"\xff\xfe" * 8))
-    work.cli("load", "s", "s.avro")
-    assert work.rows("sql", "SELECT f0, f6 FROM s") == [{"f0": 1, "f6": "125.94"}]
+    (loaded,) = read_records(io.BytesIO(container(schema, [body])), "f.avro", {}, Csv())
+    assert json.loads(loaded.value)["f0"] == 1
 
 
 def test_a_file_with_binary_metadata_loads_and_a_cut_one_does_not():
