@@ -79,7 +79,8 @@ class Type:
 def parse_duration(value: object) -> timedelta:
     if isinstance(value, timedelta):
         return value
-    match = re.fullmatch(r"(\d{1,9}(?:\.\d+)?)\s*(ms|s|m|h|d|w)", str(value).strip().lower())
+    # A store records a duration in seconds, and 50 years of them have ten digits.
+    match = re.fullmatch(r"(\d{1,10}(?:\.\d+)?)\s*(ms|s|m|h|d|w)", str(value).strip().lower())
     if not match:
         raise ValueError(
             f"{value!r} is not a duration. Write a number and one of ms, s, m, h, d, w, such as 5m."
