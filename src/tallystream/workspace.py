@@ -11,6 +11,7 @@ from tallystream.errors import Error
 from tallystream.project.loader import load_project
 from tallystream.project.model import Project
 from tallystream.schema.create import create_rollups, create_system, drop_unused, unused
+from tallystream.schema.private_text import streams_to_purge
 from tallystream.schema.recovery import at_rest, read_or_empty
 from tallystream.schema.stored import database, matches, shape, stored_database, stored_project
 from tallystream.state.applied import Applied
@@ -45,7 +46,14 @@ def attach(
         whole = with_fields(project, read_or_empty(store))
         applied = at_rest(whole, store, impatient=impatient or store.exclusive, reading=reading)
         if matches(whole, applied):
-            return _opened(whole, store, applied)
+            db = _opened(whole, store, applied)
+            for stream in streams_to_purge(whole, store):
+                log.warning(
+                    "the store holds text of messages that another stream marks private",
+                    stream=stream,
+                    fix="tallystream apply --allow-data-loss",
+                )
+            return db
         if applied.pending:
             # Only a reader gets here. To make its own change, it has to wait like any other.
             reading = False

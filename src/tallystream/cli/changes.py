@@ -42,6 +42,7 @@ def plan(
 ) -> None:
     """Show what `apply` would do, and what becomes of history."""
     from tallystream.schema.plan import compare, plan_change
+    from tallystream.schema.private_text import streams_to_purge
     from tallystream.schema.recovery import first_database, read_or_empty
     from tallystream.schema.steps import first_steps
     from tallystream.schema.stored import matches, stored_database
@@ -55,7 +56,7 @@ def plan(
             print(f"{command} has begun and not ended. If it has stopped, run it again.")
         if not applied.definition:
             _print_steps(first_steps(first_database(wanted, store, applied)), sql)
-        elif not matches(wanted, applied):
+        elif not matches(wanted, applied) or streams_to_purge(wanted, store):
             before = stored_database(wanted, store, applied)
             with _shown(
                 lambda told: plan_change(before, *compare(before, wanted), told), sql
@@ -75,6 +76,7 @@ def apply(allow_data_loss: LossOption = False, project: ProjectOption = HERE) ->
     It is safe to interrupt, and to run again.
     """
     from tallystream.schema.plan import compare, plan_change
+    from tallystream.schema.private_text import streams_to_purge
     from tallystream.schema.recovery import at_rest, read_or_empty
     from tallystream.schema.stored import matches, stored_database
     from tallystream.workspace import with_fields
@@ -86,7 +88,7 @@ def apply(allow_data_loss: LossOption = False, project: ProjectOption = HERE) ->
 
         def attempt(first: bool) -> None:
             applied = at_rest(wanted, store, impatient=first)
-            if matches(wanted, applied):
+            if matches(wanted, applied) and not streams_to_purge(wanted, store):
                 print("Set up the store." if is_new else _NOTHING)
                 return
             before = stored_database(wanted, store, applied)

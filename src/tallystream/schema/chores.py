@@ -5,21 +5,18 @@ from dataclasses import replace
 from typing import Any
 
 from tallystream.errors import Unavailable
-from tallystream.ingest.batch import PARKED as MEMO
 from tallystream.ingest.batch import WITHHELD
 from tallystream.schema.create import create_rollups, drop_unused, project_views, unused, view_name
+from tallystream.schema.private_text import TABLES_WITH_TEXT, rows_with_text
 from tallystream.schema.stored import stored_database
 from tallystream.schema.work import Work
 from tallystream.sql.file_tables import KEYS
-from tallystream.sql.tables import PARKED, RAW, REJECTS
+from tallystream.sql.tables import REJECTS
 from tallystream.state.applied import read_applied, write_applied
 from tallystream.state.database import Database
 from tallystream.store.base import Store
 from tallystream.store.errors import EngineError
-from tallystream.store.quoting import literal, name, names, one_of
-
-_WITH_TEXT = (RAW, REJECTS, PARKED)
-_TEXT = f"encoding NOT IN {one_of([WITHHELD, MEMO, ''])}"
+from tallystream.store.quoting import literal, name, names
 
 
 def of(work: Work) -> dict[str, Any]:
@@ -47,12 +44,8 @@ def purge_sql(stream: str) -> list[str]:
     return [_without_text(stream), *deletions]
 
 
-def _texts(stream: str) -> str:
-    return f"stream = {literal(stream)} AND {_TEXT}"
-
-
 def _deletions(stream: str) -> list[tuple[str, str]]:
-    texts = [(table.name, _texts(stream)) for table in _WITH_TEXT]
+    texts = [(table.name, rows_with_text(stream)) for table in TABLES_WITH_TEXT]
     return [*texts, (KEYS.name, f"stream = {literal(stream)}")]
 
 
@@ -63,7 +56,7 @@ def _without_text(stream: str) -> str:
     values["field"] = "if(class = 'keyset_mismatch', '', field)"
     return (
         f"INSERT INTO {REJECTS.name} ({names(values)})\nSELECT {', '.join(values.values())}\n"
-        f"FROM {REJECTS.name} FINAL WHERE {_texts(stream)}"
+        f"FROM {REJECTS.name} FINAL WHERE {rows_with_text(stream)}"
     )
 
 

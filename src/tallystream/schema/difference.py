@@ -5,6 +5,7 @@ from typing import Any
 
 from tallystream.project.model import Project
 from tallystream.schema.create import targets
+from tallystream.schema.private_text import private_columns, streams_to_purge
 from tallystream.schema.stored import shape
 from tallystream.sql.layout import Layout
 from tallystream.state.database import Database
@@ -15,7 +16,7 @@ _IDENTITY = ("time", "key", "version", "fixed_time", "tenant")
 
 def gaps(before: Database, project: Project, layout: Layout) -> dict[str, list[str]]:
     """The columns that today's messages always fill, and that an older row may lack."""
-    found = {}
+    found, emptied = {}, private_columns(before, project)
     for name in layout.facts.keys() & before.layout.facts.keys():
         fact, old = layout.facts[name], before.layout.facts[name]
         needed = {fact.time, fact.tenant, *fact.key}
@@ -23,7 +24,7 @@ def gaps(before: Database, project: Project, layout: Layout) -> dict[str, list[s
             column
             for column, kind in fact.columns.items()
             if not (kind.optional or kind.item or column in needed)
-            and old.columns.get(column) != kind
+            and (old.columns.get(column) != kind or (name, column) in emptied)
         ]
     return {name: columns for name, columns in found.items() if columns}
 
@@ -46,6 +47,7 @@ class Difference:
         """Each route's looked-up columns that mean the same as before."""
         self._before, self._after = before, after
         self._old, self._new = shape(before.project), shape(after.project)
+        self._holding_text = streams_to_purge(after.project, after.store)
         self._reread: set[str] = set()
         self._reshaped: set[str] = set()
         self._compare()
@@ -90,7 +92,10 @@ class Difference:
         self._entries("check", owner, old["checks"], new["checks"], additive=False)
         if old != new:
             self.streams.add(name)
-        if self._after.plans[name].private and not self._before.plans[name].private:
+        was_public = not self._before.plans[name].private or name in self._holding_text
+        if self._after.plans[name].private and was_public:
+            # Its parked messages have to be written again, without their text.
+            self.streams.add(name)
             self._note(f"Make stream {name} private.", additive=False)
 
     def _dimension(self, name: str, old: Section, new: Section) -> None:

@@ -252,7 +252,9 @@ class Renewal:
             lost = f"isNotNull({held}) AND isNull({value})"
         if was and (routes := self._work.private_columns.get((self.name, column))) and self.fact:
             private = f"_route IN {one_of(routes)}"
-            value, lost = f"if({private}, {nothing}, {value})", f"({private} OR {lost})"
+            # An item past the end is empty, where `if` would keep the text behind its NULL.
+            kept = f"CAST({value}, {literal(sql_type(kind.nullable))})"
+            value, lost = f"[{kept}][if({private}, 2, 1)]", f"({private} OR {lost})"
         return f"CAST({value}, {literal(sql_type(kind.nullable))})", lost
 
     def _pick(self, column: str, redone: str, old: str) -> str:

@@ -246,9 +246,10 @@ class _Describer:
                 "new key with another."
             )
         for column, values in rows.blanked.items():
+            private = (renewal.name, column) in self.work.private_columns
             losses.append(
                 f"Empties {count(values, 'value')} of {column} in {what} that cannot be redone and "
-                "do not fit the new type."
+                + ("show a private field." if private else "do not fit the new type.")
             )
         if self.work.load_id is not None and (
             keys := min(rows.dropped, self._hidden(renewal, rows))

@@ -154,6 +154,15 @@ class EmbeddedStore(Store):
         with self._lock.gate.write(), self._connection() as engine:
             engine.insert(statement, data, "Native")
 
+    def delete(self, table: str, condition: str) -> None:
+        """Also removes the old files, which the engine would do only after some minutes."""
+        super().delete(table, condition)
+        alter = f"ALTER TABLE {name(table)}"
+        self.execute(f"{alter} MODIFY SETTING old_parts_lifetime = 0")
+        # Dropping a partition clears old parts at once, also when there is no such partition.
+        self.execute(f"{alter} DROP PARTITION ID 'none'")
+        self.execute(f"{alter} RESET SETTING old_parts_lifetime")
+
     def freeze(self) -> str:
         """Copies the tables, as they are between two statements, to a new database that it names.
 
