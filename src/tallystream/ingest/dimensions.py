@@ -48,6 +48,10 @@ class Cache(ABC):
         """Raises ProjectError if the source cannot be read. Returns the fields with no values."""
         return []
 
+    def failure(self, key: str) -> str | None:
+        """Why the source could not be asked for this key, the last time that it was tried."""
+        return None
+
     def close(self) -> None:  # noqa: B027
         """Most caches hold nothing beside their table."""
 

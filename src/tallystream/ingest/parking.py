@@ -94,6 +94,8 @@ class Lot:
         for row, waits in list(verdict.waits.items()):
             for wait in waits:
                 if attempts[row] >= self._db.project.dimensions[wait.dimension].parking.attempts:
-                    verdict.blame({row: Fault(DIMENSION_GAP, wait.dimension, "no row came")})
+                    failure = self._judge.caches[wait.dimension].failure(wait.key)
+                    reason = f"the query fails: {failure}" if failure else "no row came"
+                    verdict.blame({row: Fault(DIMENSION_GAP, wait.dimension, reason)})
                     verdict.waits.pop(row, None)
         return verdict, before, attempts

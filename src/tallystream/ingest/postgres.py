@@ -1,7 +1,9 @@
 """A dimension that Postgres answers by batches of keys."""
 
 import time
+from collections import Counter
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import psycopg
@@ -11,11 +13,13 @@ from psycopg.conninfo import conninfo_to_dict
 from tallystream.errors import Error, Unavailable, suggest
 from tallystream.ingest.batch import JSON
 from tallystream.ingest.dimensions import DecodedCache
+from tallystream.ingest.postgres_errors import cause_of, is_outage, is_wrong_query
 from tallystream.sql import lookups
 
 log = structlog.get_logger()
 
 KEYS_PER_QUERY = 20_000
+_LOGGED_CAUSES = 5
 _CONNECTING = {
     "connect_timeout": 5,
     "application_name": "tallystream",
@@ -32,6 +36,7 @@ class PostgresCache(DecodedCache):
 
     def clear(self) -> None:
         super().clear()
+        self._failures: dict[str, str] = {}
         self._cleared_at = time.monotonic()
 
     def refresh(self) -> None:
@@ -43,11 +48,14 @@ class PostgresCache(DecodedCache):
         wanted: list[Any] = [key for key in keys if "\0" not in key]
         if numeric:
             wanted = [int(key) for key in wanted if key.removeprefix("-").isdecimal()]
+        for text in keys:
+            self._failures.pop(text, None)
         rows = [
             row
             for first in range(0, len(wanted), KEYS_PER_QUERY)
             for row in self._ask(wanted[first : first + KEYS_PER_QUERY])
         ]
+        self._log_failures(keys)
         key = self.stage_keys(keys)
         absent = f"keys WHERE isNotNull({key})"
         if rows:
@@ -102,7 +110,43 @@ class PostgresCache(DecodedCache):
         dimension = self.layout.name
         log.warning("a dimension row is unusable", dimension=dimension, field=field, reason=reason)
 
+    def failure(self, key: str) -> str | None:
+        return self._failures.get(key)
+
+    def _log_failures(self, keys: Sequence[str]) -> None:
+        causes = Counter(filter(None, map(self.failure, keys)))
+        for cause, count in causes.most_common(_LOGGED_CAUSES):
+            log.warning(
+                "the query fails for some keys, which count as missing",
+                dimension=self.layout.name,
+                cause=cause,
+                keys=count,
+                failed_keys=causes.total(),
+            )
+
     def _ask(self, keys: list[Any]) -> list[bytes]:
+        answer = self._query(keys)
+        if isinstance(answer, list):
+            return answer
+        # An error that also comes with no keys is not caused by one.
+        empty = self._query([])
+        if not isinstance(empty, list) and str(empty) == str(answer):
+            raise self._wrong(cause_of(answer, private=self._private))
+        return self._without_failing(keys, answer)
+
+    def _without_failing(self, keys: list[Any], answer: list[bytes] | psycopg.Error) -> list[bytes]:
+        """Finds the keys that make the query fail, by halving, and returns the others' rows."""
+        if isinstance(answer, list):
+            return answer
+        if is_wrong_query(answer):
+            raise self._wrong(cause_of(answer, private=self._private))
+        if len(keys) == 1:
+            self._failures[str(keys[0])] = cause_of(answer, private=self._private)
+            return []
+        halves = keys[: len(keys) // 2], keys[len(keys) // 2 :]
+        return [row for half in halves for row in self._without_failing(half, self._query(half))]
+
+    def _query(self, keys: list[Any]) -> list[bytes] | psycopg.Error:
         assert self.settings.postgres
         query = self.settings.postgres.query.strip().rstrip(";")
         was_open = self._connection is not None
@@ -110,18 +154,23 @@ class PostgresCache(DecodedCache):
             with psycopg.RawCursor(self._connect()) as cursor:
                 cursor.execute(f"SELECT row_to_json(found)::text FROM ({query}\n) AS found", [keys])
                 return [text.encode() for (text,) in cursor.fetchall()]
-        except psycopg.DataError:
-            # A key that the column's type cannot hold has no row, and must not cost the others.
-            half = len(keys) // 2
-            return self._ask(keys[:half]) + self._ask(keys[half:]) if half else []
-        except psycopg.OperationalError as error:
+        except psycopg.Error as error:
+            if not is_outage(error):
+                return error
             self.close()
             if was_open:
-                return self._ask(keys)
+                return self._query(keys)
             cause = str(error).partition("\n")[0]
             raise Unavailable(f"Postgres is away for {self.layout.name}: {cause}") from None
-        except psycopg.Error as error:
-            raise self._wrong(error.diag.message_primary or str(error)) from None
+
+    @cached_property
+    def _private(self) -> bool:
+        """Whether a key or a column can hold a private value."""
+        fields = self.db.project.dimension_fields(self.layout.name).values()
+        return any(field.private for field in fields) or any(
+            plan.private and any(self.layout.name in route.dimensions for route in plan.routes)
+            for plan in self.db.plans.values()
+        )
 
     def _connect(self) -> psycopg.Connection[Any]:
         assert self.settings.postgres
