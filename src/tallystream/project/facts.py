@@ -78,7 +78,7 @@ class Dimension(Section):
     stream: str | None = None
     """A stream of rows. A tombstone deletes the row that its Kafka key names."""
     version: Names = []
-    """For a stream, the fields whose highest value wins. On a tie, the latest message does."""
+    """For a stream, the fields whose highest value wins. A topic beats a file on a tie."""
     postgres: Postgres | None = None
     """A Postgres query."""
     refresh: Duration = timedelta(minutes=5)
