@@ -1,6 +1,7 @@
 """Values on their way into a query and out of it."""
 
 import json
+import math
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from decimal import Context, Decimal, DecimalException, Inexact, InvalidOperation
@@ -10,6 +11,7 @@ from uuid import UUID
 
 import pyarrow as pa
 
+from tallystream.errors import Error
 from tallystream.project.types import Type
 from tallystream.query.calendar import Calendar
 from tallystream.rendering import as_text
@@ -92,8 +94,9 @@ def arrow_type(kind: Type, timezone: str, values: list[Any]) -> pa.DataType:
     if kind.kind == "decimal":
         wide = any(value and value.adjusted() + kind.places >= 38 for value in values)
         return pa.decimal256(76, kind.places) if wide else pa.decimal128(38, kind.places)
-    if kind.kind == "int" and any(value and value not in _INTEGERS["int"] for value in values):
-        return pa.decimal128(38, 0)
+    if kind.kind in _INTEGERS and any(v and v not in _INTEGERS[kind.kind] for v in values):
+        wide = any(value and abs(value) >= 10**38 for value in values)
+        return pa.decimal256(76, 0) if wide else pa.decimal128(38, 0)
     return _ARROW.get(kind.kind, pa.string())
 
 
@@ -123,12 +126,14 @@ class Tally:
             return _number(self.total or 0, measure.type)
         if measure.function == "avg" and self.count:
             return _average(self.total, self.count, measure.type)
-        return self.total
+        return _number(self.total, measure.type) if measure.wide and self.count else self.total
 
 
 def _number(total: Any, kind: Type) -> Any:
     if kind.kind == "decimal":
         return _EXACT.quantize(Decimal(total), Decimal(1).scaleb(-kind.places))
+    if kind.kind == "float" and not math.isfinite(total):
+        raise Error("A sum is too large for a float. Filter out the rows with extreme values.")
     return float(total) if kind.kind == "float" else int(total)
 
 

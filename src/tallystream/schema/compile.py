@@ -15,7 +15,7 @@ from tallystream.project.privacy import (
 )
 from tallystream.project.references import require
 from tallystream.project.types import NUMBERS
-from tallystream.schema.expressions import NEVER, Expressions, Term, Variable, is_true
+from tallystream.schema.expressions import Expressions, Term, Variable, is_true
 from tallystream.schema.facts import check_version, fact_layout
 from tallystream.schema.routes import (
     RouteCompiler,
@@ -43,7 +43,8 @@ def compile_project(project: Project, engine: Engine, gaps: Gaps | None = None) 
     """Raises ProjectError for a wrong name, type or expression. It uses up `engine`'s settings."""
     if not project._stored:
         check_implied_columns(project)
-    return _Compiler(project, Expressions(engine, project.timezone)).run(gaps or {})
+    expressions = Expressions(engine, project.timezone, stored=project._stored)
+    return _Compiler(project, expressions).run(gaps or {})
 
 
 class _Compiler:
@@ -193,15 +194,10 @@ class _Compiler:
         return RoutePlan(f"dimensions.{dimension}", dimension, dimension, stages, (), columns)
 
     def _over_fact(self, at: Location, text: str, fact: FactLayout) -> Term:
-        """A failing cast or division gives NULL here, as no message is left to reject."""
         scope = {column: Variable(column, kind) for column, kind in fact.columns.items()}
         with located(self.project, at):
-            term = self.expressions.compile(text, scope)
-            if at[-1] == "where":
-                self.expressions.condition(term)
-        if term.fails == NEVER or term.type is None:
-            return term
-        return Term(f"if({term.fails}, NULL, {term.sql})", term.type.nullable)
+            term = self.expressions.over_fact(text, scope, measure=at[-1] == "measure")
+            return self.expressions.condition(term) if at[-1] == "where" else term
 
     def _where(self, at: Location, text: str | None, fact: FactLayout) -> str:
         return is_true(self._over_fact((*at, "where"), text, fact).sql) if text else "1"
@@ -222,7 +218,7 @@ class _Compiler:
                 f"{metric.function} needs a number, and {metric.argument} is {kind}. Declare the "
                 "field as int, float or decimal(2), or choose another measure.",
             )
-        return MetricLayout(name, fact.name, metric.function, term.sql, term.type, where)
+        return MetricLayout(name, fact.name, metric.function, term.sql, term.type, where, term.wide)
 
     def _funnel(self, name: str, facts: dict[str, FactLayout]) -> tuple[StepLayout, ...]:
         funnel, at = self.project.funnels[name], ("funnels", name)

@@ -1,22 +1,27 @@
-"""Users' SQL expressions, checked and rewritten with the engine's own parser."""
+"""Users' SQL expressions: checked, bound to columns, and given one of our types."""
 
-import json
 import re
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 from tallystream.errors import suggest
 from tallystream.project.types import Type
+from tallystream.schema.arithmetic import casts, exact
+from tallystream.schema.arithmetic.exact import Exact
+from tallystream.schema.arithmetic.functions import Operand
+from tallystream.schema.arithmetic.rewrite import Rewriter
+from tallystream.schema.arithmetic.values import Failures, Value, cast, overflow, with_base
+from tallystream.schema.arithmetic.values import is_true as is_true
 from tallystream.schema.copies import readable_names
+from tallystream.schema.syntax import BadExpression as BadExpression
+from tallystream.schema.syntax import Node, Parser, arguments, function
+from tallystream.sql.metrics import WIDE_DIGITS
 from tallystream.sql.tables import sql_type
-from tallystream.sql.values import from_text
+from tallystream.sql.values import convert
 from tallystream.store.engine import Engine
-from tallystream.store.errors import EngineError
 from tallystream.store.quoting import literal, name
 
-Node = dict[str, Any]
 NEVER = "false"
 
 _CLOCKS = {"now", "now64", "today", "yesterday", "utctimestamp", "nowinblock", "localtime"}
@@ -24,8 +29,7 @@ _TESTS = {
     *("equals", "notEquals", "less", "greater", "lessOrEquals", "greaterOrEquals", "and", "or"),
     *("not", "in", "notIn", "like", "notLike", "ilike", "notILike", "isNull", "isNotNull"),
 }
-_DIVISIONS = {"divide": "divideOrNull", "intDiv": "intDivOrNull", "modulo": "moduloOrNull"}
-_CAST = re.compile(r"to(U?Int\d+|Float\d+|UUID|Date|Date32|DateTime|DateTime64|Decimal\d+|Bool)")
+_DIVISIONS = {"divide", "intDiv", "modulo"}
 _KINDS = {
     r"UInt64": "uint",
     r"U?Int\d+": "int",
@@ -36,10 +40,6 @@ _KINDS = {
     r"DateTime.*": "timestamp",
     r"String|FixedString.*|Enum.*|IPv.": "string",
 }
-
-
-class BadExpression(Exception):
-    """Its text gives the cause and the remedy. The caller knows the line."""
 
 
 @dataclass(frozen=True)
@@ -65,31 +65,41 @@ class Term:
     """The names whose values show through in the result."""
     bare: bool = False
     """Whether it is one name, so that it neither throws nor leaves its type."""
+    wide: bool = False
+    """Whether it is a measure's number that can outgrow its type, and so has 256 bits."""
 
 
 def any_of(conditions: list[str]) -> str:
     return " OR ".join(f"({test})" for test in conditions if test != NEVER) or NEVER
 
 
-def is_true(sql: str) -> str:
-    return f"ifNull(({sql}) != 0, false)"
-
-
 class Expressions:
-    def __init__(self, engine: Engine, timezone: str) -> None:
+    def __init__(self, engine: Engine, timezone: str, *, stored: bool = False) -> None:
+        """A `stored` project must compile even if it cannot run, so that it can be replaced."""
         self._engine = engine
+        self._parser = Parser(engine)
+        self._stored = stored
         self._timezone = timezone
         engine.set({"session_timezone": timezone})
 
     def compile(self, text: str, scope: Mapping[str, Variable]) -> Term:
         if text in scope:
             return self._variable(text, scope)
-        return self._term(self._parse(text), scope)
+        return self._term(self._parser.parse(text), scope)
+
+    def over_fact(self, text: str, scope: Mapping[str, Variable], *, measure: bool) -> Term:
+        """For a measure or a filter, where no message is left to reject.
+
+        A division by zero or a failed cast gives NULL, and an overflow makes the query fail.
+        """
+        if text in scope:
+            return self._variable(text, scope)
+        return self._term(self._parser.parse(text), scope, "measure" if measure else "filter")
 
     def conjuncts(self, text: str, scope: Mapping[str, Variable]) -> list[Term]:
         """The parts of a condition that AND joins."""
-        node = self._parse(text)
-        parts = _arguments(node) if _function(node) == "and" else [node]
+        node = self._parser.parse(text)
+        parts = arguments(node) if function(node) == "and" else [node]
         return [self.condition(self._term(part, scope)) for part in parts]
 
     def condition(self, term: Term) -> Term:
@@ -100,60 +110,54 @@ class Expressions:
         return term
 
     def check_pattern(self, pattern: str) -> None:
-        self._ask(f"SELECT match('', {literal(pattern)}) AS answer")
+        self._parser.ask(f"SELECT match('', {literal(pattern)}) AS answer")
 
     def _variable(self, text: str, scope: Mapping[str, Variable]) -> Term:
         own = frozenset([text])
         return Term(name(scope[text].column), scope[text].type, reads=own, copies=own, bare=True)
 
-    def _term(self, node: Node, scope: Mapping[str, Variable]) -> Term:
+    def _term(self, node: Node, scope: Mapping[str, Variable], use: str = "message") -> Term:
         reads: set[str] = set()
         bound = self._bind(node, scope, reads, frozenset())
         if node["type"] == "Identifier":
             return self._variable(node["name"], scope)
         row = {scope[read].column: sql_type(scope[read].type) for read in reads}
-        engine_type = self._type_of(self._format(bound), row)
-        sql, fails = self._guard(bound, row)
-        kind = _our_type(engine_type)
-        if kind and _function(node) in _TESTS:
+        operand, kind = self._rewritten(bound, row, use)
+        if kind and function(node) in _TESTS:
             kind = Type("bool", kind.optional)
-        if kind and re.search(r"Int128|Int256|Decimal\((39|[4-7]\d)", engine_type):
-            narrowed = f"accurateCastOrNull(toString({sql}), {literal(sql_type(kind.required))})"
-            fails = any_of([fails, f"isNull({narrowed}) AND isNotNull({sql})"])
-            sql = narrowed if kind.optional else f"assumeNotNull({narrowed})"
-        if kind:
-            sql = f"CAST({sql}, {literal(sql_type(kind))})"
-        return Term(sql, kind, fails, frozenset(reads), readable_names(node) & reads)
+        value = _typed(operand, kind, use) if kind else operand.value
+        term = Term(value.sql, kind, _any(value.failures), frozenset(reads))
+        term = replace(term, copies=readable_names(node) & reads)
+        if kind and use != "message":
+            term = replace(term, wide=value.type != sql_type(kind))
+            term = _null_or_error(term, kind, value.failures)
+        if not self._stored:
+            self._parser.check_runs(f"{term.sql}, {term.fails}", row)
+        return term
 
-    def _ask(self, sql: str, column: str = "answer") -> str:
+    def _rewritten(self, node: Node, row: dict[str, str], use: str) -> tuple[Operand, Type | None]:
+        """An expression has the engine's type, but for the places of a quotient of decimals.
+
+        Inside a lambda or `CASE x WHEN` a column keeps those too, since stores hold such columns.
+        """
+        rewriter = Rewriter(self._parser, self._timezone)
         try:
-            return str(self._engine.rows(sql)[0][column])
-        except EngineError as error:
-            details = r"[.:] In scope|\. Expected one of|: while exec| \(line \d+, col"
-            cause = re.split(details, str(error))[0]
-            cause = re.sub(r": failed at position \d+ \((.*)\)$", r" at \1", cause)
-            cause = re.sub(r"\s*\([A-Z_]+\)$", "", cause).rstrip(". ")
-            raise BadExpression(f"ClickHouse refuses this: {cause}. Mend the expression.") from None
-
-    def _parse(self, text: str) -> Node:
-        # The line break ends any comment, and the bracket any attempt at a second clause.
-        statement = literal(f"SELECT ({text}\n)")
-        query = json.loads(self._ask(f"SELECT parseQueryToJSON({statement}) AS answer"))
-        selects = query["list_of_selects"]["children"]
-        items = selects[0].get("select", {}).get("children", [])
-        if len(selects) != 1 or len(items) != 1 or set(selects[0]) != {"type", "select"}:
-            raise BadExpression("this is more than one expression. Check its brackets.")
-        node: Node = items[0]
-        return node
-
-    def _format(self, node: Node) -> str:
-        select = {"type": "SelectQuery", "select": {"type": "ExpressionList", "children": [node]}}
-        text = self._ask(f"SELECT formatQueryFromJSON({literal(json.dumps(select))}) AS answer")
-        return f"({text.removeprefix('SELECT').strip()})"
-
-    def _type_of(self, sql: str, row: Mapping[str, str]) -> str:
-        columns = literal(", ".join([*(f"{name(c)} {t}" for c, t in row.items()), "_none UInt8"]))
-        return self._ask(f"DESCRIBE (SELECT {sql} FROM null({columns}))", "type")
+            operand = rewriter.rewrite(node, row)
+        except BadExpression:
+            # An error in what the user wrote says more than one in what it was rewritten to.
+            operand = rewriter.unchanged(self._parser.format(node), row)
+            if not self._stored:
+                raise
+        try:
+            engine_type = self._parser.type_of(self._parser.format(node), row)
+        except BadExpression:
+            # It runs only as it is rewritten, such as a division by a decimal with more places.
+            engine_type = operand.type
+        kind = _our_type(engine_type)
+        if kind and (rewriter.divides_decimals or use != "message"):
+            exact_kind = _our_type(operand.type) or kind
+            kind = replace(kind, places=exact_kind.places, item=exact_kind.item)
+        return operand, kind
 
     @cached_property
     def _refused(self) -> dict[str, bool]:
@@ -177,10 +181,10 @@ class Expressions:
         if node["type"] == "Identifier":
             return node if node["name"] in local else self._column(node["name"], scope, reads)
         self._check_function(node["name"])
-        arguments = _arguments(node)
+        given = arguments(node)
         if node["name"] == "lambda":
-            local |= {parameter["name"] for parameter in _arguments(arguments[0])}
-        children = [self._bind(argument, scope, reads, local) for argument in arguments]
+            local |= {parameter["name"] for parameter in arguments(given[0])}
+        children = [self._bind(argument, scope, reads, local) for argument in given]
         return {**node, "arguments": {"type": "ExpressionList", "children": children}}
 
     def _column(self, text: str, scope: Mapping[str, Variable], reads: set[str]) -> Node:
@@ -195,8 +199,8 @@ class Expressions:
         if scope[text].type.kind != "timestamp":
             return column
         zone = {"type": "Literal", "value": {"field_type": "String", "value": self._timezone}}
-        arguments = {"type": "ExpressionList", "children": [column, zone]}
-        return {"type": "Function", "name": "toTimeZone", "arguments": arguments}
+        given = {"type": "ExpressionList", "children": [column, zone]}
+        return {"type": "Function", "name": "toTimeZone", "arguments": given}
 
     def _check_function(self, function: str) -> None:
         if function in _TESTS or function in _DIVISIONS:
@@ -210,85 +214,41 @@ class Expressions:
         if function.lower() in self._refused:
             raise BadExpression(f"{function}() does not depend on the row alone. Remove it.")
 
-    def _guard(self, node: Node, row: Mapping[str, str]) -> tuple[str, str]:
-        """SQL in which casts and divisions cannot throw, and the condition on which they would."""
-        function, arguments = _function(node), _arguments(node)
-        opaque = function == "caseWithExpression" or any(
-            _function(a) == "lambda" for a in arguments
-        )
-        if opaque or "parameters" in node or not any(map(_is_risky, _calls(node))):
-            return self._format(node), NEVER
-        guarded = [self._guard(argument, row) for argument in arguments]
-        values = [value for value, _ in guarded]
-        call = f"{function}({', '.join(values)})"
-        fails = _reached_failure(function, guarded)
-        attempt = self._attempt(node, values, row)
-        if attempt is None:
-            return call, fails
-        given = " AND ".join(f"isNotNull({value})" for value in values)
-        result = self._type_of(self._format(node), row)
-        value = attempt if "Nullable" in result else f"assumeNotNull({attempt})"
-        return f"CAST({value}, {literal(result)})", any_of(
-            [fails, f"isNull({attempt}) AND {given}"]
-        )
 
-    def _attempt(self, node: Node, values: list[str], row: Mapping[str, str]) -> str | None:
-        """The call in a form that gives NULL where it would throw, wrap or guess."""
-        if not _is_risky(node):
-            return None
-        if node["name"] in _DIVISIONS:
-            return f"{_DIVISIONS[node['name']]}({', '.join(values)})"
-        source, result = self._type_of(values[0], row), self._type_of(self._format(node), row)
-        target = re.sub(r"^Nullable\((.*)\)$", r"\1", result)
-        if re.fullmatch(r"U?Int\d+", target) and re.search(r"Int\d|Float", source):
-            # Dropping a fraction is what the call asks for. Wrapping a large number is not.
-            return f"accurateCastOrNull(trunc({values[0]}), {literal(target)})"
-        kind = _our_type(result) if "String" in source else None
-        if kind is None or kind.item or kind.kind == "string":
-            return None
-        zone = re.search(r"'(.+)'", result)
-        read = from_text(values[0], kind, zone[1] if zone else self._timezone)
-        exact = kind.kind in ("int", "uint", "decimal")
-        return f"accurateCastOrNull({read}, {literal(target)})" if exact else read
+def _any(failures: Failures) -> str:
+    return any_of(list(dict.fromkeys(failure.condition for failure in failures)))
 
 
-def _function(node: Node) -> str:
-    return str(node["name"]) if node["type"] == "Function" else ""
+def _typed(operand: Operand, kind: Type, use: str) -> Value:
+    """The result in the engine's type for `kind`, or in a wider one for a measure."""
+    wanted, result = sql_type(kind), operand.result
+    if kind.kind == "float" and isinstance(result, Exact):
+        result = casts.as_float(result)
+    value = casts.narrowed(result, wanted) if kind.kind != "bool" else operand.value
+    if isinstance(result, Exact) and use == "measure" and value.failures != result.failures:
+        wide = f"Decimal(76, {kind.places})" if kind.kind == "decimal" else "Int256"
+        return exact.to_type(result, with_base(wanted, wide), digits=WIDE_DIGITS)
+    if value.type != wanted or not value.sql.startswith("CAST("):
+        sql = cast(value.sql, wanted) if value.failures else f"CAST({value.sql}, {literal(wanted)})"
+        value = Value(sql, wanted, value.failures)
+    if use == "measure" and kind.kind in ("float", "date", "timestamp"):
+        # The same check as a column gets before it is stored.
+        held = convert(value.sql, kind, kind, "UTC")
+        unfit = overflow(f"isNull({held}) AND isNotNull({value.sql})")
+        value = replace(value, failures=(*value.failures, unfit))
+    return value
 
 
-def _arguments(node: Node) -> list[Node]:
-    return list(node.get("arguments", {}).get("children", []))
-
-
-def _calls(node: Node) -> Iterator[Node]:
-    yield node
-    for argument in _arguments(node):
-        yield from _calls(argument)
-
-
-def _is_risky(node: Node) -> bool:
-    function = _function(node)
-    risky = function in _DIVISIONS or function.upper() == "CAST" or bool(_CAST.fullmatch(function))
-    return risky and bool(_arguments(node))
-
-
-def _reached_failure(function: str, guarded: list[tuple[str, str]]) -> str:
-    """A failure in an argument counts only where the call would have evaluated that argument."""
-    if all(fails == NEVER for _, fails in guarded):
-        return NEVER
-    (value, fails), rest = guarded[0], guarded[1:]
-    if not rest:
-        return fails
-    if function.lower() in ("if", "multiif"):
-        otherwise = _reached_failure(function, rest[1:])
-        return any_of([fails, f"if({is_true(value)}, {rest[0][1]}, {otherwise})"])
-    goes_on = {
-        "and": f"ifNull(({value}) != 0, true)",
-        "or": f"NOT {is_true(value)}",
-        "coalesce": f"isNull({value})",
-        "ifnull": f"isNull({value})",
-    }.get(function.lower(), "true")
-    return any_of([fails, f"{goes_on} AND ({_reached_failure(function, rest)})"])
+def _null_or_error(term: Term, kind: Type, failures: Failures) -> Term:
+    if not failures:
+        return term
+    fails = term.fails
+    if any(failure.overflow for failure in failures):
+        first = ", ".join(f"{it.condition}, {literal(it.overflow)}" for it in failures)
+        fails = f"throwIf(multiIf({first}, false), 'a value is out of range') OR {fails}"
+    if kind.item:
+        return replace(term, sql=f"if({fails}, [], {term.sql})", fails=NEVER)
+    return replace(term, sql=f"if({fails}, NULL, {term.sql})", type=kind.nullable, fails=NEVER)
 
 
 def _our_type(engine_type: str) -> Type | None:

@@ -43,6 +43,8 @@ class MetricLayout:
     """The argument's type."""
     where: str
     """SQL over the fact's columns that is true or false, never NULL; `1` when all rows count."""
+    wide: bool = False
+    """Whether the argument is a number that can outgrow its type, and so has 256 bits."""
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,8 @@ from tallystream.store.quoting import literal, name, one_of
 
 COMBINE = {"sum": "sum", "avg": "sum", "min": "min", "max": "max"}
 """How the `_v` of parts combine, for the measures that have one."""
+WIDE_DIGITS = 57
+"""The most digits of a measure's value on one row. A sum of 10^19 such values fits in 76."""
 
 
 @dataclass(frozen=True)
@@ -24,10 +26,11 @@ class Measure:
     argument: str = ""
     type: Type | None = None
     where: str = "1"
+    wide: bool = False
 
     @classmethod
     def of(cls, metric: MetricLayout) -> Self:
-        return cls(metric.function, metric.argument, metric.type, metric.where)
+        return cls(metric.function, metric.argument, metric.type, metric.where, metric.wide)
 
     @property
     def condition(self) -> str:
@@ -40,8 +43,10 @@ class Measure:
     def value_type(self) -> str:
         """The type of `_v`. A sum is wide enough that it cannot wrap."""
         assert self.type
-        if COMBINE[self.function] == "sum" and self.type.kind == "decimal":
+        if (self.wide or COMBINE[self.function] == "sum") and self.type.kind == "decimal":
             return f"Decimal(76, {self.type.places})"
+        if self.wide:
+            return "Int256"
         if COMBINE[self.function] == "sum" and self.type.kind != "float":
             return "Int128"
         return sql_type(self.type.required)
@@ -192,8 +197,9 @@ def cells(
     rank = "_count"
     if measure.function in COMBINE:
         total = f"{COMBINE[measure.function]}(_v)"
-        # Arrow has no 128-bit integer.
-        total = f"toDecimal256({total}, 0)" if measure.value_type == "Int128" else total
+        if measure.value_type in ("Int128", "Int256"):
+            # Arrow has no such integer.
+            total = f"toDecimal256({total}, 0)"
         columns.append(f"{total} AS _total")
         rank = "toFloat64(_total) / _count" if measure.function == "avg" else "_total"
     order = [f"{rank} DESC"] * ranked + grouped
