@@ -77,7 +77,7 @@ MISTAKES = [
     ("kind = 'view'", 'kind = "view"', 25, "no 'view' here", "single quotes"),
     ("<= _sent_at", "<= now()", 17, "on a replay", "_sent_at"),
     ("sum(price)", "sum(kind)", 31, "needs a number", "Declare the field"),
-    ("kind = 'view'", "kind = = 'view'", 25, "ClickHouse refuses", "Mend the expression"),
+    ("kind = 'view'", "kind = = 'view'", 25, "ClickHouse refuses", "Fix the expression"),
 ]
 
 

@@ -12,6 +12,7 @@ from tallystream.project.loader import load_project
 from tallystream.project.model import Project
 from tallystream.schema.create import create_rollups, create_system, drop_unused, unused
 from tallystream.schema.private_text import streams_to_purge
+from tallystream.schema.quotients import widen_quotients
 from tallystream.schema.recovery import at_rest, read_or_empty
 from tallystream.schema.stored import database, matches, shape, stored_database, stored_project
 from tallystream.state.applied import Applied
@@ -108,6 +109,7 @@ def _opened(project: Project, store: Store, applied: Applied) -> Database:
     db, held = database(project, store, applied), store.tables()
     create_system(store, held)
     create_rollups(db, held)
+    widen_quotients(db)
     return db
 
 
@@ -117,6 +119,7 @@ def _extended(before: Database, project: Project, *, only_additions: bool = Fals
     from tallystream.schema.dimension_check import check_dimensions
     from tallystream.schema.plan import compare, plan_change
 
+    widen_quotients(before)
     after, difference = compare(before, project)
     reasons = difference.beyond_adding
     if not reasons or (not only_additions and difference.holds_no_messages()):

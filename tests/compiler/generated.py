@@ -220,14 +220,14 @@ class Generator:
                 call(
                     f"({{}} / {divisor})",
                     "decimal",
-                    lambda x: x / divisor,
+                    lambda x: Fraction(x) / divisor,
                     x,
                     places=x.places + more,
                 ),
                 call(
                     "({} % {})",
                     "decimal",
-                    lambda x, y: x - y * math.trunc(x / y),
+                    lambda x, y: x - y * math.trunc(Fraction(x) / y),
                     x,
                     y,
                     places=most,

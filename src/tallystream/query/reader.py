@@ -14,7 +14,7 @@ from tallystream.sql.tables import BATCHES
 from tallystream.state.database import Database
 from tallystream.state.marks import versions
 from tallystream.store.base import Row, Settings
-from tallystream.store.errors import EngineError, StoreUnavailable
+from tallystream.store.errors import OUT_OF_RANGE, EngineError, StoreUnavailable
 from tallystream.store.quoting import literal
 
 READING: Settings = {
@@ -98,6 +98,12 @@ class Reader:
             return UsageError(f"The query took over {MAX_SECONDS} seconds. {_NARROW}")
         if error.code == "MEMORY_LIMIT_EXCEEDED" and "query memory limit" in str(error).lower():
             return UsageError(f"The query needs over {MAX_MEMORY >> 30} GiB of memory. {_NARROW}")
+        if error.code == OUT_OF_RANGE:
+            return EngineError(
+                "On some row, the arithmetic of this metric or funnel gives a value that is out "
+                "of range. Exclude such rows in its `where`, or change the expression.",
+                error.code,
+            )
         if isinstance(error, StoreUnavailable):
             return StoreUnavailable(f"The store cannot answer now ({error.code}).", error.code)
         self._db.check_current()

@@ -18,7 +18,7 @@ from tallystream.sql.tables import MARKS
 from tallystream.state.database import Database
 from tallystream.state.marks import close_abandoned, versions
 from tallystream.store.base import Settings
-from tallystream.store.errors import EngineError, StoreUnavailable
+from tallystream.store.errors import OUT_OF_RANGE, EngineError, StoreUnavailable
 
 log = structlog.get_logger()
 
@@ -119,7 +119,7 @@ class Settler:
             if isinstance(error, StoreUnavailable) and error.code not in _TOO_HEAVY:
                 raise
             self._db.check_current()
-            if error.code in _TOO_HEAVY and len(buckets) > 1:
+            if error.code in (*_TOO_HEAVY, OUT_OF_RANGE) and len(buckets) > 1:
                 pairs = list(buckets.items())
                 halves = pairs[: len(pairs) // 2], pairs[len(pairs) // 2 :]
                 return sum(self._recompute(rollup, dict(half)) for half in halves)

@@ -67,6 +67,8 @@ class Term:
     """Whether it is one name, so that it neither throws nor leaves its type."""
     wide: bool = False
     """Whether it is a measure's number that can outgrow its type, and so has 256 bits."""
+    quotient: bool = False
+    """Whether a division gives it other places than the engine's own type has."""
 
 
 def any_of(conditions: list[str]) -> str:
@@ -122,12 +124,12 @@ class Expressions:
         if node["type"] == "Identifier":
             return self._variable(node["name"], scope)
         row = {scope[read].column: sql_type(scope[read].type) for read in reads}
-        operand, kind = self._rewritten(bound, row, use)
+        operand, kind, quotient = self._rewritten(bound, row, use)
         if kind and function(node) in _TESTS:
             kind = Type("bool", kind.optional)
         value = _typed(operand, kind, use) if kind else operand.value
         term = Term(value.sql, kind, _any(value.failures), frozenset(reads))
-        term = replace(term, copies=readable_names(node) & reads)
+        term = replace(term, copies=readable_names(node) & reads, quotient=quotient)
         if kind and use != "message":
             term = replace(term, wide=value.type != sql_type(kind))
             term = _null_or_error(term, kind, value.failures)
@@ -135,7 +137,9 @@ class Expressions:
             self._parser.check_runs(f"{term.sql}, {term.fails}", row)
         return term
 
-    def _rewritten(self, node: Node, row: dict[str, str], use: str) -> tuple[Operand, Type | None]:
+    def _rewritten(
+        self, node: Node, row: dict[str, str], use: str
+    ) -> tuple[Operand, Type | None, bool]:
         """An expression has the engine's type, but for the places of a quotient of decimals.
 
         Inside a lambda or `CASE x WHEN` a column keeps those too, since stores hold such columns.
@@ -153,11 +157,11 @@ class Expressions:
         except BadExpression:
             # It runs only as it is rewritten, such as a division by a decimal with more places.
             engine_type = operand.type
-        kind = _our_type(engine_type)
+        kind = own = _our_type(engine_type)
         if kind and (rewriter.divides_decimals or use != "message"):
             exact_kind = _our_type(operand.type) or kind
             kind = replace(kind, places=exact_kind.places, item=exact_kind.item)
-        return operand, kind
+        return operand, kind, kind != own
 
     @cached_property
     def _refused(self) -> dict[str, bool]:
@@ -245,7 +249,8 @@ def _null_or_error(term: Term, kind: Type, failures: Failures) -> Term:
     fails = term.fails
     if any(failure.overflow for failure in failures):
         first = ", ".join(f"{it.condition}, {literal(it.overflow)}" for it in failures)
-        fails = f"throwIf(multiIf({first}, false), 'a value is out of range') OR {fails}"
+        # A sum, since OR would pass over the error wherever its other side is true.
+        fails = f"throwIf(multiIf({first}, false), 'a value is out of range') + ({fails}) > 0"
     if kind.item:
         return replace(term, sql=f"if({fails}, [], {term.sql})", fails=NEVER)
     return replace(term, sql=f"if({fails}, NULL, {term.sql})", type=kind.nullable, fails=NEVER)

@@ -55,6 +55,11 @@ def fact_layout(project: Project, name: str, routes: list[RouteCompiler]) -> Fac
         by=tuple(dict.fromkeys([*fact.by, *named["tenant"]])),
         tenant=fact.tenant,
         expose=tuple(fact.by if fact.expose is None else fact.expose),
+        quotients=tuple(
+            column
+            for column in declared
+            if any(r.columns[column].quotient for r in routes if column in r.columns)
+        ),
     )
 
 

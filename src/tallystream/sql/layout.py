@@ -1,6 +1,6 @@
 """The stored shape of a project, as compiling it decides: every fact's columns and identity."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tallystream.project.types import Type
 
@@ -23,6 +23,8 @@ class FactLayout:
     """The rollups' columns. The tenant is among them."""
     tenant: str | None
     expose: tuple[str, ...]
+    quotients: tuple[str, ...] = field(default=(), compare=False)
+    """The decimal columns whose places come from a division."""
 
 
 @dataclass(frozen=True)

@@ -112,8 +112,9 @@ class Rollup:
             HAVING {self._overlaps(frame) if frame else "1"}
                 AND (_open OR _marked != _settled OR NOT ({whole}))"""
 
-    def differences(self) -> str:
+    def differences(self, without: Sequence[int]) -> str:
         """Each `_bucket` whose row, or lack of one, is not what the facts now give."""
+        kept = f"_bucket NOT IN {one_of(without)}" if without else "1"
         groups = [self._stored(column) for column in self.by]
         fresh = [f"CAST({sql}, {literal(kind)})" for kind, sql in self._arrays.values()]
         stored, tests = list(self._arrays), ["count() != 2"]
@@ -130,10 +131,10 @@ class Rollup:
         return f"""
             SELECT DISTINCT _bucket FROM (
                 SELECT _bucket, {", ".join(stored)} FROM {name(self.table.name)} FINAL
-                ARRAY JOIN {", ".join(self._arrays)}
+                ARRAY JOIN {", ".join(self._arrays)} WHERE {kept}
                 UNION ALL
                 SELECT {self._bucket} AS _bucket, {", ".join(fresh)} FROM {name(self.source)} FINAL
-                GROUP BY {names(["_bucket", *self.by])})
+                WHERE {kept} GROUP BY {names(["_bucket", *self.by])})
             GROUP BY {", ".join(["_bucket", *groups])} HAVING {" OR ".join(tests)}"""
 
     def recompute(self, versions: Mapping[int, int]) -> str:

@@ -189,6 +189,11 @@ class Store(ABC):
         """Removes rows, and returns when they are gone."""
         self.execute(f"ALTER TABLE {name(table)} DELETE WHERE {condition}", {"mutations_sync": 2})
 
+    def modify_column(self, table: str, column: str, engine_type: str) -> None:
+        """Converts a column that is in no key, and returns when it is converted."""
+        change = f"MODIFY COLUMN {name(column)} {engine_type}"
+        self.execute(f"ALTER TABLE {name(table)} {change}", {"alter_sync": 2})
+
     def tables(self) -> set[str]:
         found = self.rows(
             f"SELECT name FROM system.tables WHERE database = {literal(self.database)}"

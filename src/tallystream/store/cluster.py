@@ -94,6 +94,11 @@ class ClusterStore(ServerStore):
             {"mutations_sync": 2},
         )
 
+    def modify_column(self, table: str, column: str, engine_type: str) -> None:
+        change = f"MODIFY COLUMN {name(column)} {engine_type}"
+        for target in (self._local(table), self._distributed(table)):
+            self.execute(f"ALTER TABLE {target} {self._everywhere} {change}", {"alter_sync": 2})
+
     def _local(self, table: str) -> str:
         return f"{name(local_database(self.database))}.{name(table)}"
 

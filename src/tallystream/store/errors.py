@@ -63,6 +63,8 @@ _REPLICATION = (
     "UNSATISFIED_QUORUM_FOR_PREVIOUS_WRITE",
 )
 PASSING = frozenset(_OVERLOADED + _STORAGE + _INTERRUPTED + _REPLICATION)
+OUT_OF_RANGE = "FUNCTION_THROW_IF_VALUE_IS_NON_ZERO"
+"""What a measure or filter raises where its arithmetic overflows."""
 
 
 class EngineError(Error):

@@ -69,7 +69,9 @@ def _wrong(db: Database, rollup: Rollup) -> dict[int, int]:
         return {row["_bucket"]: (row["_marked"], row["_settled"], row["_open"]) for row in rows}
 
     before = states()
-    differing = {row["_bucket"] for row in db.store.rows(rollup.differences(), READING)}
+    # No read uses these. One in which a measure is out of range stays so, and cannot be recounted.
+    unsettled = [at for at, (marked, settled, held) in before.items() if held or marked != settled]
+    differing = {row["_bucket"] for row in db.store.rows(rollup.differences(unsettled), READING)}
     after, wrong = states(), {}
     for bucket in sorted({*differing, *before}):
         marked, settled, is_open = state = before.get(bucket, (0, 0, False))

@@ -48,7 +48,10 @@ class Rewriter:
             sql, engine_type = name(node["name"]), row[node["name"]]
             return Operand(Value(sql, engine_type), sql, engine_type)
         if not is_risky(node, row):
-            return self.unchanged(self._parser.format(node), row)
+            operand = self.unchanged(self._parser.format(node), row)
+            # Branches of an int and a uint give a Variant, which no rule could compute with.
+            if "Variant" not in operand.type or "parameters" in node:
+                return operand
         children = arguments(node)
         if function(node) == "caseWithExpression":
             return self._case(children, row)
