@@ -8,12 +8,11 @@ from datetime import UTC, datetime
 import pytest
 
 import tallystream
-from tallystream.errors import Error
 from tallystream.ingest.kafka.positions import seek
 from tallystream.ingest.kafka.topics import Topic
 from tallystream.query.settle import Settler
 from tallystream.runner.draining import drain_database
-from tallystream.state.ledger import LOST, PASSED, READ, Span
+from tallystream.state.ledger import LOST, PASSED, READ
 from tests.services.kafka import Cluster, Record
 from tests.support import eventually
 from tests.topics import events, numbers, outcomes, project, spans
@@ -188,18 +187,6 @@ def test_a_new_store_misses_nothing_that_its_group_has_committed(work, real_kafk
         work.store = None
         project(work, real_kafka, topic, group=topic)
         assert work.rows("run", "--drain")[0]["accepted"] == 5
-
-
-def test_a_log_that_was_cut_back_stops_the_stream(work, real_kafka):
-    topic = real_kafka.topic()
-    real_kafka.produce(topic, events(0, 5))
-    project(work, real_kafka, topic)
-    with work.open() as db, Topic.of(db, "events") as outside:
-        db.ledger.write_spans("events", [Span(READ, outside.describe().source, 0, 0, 9)])
-        with pytest.raises(Error, match=r"ends at offset 5, but was read up to 9.*events 0:5"):
-            drain(db)
-        seek(db, "events", "0:5")
-        assert drain(db).accepted == 0
 
 
 def test_seek(work, real_kafka):

@@ -32,6 +32,8 @@ class MockBroker:
             raise RuntimeError(error.value.decode())
         self._cluster = _call("mock_cluster_new", c_void_p, self._owner, 1)
         _call("mock_group_initial_rebalance_delay_ms", None, self._cluster, 0)
+        # Clients ask the controller for a topic's id, and by default no broker is the controller.
+        _call("mock_set_controller_id", None, self._cluster, 1)
         self.address: str = _call("mock_cluster_bootstraps", c_char_p, self._cluster).decode()
 
     def create_topic(self, name: str, partitions: int) -> None:

@@ -1,7 +1,6 @@
 """Keeps each topic's end offsets, so that Convergence and Lag need no exporter."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
 
@@ -9,10 +8,11 @@ import structlog
 
 from tallystream.errors import Error
 from tallystream.health.panels import SAMPLE_SECONDS, latest_samples, with_topic
+from tallystream.ingest.kafka.history import History
 from tallystream.ingest.kafka.topics import Offsets, Topic
 from tallystream.sql.health_tables import SAMPLES
 from tallystream.state.database import Database
-from tallystream.state.ledger import READ, Span, without
+from tallystream.state.ledger import READ, without
 from tallystream.store.base import Row
 from tallystream.store.quoting import literal
 
@@ -67,16 +67,15 @@ class Sampler:
         topic = self._topics[stream]
         described = topic.describe()
         # The ends are read last, so that nothing seems to land before it is produced.
-        spans = self._db.ledger.spans(stream)
+        history = History(self._db, stream, described.source)
         committed = topic.committed(described.partitions)
         held = topic.offsets(described.partitions)
-        spans = [span for span in spans if span.source == described.source]
         ends = [held[number].high for number in described.partitions]
-        positions = self._positions(stream, spans, committed, held)
+        positions = self._positions(stream, history, committed, held)
         lag = sum(ends) - sum(positions)
         now = self._clock()
         waiting = self._waiting_since(previous, described.source, positions) if lag else None
-        read = _by_partition(span for span in spans if span.kind == READ).values()
+        read = history.covered(READ).values()
         return {
             "stream": stream,
             "at": now,
@@ -90,16 +89,16 @@ class Sampler:
         }
 
     def _positions(
-        self, stream: str, spans: list[Span], committed: dict[int, int], held: dict[int, Offsets]
+        self, stream: str, history: History, committed: dict[int, int], held: dict[int, Offsets]
     ) -> list[int]:
         """Each partition's first unread offset, by the ledger or the group, whichever is behind.
 
         What retention takes from a stuck consumer stays unread, so its lag goes on growing.
         """
-        if not spans:
+        if not history.begun:
             latest = self._db.project.streams[stream].start == "latest"
             return [each.high if latest else each.low for each in held.values()]
-        covered = _by_partition(spans)
+        covered = history.covered()
         return [
             min(
                 without([range(_NO_END)], covered[number])[0].start,
@@ -126,10 +125,3 @@ class Sampler:
 
 def _slot(moment: datetime) -> int:
     return int(moment.timestamp()) // SAMPLE_SECONDS
-
-
-def _by_partition(spans: Iterable[Span]) -> defaultdict[int, list[range]]:
-    ranges: defaultdict[int, list[range]] = defaultdict(list)
-    for span in spans:
-        ranges[span.partition].append(range(span.first, span.until))
-    return ranges

@@ -12,7 +12,7 @@ import structlog
 from tallystream.errors import Error, UsageError
 from tallystream.ingest.files.load import checked_load_id, release_parked
 from tallystream.ingest.kafka.consumer import Goal, Task, consume
-from tallystream.ingest.kafka.positions import check_not_cut, locate
+from tallystream.ingest.kafka.positions import resume
 from tallystream.ingest.kafka.topics import Topic, check_topics
 from tallystream.logs import configure_logs
 from tallystream.query.settle import Settler
@@ -89,8 +89,7 @@ def _continuous(db: Database) -> list[str]:
 
 def _task(db: Database, stream: str, load_id: str) -> Task:
     with Topic.of(db, stream) as topic:
-        place = locate(db, stream, topic)
-        check_not_cut(stream, topic, place, place.next)
+        place = resume(db, stream, topic)
     goal = Goal(place.source, {number: held.stable for number, held in place.held.items()})
     return Task(stream, goal, load_id, done=goal.reached(place.next))
 

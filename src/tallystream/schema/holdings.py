@@ -154,11 +154,17 @@ class Holdings:
         """The first offset that the topic still holds of each source and partition."""
         if not (self._kafka and self._topics and self._db.project.streams[self._stream].topic):
             return {}
+        from tallystream.ingest.kafka.history import History
         from tallystream.ingest.kafka.topics import Topic, TopicMissing
 
         with Topic.of(self._db, self._stream) as topic:
             try:
-                source = topic.describe().source
-                return {(source, number): it.low for number, it in topic.offsets().items()}
+                history = History(self._db, self._stream, topic.describe().source)
+                return {
+                    (source, number): it.low
+                    for number, it in topic.offsets().items()
+                    for source, segment in history.segments(number).items()
+                    if segment
+                }
             except TopicMissing:
                 return {}

@@ -23,6 +23,11 @@ UNKNOWN = -1
 
 READ, LOST, PASSED = "read", "lost", "passed"
 """Spans of offsets: consumed, with any gaps; deleted by Kafka first; left out on request."""
+CUT = "cut"
+"""An empty span: a partition's log was cut back to this offset, and goes on under this source."""
+FINGERPRINT_BITS = 40
+_CHECKPOINT = "checkpoint"
+_EPOCH_BITS = 32
 
 _BLOCK = 2**BLOCK_BITS
 _IS_OUTCOME = f"entry IN {one_of(OUTCOMES)}"
@@ -38,6 +43,34 @@ class Span:
     partition: int
     first: int
     until: int
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """A message that was read from a topic, by which a later look tells that it is still there."""
+
+    source: int
+    partition: int
+    offset: int
+    epoch: int
+    """Kafka's leader epoch, or -1."""
+    fingerprint: int
+
+    def as_span(self) -> Span:
+        """The form in which it is written, with its batch's spans and in the same insert.
+
+        Spans merge to the highest `until`, so only the last message of each block and epoch stays.
+        """
+        block, low = divmod(self.offset, _BLOCK)
+        first = block << _EPOCH_BITS | self.epoch + 1
+        until = low << FINGERPRINT_BITS | self.fingerprint
+        return Span(_CHECKPOINT, self.source, self.partition, first, until)
+
+    @classmethod
+    def from_span(cls, span: Span) -> "Checkpoint":
+        block, epoch = divmod(span.first, 2**_EPOCH_BITS)
+        low, fingerprint = divmod(span.until, 2**FINGERPRINT_BITS)
+        return cls(span.source, span.partition, block * _BLOCK + low, epoch - 1, fingerprint)
 
 
 @dataclass(frozen=True)
@@ -163,9 +196,17 @@ class Ledger:
             ORDER BY offset""")
 
     def spans(self, stream: str) -> list[Span]:
+        return self._spans(stream, f"entry NOT IN {one_of([*OUTCOMES, _CHECKPOINT])}")
+
+    def checkpoints(self, stream: str) -> list[Checkpoint]:
+        """By offset."""
+        spans = self._spans(stream, f"entry = {literal(_CHECKPOINT)}")
+        return sorted(map(Checkpoint.from_span, spans), key=lambda each: each.offset)
+
+    def _spans(self, stream: str, condition: str) -> list[Span]:
         rows = self._store.rows(f"""
             SELECT entry AS kind, source, partition, block AS first, max(until) AS until
-            FROM {LEDGER.name} WHERE stream = {literal(stream)} AND NOT {_IS_OUTCOME}
+            FROM {LEDGER.name} WHERE stream = {literal(stream)} AND {condition}
             GROUP BY ALL ORDER BY source, partition, first""")
         return [Span(**row) for row in rows]
 

@@ -9,6 +9,7 @@ import numpy as np
 from tallystream.errors import Unavailable
 from tallystream.health.audit.blocks import Block
 from tallystream.health.audit.findings import (
+    CUT,
     LOST,
     UNCHECKED,
     UNRECORDED,
@@ -17,7 +18,9 @@ from tallystream.health.audit.findings import (
     inside,
     runs,
 )
+from tallystream.ingest.kafka.cuts import CutCheck
 from tallystream.ingest.kafka.fetch import read_range
+from tallystream.ingest.kafka.history import NO_END, overlap
 from tallystream.ingest.kafka.topics import Offsets, Topic, TopicMissing
 from tallystream.sql.tables import BLOCK_BITS
 from tallystream.state import ledger
@@ -30,6 +33,10 @@ class Partition:
     spans: dict[str, list[range]] = field(default_factory=lambda: defaultdict(list))
     held: Offsets | None = None
     """Kafka's offsets, if it has this partition."""
+    in_log: range = range(NO_END)
+    """The offsets at which Kafka's log has this source's messages. A cut ends them."""
+    cut_at: int | None = None
+    """Where a recorded cut ended them."""
     committed: int = 0
     messages: int = 0
     gaps: int = 0
@@ -47,7 +54,9 @@ class Partition:
 
     @property
     def unread(self) -> int:
-        waiting = [range(self.held.low, self.held.stable)] if self.held else []
+        waiting = (
+            [overlap(range(self.held.low, self.held.stable), self.in_log)] if self.held else []
+        )
         return sum(map(len, without(waiting, self.covered)))
 
 
@@ -83,14 +92,24 @@ class Partitions:
         yield from self._trouble
         for place, partition in self.all.items():
             low, covered = partition.held.low if partition.held else 0, partition.covered
-            gone = [*partition.spans[ledger.LOST], *without([range(low)], covered)]
+            gone = [
+                *partition.spans[ledger.LOST],
+                *without([overlap(range(low), partition.in_log)], covered),
+            ]
             if lost := without(gone, partition.read):
                 what = "Kafka deleted them before they were read. Load them from another copy."
                 yield Finding(LOST, what, place, lost)
+            if partition.cut_at is not None and (
+                removed := without(partition.read, [range(partition.cut_at)])
+            ):
+                what = "Kafka lost these offsets after they were read. Their messages still count."
+                yield Finding(CUT, what, place, removed, fails=False)
             if partition.held:
                 reached = max([partition.committed, *(r.stop for r in partition.read)])
-                skipped = without([range(low, min(reached, partition.held.stable))], covered)
-                doubtful = without(partition.read, [range(low), *partition.full])
+                others = without([range(NO_END)], [partition.in_log])
+                passed = range(low, min(reached, partition.held.stable))
+                skipped = without([passed], [*covered, *others])
+                doubtful = without(partition.read, [range(low), *partition.full, *others])
                 if found := self._messages_in(place, without([*skipped, *doubtful], [])):
                     partition.gaps -= sum(map(len, without(found, skipped)))
                     yield unrecorded(place, found)
@@ -100,14 +119,31 @@ class Partitions:
             with Topic.of(self._db, self._stream) as topic:
                 source = topic.describe().source
                 committed, held = topic.committed(), topic.offsets()
+                # A topic that no worker has met yet has no start to be measured from.
+                if source not in self.topics:
+                    return
+                check = CutCheck(self._db, self._stream, topic, source, list(held))
         except Unavailable as error:
             fails = not isinstance(error, TopicMissing)
             self._trouble = [Finding(UNCHECKED, str(error), subject=self._stream, fails=fails)]
             return
-        # A topic that no worker has met yet has no start to be measured from.
-        for number in held if source in self.topics else ():
-            place = Place(self._stream, source, number)
-            self.all[place] = Partition(held=held[number], committed=committed.get(number, 0))
+        covered = check.history.covered()
+        for number, offsets in held.items():
+            segments, cut = check.history.segments(number), check.cuts.get(number)
+            group = committed.get(number, 0)
+            if len(segments) > 1:
+                # Until the next commit, the group's offset is one of the log that was cut back.
+                group = min(group, max((each.stop for each in covered[number]), default=0))
+            if cut:
+                what = cut.describe(self._stream, topic.name)
+                self._trouble.append(Finding(CUT, what, subject=self._stream))
+            for owner, segment in segments.items():
+                self.all[Place(self._stream, owner, number)] = Partition(
+                    held=offsets,
+                    in_log=overlap(segment, range(cut.unchanged_until)) if cut else segment,
+                    cut_at=segment.stop if segment.stop < NO_END else None,
+                    committed=group,
+                )
 
     def _messages_in(self, place: Place, ranges: list[range]) -> list[range]:
         """Reads the topic to tell messages that the ledger lacks from markers and compaction."""

@@ -159,7 +159,7 @@ class StreamAudit:
         partition = self.partitions.all[place]
         if place.source in self.partitions.topics:
             # A worker reads these again, also after a crash.
-            return without([range(partition.committed, 2**63)], partition.read)
+            return without([range(partition.committed, partition.in_log.stop)], partition.read)
         latest = " UNION ALL ".join(self._every_position())
         [row] = self._db.store.rows(f"""
             SELECT max(arrived) > {literal(datetime.now(UTC) - LOADING)} AS recent

@@ -50,6 +50,11 @@ DENIED = frozenset(
     }
 )
 
+UNREADABLE = frozenset(
+    {KafkaError._BAD_COMPRESSION, KafkaError._BAD_MSG, KafkaError._NOT_IMPLEMENTED}
+)
+"""librdkafka reports messages that it cannot unpack, and goes on past them."""
+
 
 def settings_of(project: Project) -> Settings:
     """The `kafka` section, once it is known to name brokers and to leave FIXED alone."""

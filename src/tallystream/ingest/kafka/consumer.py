@@ -1,7 +1,8 @@
 """Consumes one stream: this thread polls and fills a batch while a worker stores the one before.
 
-The group says which partitions are ours. We fetch them only once `locate` has said from where, and
-stop fetching, but go on polling, whenever there is no room for more.
+The group says which partitions are ours. We fetch them only once `resume` has said from where, and
+stop fetching, but go on polling, whenever there is no room for more. A log can be cut back only by
+an election or a restart, so after either we store what was read before it and call `resume` again.
 """
 
 import threading
@@ -17,8 +18,8 @@ from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
 
 from tallystream.errors import Error, Unavailable
 from tallystream.ingest.kafka.buffer import Buffer, Delivery
-from tallystream.ingest.kafka.clients import DENIED, explain
-from tallystream.ingest.kafka.positions import Place, check_not_cut, locate
+from tallystream.ingest.kafka.clients import DENIED, UNREADABLE, explain
+from tallystream.ingest.kafka.positions import Place, locate, resume
 from tallystream.ingest.kafka.topics import Topic, TopicMissing
 from tallystream.ingest.kafka.worker import Sleep, Worker
 from tallystream.ingest.pipeline import Pipeline
@@ -39,16 +40,19 @@ FLUSH = 20.0
 WATCH = 10.0
 """Seconds between looks at a topic that brings nothing."""
 
-_FATAL = DENIED | {
-    # librdkafka goes on past messages that it cannot unpack, which would lose them in silence.
-    KafkaError._BAD_COMPRESSION,
-    KafkaError._BAD_MSG,
-    KafkaError._NOT_IMPLEMENTED,
-    KafkaError._FATAL,
-    KafkaError.INCONSISTENT_GROUP_PROTOCOL,
-    KafkaError.INVALID_GROUP_ID,
-    KafkaError.INVALID_SESSION_TIMEOUT,
-}
+# To go on past messages that cannot be unpacked would lose them in silence.
+_FATAL = (
+    DENIED
+    | UNREADABLE
+    | {
+        KafkaError._FATAL,
+        KafkaError.INCONSISTENT_GROUP_PROTOCOL,
+        KafkaError.INVALID_GROUP_ID,
+        KafkaError.INVALID_SESSION_TIMEOUT,
+    }
+)
+_DISCONNECTED = (KafkaError._TRANSPORT, KafkaError._ALL_BROKERS_DOWN)
+_NOT_IN_LOG = (KafkaError._AUTO_OFFSET_RESET, KafkaError._LOG_TRUNCATION)
 
 
 class Recreated(Error):
@@ -61,6 +65,11 @@ class Goal:
 
     source: int
     ends: Mapping[int, int]
+
+    def within(self, place: Place) -> "Goal":
+        """A log that is cut back during the drain may never reach its old end again."""
+        highs = {number: held.high for number, held in place.held.items()}
+        return Goal(self.source, {n: min(end, highs.get(n, end)) for n, end in self.ends.items()})
 
     def reached(self, positions: Mapping[int, int]) -> bool:
         return all(positions.get(number, -1) >= end for number, end in self.ends.items())
@@ -108,6 +117,9 @@ class _Member:
         self._owned: list[int] = []
         self._buffer: Buffer | None = None
         self._fetching: set[int] = set()
+        self._unchecked = False
+        """Whether a log may have been cut back since `resume` began."""
+        self._newer_epochs: dict[int, int] = {}
         self._source = task.goal.source if task.goal else None
         self._watch_at = self._commit_at = 0.0
         self._complained_at = -WATCH
@@ -133,7 +145,10 @@ class _Member:
 
     def _poll(self) -> None:
         buffer = self._buffer
-        if buffer and self._fetching and not buffer.room:
+        if self._unchecked:
+            if self._fetching:
+                self._fetch({})
+        elif buffer and self._fetching and not buffer.room:
             if self._worker.finished(0 if self._worker.trouble else HOLD):
                 return
             self._log.info("paused")
@@ -152,20 +167,30 @@ class _Member:
         if events:
             messages = list(filterfalse(Message.error, messages))
         # A rebalance inside the call has replaced the buffer, and the messages are no longer ours.
-        if messages and self._buffer:
-            self._buffer.add(messages)
+        if any(each.code() in _DISCONNECTED for each in filter(None, map(Message.error, events))):
+            self._unchecked = True
+        if messages and self._buffer and not self._unchecked:
+            self._newer_epochs = self._buffer.add(messages)
+            self._unchecked = bool(self._newer_epochs)
         for event in events:
             self._on_event(event)
 
     def _give_work(self) -> None:
         buffer = self._buffer
-        if buffer and buffer.due:
+        if buffer and (buffer.due or (self._unchecked and buffer.pending)):
             self._worker.start(partial(self._store, buffer.take()))
+        elif buffer and self._unchecked:
+            self._fetch({})
+            self._flush()
         elif self._owned and not buffer:
-            self._worker.start(partial(self._locate, self._owned), self._begin)
+            self._unchecked = False
+            self._worker.start(partial(self._resume, self._owned), self._begin)
         elif time.monotonic() >= self._watch_at and not (buffer and buffer.pending):
             self._watch_at = time.monotonic() + (1 if self._task.goal else WATCH)
-            self._worker.start(self._watch)
+            self._worker.start(partial(self._watch, buffer.epochs if buffer else {}), self._watched)
+
+    def _watched(self, elected: bool) -> None:
+        self._unchecked |= elected
 
     def _fetch(self, positions: Mapping[int, int]) -> None:
         self._consumer.assign(self._topic.at(positions))
@@ -175,8 +200,15 @@ class _Member:
         task = self._task
         starts = {number: place.next[number] for number in self._owned}
         stream = self._db.project.streams[task.stream]
-        ends = task.goal.ends if task.goal else None
-        self._buffer = Buffer(task.stream, stream, place.source, task.load_id, starts, ends)
+        if goal := task.goal:
+            task.goal = goal.within(place)
+        # An epoch that was seen on a message before the check is covered by it.
+        seen, self._newer_epochs = self._newer_epochs, {}
+        epochs = {n: max(epoch, seen.get(n, epoch)) for n, epoch in place.epochs.items()}
+        limits = task.goal.ends if task.goal else None
+        self._buffer = Buffer(
+            task.stream, stream, place.history, epochs, task.load_id, starts, limits
+        )
         self._log.info("assigned", topic=self._topic.name, offsets=starts)
 
     def _flush(self) -> None:
@@ -233,10 +265,15 @@ class _Member:
         assert error is not None
         if error.code() == KafkaError._PARTITION_EOF:
             # This carries the position over transaction markers and aborted messages.
-            if self._buffer and partition is not None and offset is not None:
+            if (
+                self._buffer
+                and not self._unchecked
+                and partition is not None
+                and offset is not None
+            ):
                 self._buffer.advance(partition, offset)
-        elif error.code() == KafkaError._AUTO_OFFSET_RESET:
-            # Our offset is no longer in the log. `locate` finds out why, and records any loss.
+        elif error.code() in _NOT_IN_LOG:
+            # Our offset is no longer in the log. `resume` finds out why, and records any loss.
             self._fetch({})
             self._flush()
         else:
@@ -248,18 +285,20 @@ class _Member:
                 f"Cannot consume {self._topic.name} in the group {self._topic.group}: "
                 f"{explain(error)}. No offset was committed past what is stored."
             )
+        # A broker that comes back from a backup can have the same epochs as before.
+        self._unchecked |= error.code() in _DISCONNECTED
         if time.monotonic() >= self._complained_at + WATCH:
             self._complained_at = time.monotonic()
             self._log.warning("kafka", why=explain(error))
 
     # The worker's thread
 
-    def _locate(self, partitions: list[int]) -> Place:
-        place = locate(self._db, self._task.stream, self._topic)
+    def _resume(self, partitions: list[int]) -> Place:
+        self._check_source(self._topic.describe().source)
+        place = resume(self._db, self._task.stream, self._topic, partitions)
         self._check_source(place.source)
         if not place.next.keys() >= set(partitions):
             raise Unavailable(f"Not every broker knows the new partitions of {self._topic.name}.")
-        check_not_cut(self._task.stream, self._topic, place, partitions)
         return place
 
     def _store(self, delivery: Delivery) -> None:
@@ -272,11 +311,16 @@ class _Member:
         with span("consume", batch.rows["headers"], stream=batch.stream, messages=len(batch)):
             self._task.report += self._pipeline.process(batch, delivery.spans, delivery.commit)
 
-    def _watch(self) -> None:
+    def _watch(self, epochs: Mapping[int, int]) -> bool:
+        """Returns whether a partition has had an election since it had these epochs."""
         self._check_source(self._topic.describe().source)
+        if any(now > epochs[number] for number, now in self._topic.epochs(epochs).items()):
+            return True
         # Other members of the group may hold some of the partitions.
         if goal := self._task.goal:
-            self._task.done = goal.reached(locate(self._db, self._task.stream, self._topic).next)
+            place = locate(self._db, self._task.stream, self._topic)
+            self._task.done = goal.within(place).reached(place.next)
+        return False
 
     def _check_source(self, source: int) -> None:
         self._source = self._source or source

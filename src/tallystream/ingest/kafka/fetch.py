@@ -7,9 +7,12 @@ from datetime import datetime
 import numpy as np
 import pyarrow as pa
 
+from tallystream.errors import Unavailable
 from tallystream.ingest.batch import SCHEMA, Batch
 from tallystream.ingest.kafka.clients import settings_of
+from tallystream.ingest.kafka.cuts import CutCheck
 from tallystream.ingest.kafka.dead_letters import split_headers
+from tallystream.ingest.kafka.history import History, epoch_of, overlap
 from tallystream.ingest.kafka.messages import joined, read_headers, to_batch
 from tallystream.ingest.kafka.topics import Topic, TopicMissing
 from tallystream.state.database import Database
@@ -24,14 +27,16 @@ def read_range(
 ) -> Iterator[Batch]:
     """What the topic still holds of a partition's offsets from `first` up to `until`."""
     with Topic.of(db, stream) as topic:
-        source = topic.describe().source
-        yield from _bounded(
-            db, stream, _read(db, stream, topic, source, {partition: range(first, until)})
-        )
+        history = History(db, stream, topic.describe().source)
+        ranges = {partition: range(first, until)}
+        yield from _bounded(db, stream, _read(db, stream, topic, history, ranges, {}))
 
 
 def read_topic(db: Database, stream: str, positions: pa.Table) -> Iterator[Batch]:
-    """The messages that the topic still holds, of a table of `source`, `partition`, `offset`."""
+    """The messages that the topic still holds, of a table of `source`, `partition`, `offset`.
+
+    A message that has taken the offset of one of them after a cut is not among them.
+    """
     topics = {source for source, row in db.sources(stream).items() if row["kind"] == "topic"}
     if db.project.streams[stream].topic and topics & set(positions["source"].unique().to_pylist()):
         with Topic.of(db, stream) as topic, suppress(TopicMissing):
@@ -47,21 +52,40 @@ def read_dead_letters(db: Database, stream: str, positions: pa.Table) -> Iterato
 
 
 def _read(
-    db: Database, stream: str, topic: Topic, source: int, ranges: Mapping[int, range]
+    db: Database,
+    stream: str,
+    topic: Topic,
+    history: History,
+    ranges: Mapping[int, range],
+    epochs: Mapping[int, int],
 ) -> Iterator[Batch]:
+    """Reads one partition, whose messages must not be from after its epoch in `epochs`."""
+    [partition], encoding = ranges, db.project.streams[stream].format
     for messages in topic.read(ranges):
-        yield to_batch(stream, messages, source=source, encoding=db.project.streams[stream].format)
+        if partition in epochs and epoch_of(messages[-1]) > epochs[partition]:
+            raise Unavailable(
+                f"Partition {partition} of {topic.name} got a new leader while it was being read, "
+                "and its log may have been cut back. Run the command again."
+            )
+        batch = to_batch(stream, messages, source=history.source, encoding=encoding)
+        yield history.with_sources(batch)
 
 
 def _pick(db: Database, stream: str, topic: Topic, positions: pa.Table) -> Iterator[Batch]:
-    current = topic.describe().source
+    described = topic.describe()
+    partitions = set(described.partitions) & set(positions["partition"].unique().to_pylist())
+    check = CutCheck(db, stream, topic, described.source, sorted(partitions))
     for source, partition, rows in by_partition(positions):
-        if source != current:
-            continue
+        kept = check.history.segments(partition).get(source, range(0))
+        if cut := check.cuts.get(partition):
+            kept = overlap(kept, range(cut.unchanged_until))
         offsets = np.unique(positions["offset"].to_numpy()[rows])
+        offsets = offsets[(offsets >= kept.start) & (offsets < kept.stop)]
+        if not len(offsets):
+            continue
         for near in np.split(offsets, np.flatnonzero(np.diff(offsets) > JUMP) + 1):
             ranges = {partition: range(int(near[0]), int(near[-1]) + 1)}
-            for batch in _read(db, stream, topic, source, ranges):
+            for batch in _read(db, stream, topic, check.history, ranges, check.epochs):
                 read = batch.rows["offset"].to_numpy()
                 yield batch.take(np.flatnonzero(near[np.searchsorted(near, read)] == read))
 

@@ -1,10 +1,9 @@
 """Where a stream stands in its topic, by the ledger and by the group, and how to move it."""
 
 import re
-from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from time import sleep
 from zoneinfo import ZoneInfo
@@ -14,14 +13,13 @@ from confluent_kafka import KafkaError, KafkaException
 
 from tallystream.errors import Error, Unavailable, UsageError
 from tallystream.ingest.kafka.clients import DEFAULTS, explain
+from tallystream.ingest.kafka.cuts import CutCheck
+from tallystream.ingest.kafka.history import History
 from tallystream.ingest.kafka.topics import Offsets, Topic
 from tallystream.state.database import Database
 from tallystream.state.ledger import LOST, PASSED, Span, without
 
 log = structlog.get_logger()
-
-Covered = dict[int, list[range]]
-"""The offsets of each partition that the ledger accounts for."""
 
 _GROUP_IN_USE = (
     KafkaError.UNKNOWN_MEMBER_ID,
@@ -32,25 +30,43 @@ _GROUP_IN_USE = (
 
 @dataclass(frozen=True)
 class Place:
-    source: int
+    history: History
     next: dict[int, int]
     """The offset to read next in each partition."""
     committed: dict[int, int]
     held: dict[int, Offsets]
+    epochs: Mapping[int, int]
+    """The leader epochs at which `resume` checked the partitions for a cut."""
+
+    @property
+    def source(self) -> int:
+        return self.history.source
+
+
+def resume(
+    db: Database, stream: str, topic: Topic, partitions: Sequence[int] | None = None
+) -> Place:
+    """`locate`, after checking some or all partitions for a cut and recording it."""
+    check = _check(db, stream, topic, partitions)
+    for cut in check.record():
+        raise cut.error(stream, topic.name)
+    place = locate(db, stream, topic)
+    if place.source != check.history.source:
+        raise Unavailable(f"The topic {topic.name} was deleted and created again.")
+    return replace(place, epochs=check.epochs)
 
 
 def locate(db: Database, stream: str, topic: Topic) -> Place:
-    """Finds where to resume: the lower of the group's offset and the ledger's.
+    """Finds where to go on: the lower of the group's offset and the ledger's.
 
     On the way it records what the stream's `start` leaves out, and what Kafka deleted unread.
     """
     described = topic.describe()
-    source = described.source
     # Kafka is asked before the ledger, so that another worker's progress never looks like loss.
     committed = topic.committed(described.partitions)
     held = topic.offsets(described.partitions)
-    covered = _covered(db, stream, source) or _begin(db, stream, topic, source, held)
-    lost = _uncovered(LOST, source, covered, {number: each.low for number, each in held.items()})
+    history = _begun(db, stream, topic, described.source)
+    lost = _uncovered(LOST, history, {number: each.low for number, each in held.items()})
     db.ledger.write_spans(stream, lost)
     for span in lost:
         log.error(
@@ -59,34 +75,41 @@ def locate(db: Database, stream: str, topic: Topic) -> Place:
             partition=span.partition,
             offsets=f"{span.first}-{span.until - 1}",
         )
-    resume = {}
+    covered, starts = history.covered(), {}
     for number, offsets in held.items():
         ledger = without([range(offsets.low, 2**63)], covered[number])[0].start
-        resume[number] = max(offsets.low, min(ledger, committed.get(number, ledger)))
-    return Place(source, resume, committed, held)
-
-
-def check_not_cut(stream: str, topic: Topic, place: Place, partitions: Iterable[int]) -> None:
-    for number in partitions:
-        end = topic.offsets([number])[number].high if _past_end(place, number) else None
-        if end is not None and end < place.next[number]:
-            raise Error(
-                f"Partition {number} of {topic.name} ends at offset {end}, but was read up to "
-                f"{place.next[number]}: Kafka has lost its newest messages. New messages at the "
-                "offsets in between would be taken for redeliveries. Move the producers to a new "
-                f"topic, or accept that with `tallystream seek {stream} {number}:{end}`."
-            )
+        starts[number] = max(offsets.low, min(ledger, committed.get(number, ledger)))
+    return Place(history, starts, committed, held, {})
 
 
 def seek(db: Database, stream: str, position: str) -> list[dict[str, int]]:
-    """Moves the group, and returns each partition's offset before and after."""
+    """Moves the group, and returns each partition's offset before and after.
+
+    Where a log was cut back to an offset that is not known, PARTITION:OFFSET names that offset.
+    """
     with Topic.of(db, stream) as topic:
+        check = _check(db, stream, topic)
+        unknown = check.record()
         place = locate(db, stream, topic)
         targets = _resolve(db, stream, topic, position, place.held)
-        # The group goes first: if it is in use, nothing has changed.
+        named = [
+            cut
+            for cut in unknown
+            if re.fullmatch(rf"{cut.partition}:\d+", position)
+            and targets[cut.partition] <= cut.offset
+            and not cut.in_transaction
+        ]
+        if unknown and not named:
+            raise unknown[0].error(stream, topic.name)
+        # The group goes first: if it is in use, nothing has moved.
         _move_group(topic, targets)
-    covered = _covered(db, stream, place.source)
-    db.ledger.write_spans(stream, _uncovered(PASSED, place.source, covered, targets))
+        for cut in named:
+            check.record_cut(cut.partition, targets[cut.partition])
+        passed = _uncovered(PASSED, History(db, stream, place.source), targets)
+        db.ledger.write_spans(stream, passed)
+        if passed or named:
+            # This takes a checkpoint at the new position.
+            _check(db, stream, topic, list(targets)).record()
     return [
         {
             "partition": number,
@@ -98,39 +121,39 @@ def seek(db: Database, stream: str, position: str) -> list[dict[str, int]]:
     ]
 
 
-def _past_end(place: Place, partition: int) -> bool:
-    return place.next[partition] > place.held[partition].high
+def _check(
+    db: Database, stream: str, topic: Topic, partitions: Sequence[int] | None = None
+) -> CutCheck:
+    described = topic.describe()
+    partitions = described.partitions if partitions is None else partitions
+    if not set(partitions) <= set(described.partitions):
+        raise Unavailable(f"Not every broker knows the new partitions of {topic.name}.")
+    _begun(db, stream, topic, described.source)
+    return CutCheck(db, stream, topic, described.source, partitions)
 
 
-def _covered(db: Database, stream: str, source: int) -> Covered:
-    covered: Covered = defaultdict(list)
-    for span in db.ledger.spans(stream):
-        if span.source == source:
-            covered[span.partition].append(range(span.first, span.until))
-    return covered
-
-
-def _uncovered(kind: str, source: int, covered: Covered, ends: Mapping[int, int]) -> list[Span]:
+def _uncovered(kind: str, history: History, ends: Mapping[int, int]) -> list[Span]:
+    covered = history.covered()
     return [
-        Span(kind, source, number, gap.start, gap.stop)
+        span
         for number, end in ends.items()
-        for gap in without([range(end)], covered[number])
+        for span in history.new_spans(kind, number, without([range(end)], covered[number]))
     ]
 
 
-def _begin(
-    db: Database, stream: str, topic: Topic, source: int, held: Mapping[int, Offsets]
-) -> Covered:
+def _begun(db: Database, stream: str, topic: Topic, source: int) -> History:
     """Fixes the start of every partition at once, so that one added later is read whole."""
+    if (history := History(db, stream, source)).begun:
+        return history
     recreated = any(
         known != source and (row["kind"], row["name"]) == ("topic", topic.name)
         for known, row in db.sources(stream).items()
     )
     start = "earliest" if recreated else db.project.streams[stream].start
-    starts = _resolve(db, stream, topic, start, held)
+    starts = _resolve(db, stream, topic, start, topic.offsets())
     db.add_source(stream, source, "topic", topic.name)
     db.ledger.write_spans(stream, [Span(PASSED, source, n, 0, at) for n, at in starts.items()])
-    return defaultdict(list, {number: [range(at)] for number, at in starts.items()})
+    return History(db, stream, source)
 
 
 def _resolve(

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Self
+from typing import Any, Self
 
 from confluent_kafka import (
     Consumer,
@@ -20,7 +20,14 @@ from confluent_kafka import (
 from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-defined]
 
 from tallystream.errors import Error, Unavailable, UsageError
-from tallystream.ingest.kafka.clients import DENIED, Settings, create, explain, settings_of
+from tallystream.ingest.kafka.clients import (
+    DENIED,
+    UNREADABLE,
+    Settings,
+    create,
+    explain,
+    settings_of,
+)
 from tallystream.state.database import Database
 
 TIMEOUT = 5.0
@@ -53,6 +60,10 @@ class Offsets:
     """The offset that the next message will get."""
 
 
+def source_of(identity: str) -> int:
+    return int.from_bytes(hashlib.sha256(identity.encode()).digest()[:8]) >> 1
+
+
 class Topic:
     """For one thread at a time. Every call raises Unavailable when Kafka is away."""
 
@@ -77,12 +88,9 @@ class Topic:
             found = cluster.topics[self.name]
             if found.error:
                 raise KafkaException(found.error)
-            # librdkafka's mock cluster has no controller to ask for a topic's id.
-            mock = (cluster.cluster_id or "").startswith("mockCluster")
-            topic_id = _NO_TOPIC_ID if mock else self._topic_id()
+            topic_id = self._topic_id()
         identity = f"{cluster.cluster_id}/{self.name}" if topic_id == _NO_TOPIC_ID else topic_id
-        source = int.from_bytes(hashlib.sha256(identity.encode()).digest()[:8]) >> 1
-        return Description(source, tuple(sorted(found.partitions)))
+        return Description(source_of(identity), tuple(sorted(found.partitions)))
 
     def offsets(self, partitions: Iterable[int] | None = None) -> dict[int, Offsets]:
         wanted = self.describe().partitions if partitions is None else tuple(partitions)
@@ -91,6 +99,11 @@ class Topic:
         stable = self._list(wanted, OffsetSpec.latest())
         high = self._list(wanted, OffsetSpec.latest(), IsolationLevel.READ_UNCOMMITTED)
         return {number: Offsets(low[number], stable[number], high[number]) for number in wanted}
+
+    def epochs(self, partitions: Iterable[int]) -> dict[int, int]:
+        """The current leader epoch of each partition whose broker tells it."""
+        found = self._ask(partitions, OffsetSpec.latest(), IsolationLevel.READ_UNCOMMITTED)
+        return {n: each.leader_epoch for n, each in found.items() if each.leader_epoch is not None}
 
     def offsets_at(self, moment: datetime, partitions: Iterable[int]) -> dict[int, int]:
         """Each partition's first message that was sent at or after a moment, or else its end."""
@@ -111,7 +124,9 @@ class Topic:
                 raise KafkaException(errors[0])
         return {each.partition: each.offset for each in found if each.offset >= 0}
 
-    def read(self, ranges: Mapping[int, range], size: int = 1000) -> Iterator[list[Message]]:
+    def read(
+        self, ranges: Mapping[int, range], size: int = 1000, *, skip_unreadable: bool = False
+    ) -> Iterator[list[Message]]:
         """The committed messages that Kafka still holds in a range of each partition."""
         held = self.offsets(set(ranges) & set(self.describe().partitions))
         ends = {number: min(ranges[number].stop, each.stable) for number, each in held.items()}
@@ -127,6 +142,8 @@ class Topic:
                 messages = consumer.consume(size, 0.02)
                 for message in messages:
                     error, number, offset = message.error(), message.partition(), message.offset()
+                    if error and skip_unreadable and error.code() in UNREADABLE:
+                        continue
                     if error and error.code() != KafkaError._PARTITION_EOF:
                         raise KafkaException(error)
                     assert number is not None and offset is not None
@@ -178,12 +195,17 @@ class Topic:
         spec: OffsetSpec,
         level: IsolationLevel = IsolationLevel.READ_COMMITTED,
     ) -> dict[int, int]:
+        return {number: each.offset for number, each in self._ask(partitions, spec, level).items()}
+
+    def _ask(
+        self, partitions: Iterable[int], spec: OffsetSpec, level: IsolationLevel
+    ) -> dict[int, Any]:
         asked = {TopicPartition(self.name, number): spec for number in partitions}
         if not asked:
             return {}
         with self._asking():
             found = self._admin.list_offsets(asked, isolation_level=level, request_timeout=TIMEOUT)
-            return {place.partition: answer.result().offset for place, answer in found.items()}
+            return {place.partition: answer.result() for place, answer in found.items()}
 
     @contextmanager
     def _asking(self) -> Iterator[None]:
