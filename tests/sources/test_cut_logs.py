@@ -133,6 +133,7 @@ def scene(work):
         yield Scene(work, broker, kafka)
 
 
+@pytest.mark.timeout(600)
 def test_logs_that_are_cut_back_and_regrow(scene, monkeypatch, tmp_path):
     backup = tmp_path / "backup"
     with scene.work.open() as db, consuming(db, sleep=lambda event, _: event.wait(0.2)):
@@ -140,13 +141,16 @@ def test_logs_that_are_cut_back_and_regrow(scene, monkeypatch, tmp_path):
 
         # The broker loses the ends of its logs. Its restart raises the leader epochs.
         scene.broker.stop()
+        whole = shutil.copytree(scene.data / "wide-0", tmp_path / "wide-0")
         for partition in range(3):
             cut(scene.data, "wide", 60, partition)
         for stream in ("events", "secret", "bare", "released", "crashed"):
             cut(scene.data, stream, 60)
         cut(scene.data, "aborted", 60)
         shutil.copytree(scene.data, backup)
+        # In the backup, one partition is shorter still, and one has the messages that were cut off.
         cut(backup, "wide", 40, partition=2)
+        shutil.copytree(whole, backup / "wide-0", dirs_exist_ok=True)
         scene.start()
         epoch = scene.epoch()
         follow_a_cut_with_a_new_epoch(scene, db)
@@ -218,7 +222,7 @@ def follow_a_cut_with_a_new_epoch(scene, db):
 
 def follow_a_cut_with_the_same_epoch(scene, db):
     delete(db, "_raw", "stream = 'bare'")
-    for partition, size in enumerate((0, 40, 90, 30)):
+    for partition, size in enumerate((10, 40, 90, 30)):
         scene.send("wide", size, partition=partition)
     for stream in ("events", "secret", "bare"):
         scene.send(stream, 50)
@@ -233,7 +237,7 @@ def follow_a_cut_with_the_same_epoch(scene, db):
     # Going back reads across the cuts, and changes no number.
     scene.work.cli("seek", "wide", "earliest")
     drained = drain_database(db, ["bare", "wide"])
-    assert [(each.accepted, each.redelivered) for each in drained] == [(50, 0), (0, 420)]
+    assert [(each.accepted, each.redelivered) for each in drained] == [(50, 0), (0, 470)]
     scene.check(db, STREAMS)
 
 
@@ -261,6 +265,6 @@ def read_messages_again(scene):
     missing = [row["offsets"] for row in failures if row["kind"] == "missing"]
     assert missing == [[[70, 70]]] * 2 == [row["offsets"] for row in failures]
     assert cuts_in(notes, "wide") == [
-        *[(0, 60, 79), (0, 60, 99), (1, 60, 99), (1, 60, 99)],
+        *[(0, 60, 79), (1, 60, 99), (1, 60, 99)],
         *[(2, 40, 99), (2, 60, 119), (3, 100, 119)],
     ]

@@ -25,6 +25,8 @@ READ, LOST, PASSED = "read", "lost", "passed"
 """Spans of offsets: consumed, with any gaps; deleted by Kafka first; left out on request."""
 CUT = "cut"
 """An empty span: a partition's log was cut back to this offset, and goes on under this source."""
+RESTORED = "restored"
+"""An empty span beside a cut. The log that was cut is an earlier one: that after `first` cuts."""
 FINGERPRINT_BITS = 40
 _CHECKPOINT = "checkpoint"
 _EPOCH_BITS = 32

@@ -120,6 +120,7 @@ class _Member:
         self._unchecked = False
         """Whether a log may have been cut back since `resume` began."""
         self._newer_epochs: dict[int, int] = {}
+        self._has_begun = self._cluster_was_down = self._needs_new_client = False
         self._source = task.goal.source if task.goal else None
         self._watch_at = self._commit_at = 0.0
         self._complained_at = -WATCH
@@ -130,12 +131,12 @@ class _Member:
                 [self._topic.name], self._on_assign, self._on_revoke, self._on_lost
             )
             try:
-                while not (stop.is_set() or self._task.done):
+                while not (stop.is_set() or self._task.done or self._needs_new_client):
                     self._poll()
                     finished = self._worker.finished()
                     if time.monotonic() >= self._commit_at:
                         self._commit_stored()
-                    if finished:
+                    if finished and not self._needs_new_client:
                         self._give_work()
                 self._flush()
             finally:
@@ -197,7 +198,11 @@ class _Member:
         self._fetching = set(positions)
 
     def _begin(self, place: Place) -> None:
-        task = self._task
+        if self._cluster_was_down:
+            # A client never accepts a lower leader epoch, which a restored cluster has.
+            self._needs_new_client = True
+            return
+        task, self._has_begun = self._task, True
         starts = {number: place.next[number] for number in self._owned}
         stream = self._db.project.streams[task.stream]
         if goal := task.goal:
@@ -287,6 +292,7 @@ class _Member:
             )
         # A broker that comes back from a backup can have the same epochs as before.
         self._unchecked |= error.code() in _DISCONNECTED
+        self._cluster_was_down |= self._has_begun and error.code() == KafkaError._ALL_BROKERS_DOWN
         if time.monotonic() >= self._complained_at + WATCH:
             self._complained_at = time.monotonic()
             self._log.warning("kafka", why=explain(error))

@@ -7,6 +7,7 @@ the newest message that is unchanged.
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass
 from enum import Enum, auto
 from operator import attrgetter
@@ -35,6 +36,16 @@ _OFFSET = attrgetter("offset")
 
 
 @dataclass(frozen=True)
+class Restored:
+    """Messages that an earlier cut removed are in the log again, as after restoring a backup."""
+
+    base: int
+    """The log that has come back, as an index into `History.earlier`."""
+    last: Checkpoint
+    """Its last message that is there."""
+
+
+@dataclass(frozen=True)
 class Cut:
     partition: int
     offset: int
@@ -43,6 +54,7 @@ class Cut:
     exact: bool = True
     in_transaction: bool = False
     """An open transaction hides the messages that would tell more."""
+    restored: Restored | None = None
 
     @property
     def unchanged_until(self) -> int:
@@ -56,6 +68,8 @@ class Cut:
             f"Partition {self.partition} of {topic} was read up to offset {self.read_until}, and "
             f"Kafka has since cut its log back to {where}."
         )
+        if self.restored:
+            what += f" Messages that were read earlier are back, up to {self.restored.last.offset}."
         if self.exact:
             return f"{what} Run or drain the stream {stream} to store the new messages from there."
         if self.in_transaction:
@@ -83,6 +97,9 @@ class _Match(Enum):
     UNKNOWN = auto()
 
 
+_Compared = tuple[Checkpoint, _Match]
+
+
 class CutCheck:
     """Looks at some partitions. Only `record` writes."""
 
@@ -93,14 +110,29 @@ class CutCheck:
         self.epochs = topic.epochs(partitions)
         """Each partition's leader epoch. What was found holds until one of them changes."""
         # The ledger is read before the offsets, so that a worker's progress never looks like a cut.
-        self.history = History(db, stream, source)
-        self._checkpoints = self.history.checkpoints()
-        self._read = self.history.covered(READ)
+        self._use(History(db, stream, source))
         ends = self._ends(partitions)
-        self._held = topic.offsets(ends)
+        self._held = topic.offsets(partitions)
         self._unchanged: dict[int, Checkpoint] = {}
-        found = (self._search(number, ends[number]) for number in self._unconfirmed(ends))
-        self.cuts = {cut.partition: cut for cut in found if cut}
+        self.cuts: dict[int, Cut] = {}
+        for number in self._unconfirmed(ends):
+            cut, last = self._search(number, ends[number])
+            if cut:
+                self.cuts[number] = cut
+            known = self._checkpoints[number]
+            if last and (cut.exact if cut else not known or last[0].offset > known[-1].offset):
+                self._unchanged[number] = last[0]
+        for number in partitions:
+            if restored := self._restored(number):
+                end, cut = ends.get(number, 0), self.cuts.get(number)
+                offset = cut.unchanged_until if cut else end
+                self.cuts[number] = Cut(number, offset, end, restored=restored)
+                self._unchanged[number] = restored.last
+
+    def _use(self, history: History) -> None:
+        self.history = history
+        self._checkpoints = history.checkpoints()
+        self._read = history.covered(READ)
 
     def record(self) -> list[Cut]:
         """Records the cuts whose offset is known, and returns the others."""
@@ -117,14 +149,18 @@ class CutCheck:
         return [cut for cut in self.cuts.values() if not cut.exact]
 
     def record_cut(self, partition: int, offset: int) -> None:
-        span = self.history.new_cut(partition, offset)
-        self._db.add_source(self._stream, span.source, "topic", self._topic.name)
-        self._db.ledger.write_spans(self._stream, [span])
+        if restored := self.cuts[partition].restored:
+            spans = self.history.new_cut(partition, restored.last.offset + 1, restored.base)
+        else:
+            spans = self.history.new_cut(partition, offset)
+        self._db.add_source(self._stream, spans[0].source, "topic", self._topic.name)
+        self._db.ledger.write_spans(self._stream, spans)
         log.error(
             "cut: Kafka lost messages that were read. New messages at their offsets are stored too",
             stream=self._stream,
             partition=partition,
-            offsets=f"{offset}-{self.cuts[partition].read_until - 1}",
+            read_until=self.cuts[partition].read_until,
+            new_from=spans[0].first,
         )
 
     def _ends(self, partitions: Iterable[int]) -> dict[int, int]:
@@ -170,13 +206,31 @@ class CutCheck:
         confirmed = {n for n, each in last.items() if n in found and _is_at(found[n], each)}
         return [n for n, end in ends.items() if n not in confirmed and self._held[n].low < end]
 
-    def _search(self, partition: int, end: int) -> Cut | None:
+    def _restored(self, partition: int) -> Restored | None:
+        """Looks for messages that were cut off, so that they are not counted a second time."""
+        newest = [*self.history.segments(partition).values()][-1]
+        read_since = any(each.offset in newest for each in self._checkpoints[partition])
+        if read_since and partition not in self.cuts:
+            return None
+        found = []
+        for base, history in enumerate(self.history.earlier(partition)):
+            earlier = copy(self)
+            earlier._use(history)
+            _, last = earlier._search(partition, earlier._ends([partition]).get(partition, 0))
+            if last and last[1] is _Match.SAME:
+                at = partition, last[0].offset
+                if history.source_at(*at) != self.history.source_at(*at):
+                    found.append(Restored(base, last[0]))
+        return max(found, key=lambda each: each.last.offset, default=None)
+
+    def _search(self, partition: int, end: int) -> tuple[Cut | None, _Compared | None]:
+        """Also returns the last message before the cut, or before `end` if there is none."""
         held, checkpoints = self._held[partition], self._checkpoints[partition]
         newest = checkpoints[-1].offset if checkpoints else None
         shorter = held.high < end
         # The oldest message that is new, and the newest before it that is not known to be new.
-        new: tuple[Checkpoint, _Match] | None = None
-        before: tuple[Checkpoint, _Match] | None = None
+        new: _Compared | None = None
+        before: _Compared | None = None
         for window in _windows(held, end):
             for message, match in self._compare(partition, window)[::-1]:
                 if match is _Match.NONE_READ:
@@ -191,19 +245,17 @@ class CutCheck:
             if before:
                 break
         if not new and held.stable < min(end, held.high):
-            return Cut(partition, min(end, held.high), end, exact=False, in_transaction=True)
-        cut = None
-        if new or shorter:
-            # Kafka's own replicas take a change of epoch for the place where two logs part.
-            epoch = new[0].epoch if new and new[1] is _Match.OTHER_EPOCH else None
-            if before and before[1] is not _Match.SAME and epoch in (None, before[0].epoch):
-                return Cut(partition, new[0].offset if new else held.high, end, exact=False)
-            cut = Cut(partition, before[0].offset + 1 if before else held.low, end)
-        if before and (cut or newest is None or before[0].offset > newest):
-            self._unchanged[partition] = before[0]
-        return cut
+            highest = min(end, held.high)
+            return Cut(partition, highest, end, exact=False, in_transaction=True), None
+        if not (new or shorter):
+            return None, before
+        # Kafka's own replicas take a change of epoch for the place where two logs part.
+        epoch = new[0].epoch if new and new[1] is _Match.OTHER_EPOCH else None
+        if before and before[1] is not _Match.SAME and epoch in (None, before[0].epoch):
+            return Cut(partition, new[0].offset if new else held.high, end, exact=False), None
+        return Cut(partition, before[0].offset + 1 if before else held.low, end), before
 
-    def _compare(self, partition: int, window: range) -> list[tuple[Checkpoint, _Match]]:
+    def _compare(self, partition: int, window: range) -> list[_Compared]:
         compared = []
         for messages in self._messages({partition: window}):
             batch = to_batch(self._stream, messages, source=self.history.source)

@@ -7,8 +7,10 @@ so a position never names two messages. A partition is then a row of segments, o
 import hashlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from copy import copy
 from dataclasses import replace
 from itertools import count
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -17,7 +19,7 @@ from confluent_kafka import Message
 from tallystream.ingest.batch import Batch
 from tallystream.ingest.kafka.topics import source_of
 from tallystream.state.database import Database
-from tallystream.state.ledger import CUT, FINGERPRINT_BITS, Checkpoint, Span
+from tallystream.state.ledger import CUT, FINGERPRINT_BITS, RESTORED, Checkpoint, Span
 
 NO_END = 2**63 - 1
 NO_EPOCH = -1
@@ -39,6 +41,12 @@ def fingerprint(message: Message, private: bool) -> int:
     return int.from_bytes(digest.digest()[: FINGERPRINT_BITS // 8])
 
 
+class _Cut(NamedTuple):
+    offset: int
+    base: int
+    """The log that was cut, by the number of cuts before it. Only a restore makes it an old one."""
+
+
 class History:
     """A snapshot of the ledger's spans. `source` is the topic's, as it was before any cut."""
 
@@ -46,15 +54,17 @@ class History:
         self.source = source
         self._db, self._stream = db, stream
         self._spans = db.ledger.spans(stream)
-        self._cuts: dict[int, list[int]] = {}
+        self._cuts: dict[int, list[_Cut]] = {}
         for number in count(1):
-            wanted = CUT, self._source_after(number)
+            owner = self._source_after(number)
             # Spans are sorted, so of two records of one cut the lower one stays.
-            cuts = {s.partition: s.first for s in self._spans[::-1] if (s.kind, s.source) == wanted}
+            own = {(s.kind, s.partition): s.first for s in self._spans[::-1] if s.source == owner}
+            cuts = {partition: first for (kind, partition), first in own.items() if kind == CUT}
             if not cuts:
                 break
             for partition, offset in cuts.items():
-                self._cuts.setdefault(partition, []).append(offset)
+                base = own.get((RESTORED, partition), number - 1)
+                self._cuts.setdefault(partition, []).append(_Cut(offset, base))
 
     @property
     def begun(self) -> bool:
@@ -62,11 +72,22 @@ class History:
 
     def segments(self, partition: int) -> dict[int, range]:
         """The offsets of today's log that each source has, oldest source first. Some have none."""
-        firsts = [0, *self._cuts.get(partition, [])]
-        return {
-            self._source_after(number): range(first, min(firsts[number + 1 :], default=NO_END))
-            for number, first in enumerate(firsts)
-        }
+        cuts = [_Cut(0, -1), *self._cuts.get(partition, [])]
+        segments, number, until = [range(0)] * len(cuts), len(cuts) - 1, NO_END
+        while number >= 0:
+            segments[number] = range(cuts[number].offset, until)
+            number, until = cuts[number].base, min(until, cuts[number].offset)
+        return {self._source_after(number): each for number, each in enumerate(segments)}
+
+    def source_at(self, partition: int, offset: int) -> int:
+        return next(source for source, each in self.segments(partition).items() if offset in each)
+
+    def earlier(self, partition: int) -> Iterator["History"]:
+        """The history as it was before each of a partition's cuts, oldest first."""
+        for number in range(len(self._cuts.get(partition, []))):
+            history = copy(self)
+            history._cuts = self._cuts | {partition: self._cuts[partition][:number]}
+            yield history
 
     def spans(self) -> list[Span]:
         """The spans of today's log, without the offsets that were cut off."""
@@ -112,9 +133,11 @@ class History:
                 if part := overlap(offsets, segment):
                     yield Span(kind, source, partition, part.start, part.stop)
 
-    def new_cut(self, partition: int, offset: int) -> Span:
+    def new_cut(self, partition: int, offset: int, base: int | None = None) -> list[Span]:
+        """`base` is an index into `earlier`, if such a log has come back."""
         source = self._source_after(len(self._cuts.get(partition, [])) + 1)
-        return Span(CUT, source, partition, offset, offset)
+        restored = [] if base is None else [Span(RESTORED, source, partition, base, base)]
+        return [Span(CUT, source, partition, offset, offset), *restored]
 
     def with_sources(self, batch: Batch) -> Batch:
         """Gives the messages that follow a cut the source of their segment."""
@@ -124,7 +147,8 @@ class History:
         sources = np.full(len(batch), self.source, np.uint64)
         for partition in self._cuts:
             for source, segment in self.segments(partition).items():
-                sources[(partitions == partition) & (offsets >= segment.start)] = source
+                inside = (offsets >= segment.start) & (offsets < segment.stop)
+                sources[inside & (partitions == partition)] = source
         return batch.with_column("source", pa.array(sources))
 
     def _source_after(self, cuts: int) -> int:

@@ -72,7 +72,7 @@ class Topic:
         self.group = group
         self.settings = settings
         self._failures: list[KafkaError] = []
-        self._admin = create(AdminClient, settings, {"error_cb": self._failures.append})
+        self._admin = self._new_admin()
         self._outsider: Consumer | None = None
 
     @classmethod
@@ -185,6 +185,9 @@ class Topic:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _new_admin(self) -> AdminClient:
+        return create(AdminClient, self.settings, {"error_cb": self._failures.append})
+
     def _topic_id(self) -> str:
         asked = self._admin.describe_topics(TopicCollection([self.name]), request_timeout=TIMEOUT)
         return str(asked[self.name].result().topic_id)
@@ -215,7 +218,11 @@ class Topic:
         except KafkaException as failure:
             self._admin.poll(0)
             del self._failures[:-10]
-            raise self._translate(failure.args[0]) from None
+            error = self._translate(failure.args[0])
+            if not isinstance(error, TopicMissing):
+                # A client never accepts a lower leader epoch, which a restored cluster has.
+                self._admin = self._new_admin()
+            raise error from None
         self._failures.clear()
 
     def _translate(self, error: KafkaError) -> Error:
