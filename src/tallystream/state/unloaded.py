@@ -4,7 +4,7 @@ import shlex
 
 from tallystream.sql.tables import BLOCK_BITS, LEDGER
 from tallystream.state.database import Database
-from tallystream.state.ledger import OUTCOMES, WITHDRAWN
+from tallystream.state.ledger import CUT, OUTCOMES, WITHDRAWN
 from tallystream.store.quoting import literal, one_of
 
 
@@ -34,11 +34,14 @@ def _first_unloaded(db: Database, stream: str, load_id: str | None) -> dict[int,
         for source, row in db.sources(stream).items()
         if (row["kind"], row["name"]) == ("topic", topic)
     ]
-    # An earlier source of that name is a topic that has been deleted.
+    # An earlier source of that name is a topic that has been deleted, unless a cut followed it.
+    after_cuts = {span.source for span in db.ledger.spans(stream) if span.kind == CUT}
+    first = max((n for n, source in enumerate(sources) if source not in after_cuts), default=0)
     loads = [
         (tally.source, tally.partition, tally.load_id)
         for tally in (db.ledger.tallies(stream) if sources else ())
-        if (tally.source, tally.outcome) == (sources[-1], withdrawn)
+        if tally.source in sources[first:]
+        and tally.outcome == withdrawn
         and load_id in (None, tally.load_id)
     ]
     if not loads:
