@@ -17,7 +17,7 @@ from benchmarks.workloads import Totals
 from scripts.kafka import CACHE
 from tallystream.query.client import Client
 from tallystream.query.model import Scope
-from tallystream.workspace import open_database
+from tallystream.runtime.workspace import open_database
 
 ROOT = Path(__file__).parents[1]
 QUIX = "quixstreams[avro]==3.28.1"

@@ -9,8 +9,8 @@ from benchmarks.projects import write_project
 from benchmarks.topics import STEP, Topic
 from benchmarks.workloads import Totals, Workload
 from tallystream.ingest.pipeline import Pipeline
-from tallystream.query.settle import Settler
-from tallystream.workspace import open_database
+from tallystream.rollups.settle import Settler
+from tallystream.runtime.workspace import open_database
 
 SIZES = {"small": 1, "avro": 1, "uuid": 1, "orders": 0.5, "hits": 0.25}
 """Each workload's messages, as a share of `--messages`."""

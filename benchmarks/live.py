@@ -15,9 +15,9 @@ from benchmarks.contenders import TALLYSTREAM, scratch, totals
 from benchmarks.projects import write_project
 from benchmarks.topics import Topic
 from benchmarks.workloads import Workload
+from tallystream.clickhouse.engine import Engine
 from tallystream.ingest.pipeline import Pipeline
-from tallystream.store.engine import Engine
-from tallystream.workspace import open_database
+from tallystream.runtime.workspace import open_database
 from tests.support import eventually
 
 RATE = 1600

@@ -24,19 +24,19 @@ from uuid import uuid4
 
 import numpy as np
 
-from tallystream.ingest.batch import Batch
+from tallystream.batch.model import Batch
+from tallystream.clickhouse.limits import READING
+from tallystream.clickhouse.quoting import micros
+from tallystream.compiler.rank import rank
 from tallystream.ingest.pipeline import Pipeline
 from tallystream.logs import configure_logs
 from tallystream.query.model import Query, Scope
-from tallystream.query.reader import READING
 from tallystream.query.run import run_query
-from tallystream.query.settle import Settler
-from tallystream.runner.upkeep import SETTLE
-from tallystream.sql.rank import rank
-from tallystream.state.database import Database
-from tallystream.state.marks import Writer
-from tallystream.store.quoting import micros
-from tallystream.workspace import open_database
+from tallystream.rollups.settle import Settler
+from tallystream.runtime.upkeep import SETTLE
+from tallystream.runtime.workspace import open_database
+from tallystream.storage.database import Database
+from tallystream.storage.marks import Writer
 
 ZONE = "Europe/Berlin"
 USERS, SHOPS = 2_000_000, 50

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from benchmarks.schema import AVRO_SCHEMA, HIT_REST, ITEMS
-from tallystream.ingest.batch import AVRO, JSON, Batch
+from tallystream.batch.model import AVRO, JSON, Batch
 
 START_MS = 1_772_323_200_000
 """2026-03-01. A million events span a day."""

@@ -6,7 +6,7 @@ import time
 from datetime import UTC, datetime
 from unittest import mock
 
-from tallystream.health.panels import PANELS, Window
+from tallystream.monitoring.panels import PANELS, Window
 
 PROJECT = """
 name: watched

@@ -10,7 +10,7 @@ import httpx
 import pytest
 
 from tallystream.query.model import Scope
-from tallystream.query.settle import Settler
+from tallystream.rollups.settle import Settler
 from tallystream.web.server import serving
 from tallystream.web.tokens import VARIABLE, issue
 from tests.support import Work

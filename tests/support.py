@@ -101,13 +101,13 @@ class Work:
         return (self.folder / "stderr.log").read_text(errors="replace")
 
     def open(self):
-        from tallystream.workspace import open_database
+        from tallystream.runtime.workspace import open_database
 
         self._choose_store()
         return open_database(self.folder)
 
     def batch(self, stream, messages, first=0, **columns):
-        from tallystream.ingest.batch import Batch
+        from tallystream.batch.model import Batch
 
         now = datetime.now(UTC)
         offsets = range(first, first + len(messages))

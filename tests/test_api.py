@@ -11,10 +11,10 @@ from datetime import UTC, datetime
 
 import pytest
 
+from tallystream.clickhouse.errors import StoreUnavailable
 from tallystream.errors import Error
 from tallystream.query.model import Scope
-from tallystream.state.database import SchemaChanged
-from tallystream.store.errors import StoreUnavailable
+from tallystream.storage.database import SchemaChanged
 from tallystream.web import api, turns
 from tests.storefronts import ODD, SECRET, bearer, guarded, local, recount, shops, token
 from tests.support import eventually

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from tallystream.health.audit import blocks
-from tallystream.query.settle import Settler
-from tallystream.state.marks import Writer
-from tallystream.store.cluster import local_database, on_cluster
-from tallystream.store.quoting import literal
+from tallystream.audit import blocks
+from tallystream.clickhouse.cluster import local_database, on_cluster
+from tallystream.clickhouse.quoting import literal
+from tallystream.rollups.settle import Settler
+from tallystream.storage.marks import Writer
 from tests.services.kafka import Record
 from tests.support import eventually
 
@@ -192,7 +192,7 @@ def test_without_originals_loss_is_still_found_and_can_be_accepted(loaded):
 
 def test_rollups_marks_and_ledger_entries_that_were_lost_are_restored(loaded, monkeypatch):
     # On a server, rows this new would be taken for a load under way.
-    monkeypatch.setattr("tallystream.health.audit.streams.LOADING", timedelta())
+    monkeypatch.setattr("tallystream.audit.streams.LOADING", timedelta())
     before, status = numbers(loaded), ledger(loaded)
     with loaded.open() as db:
         Settler(db).settle(everything=True)

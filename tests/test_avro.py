@@ -14,10 +14,10 @@ from confluent_kafka.schema_registry import Schema, SchemaReference, SchemaRegis
 from confluent_kafka.schema_registry.avro import AvroSerializer
 from confluent_kafka.serialization import MessageField, SerializationContext
 
+from tallystream.batch.model import AVRO
 from tallystream.errors import Unavailable
-from tallystream.ingest.avro import decode, framing, schemas
-from tallystream.ingest.batch import AVRO
-from tallystream.ingest.judge import Judge
+from tallystream.formats.avro import decode, framing, schemas
+from tallystream.ingest.classifier import Judge
 
 NOON = datetime(2026, 1, 1, 12, tzinfo=UTC)
 
@@ -190,7 +190,7 @@ def test_the_walk_passes_only_what_fastavro_reads_whole():
 
 
 def test_the_engine_and_fastavro_give_the_same_rows(work, monkeypatch):
-    from tallystream.ingest.avro.fields import schema_fields
+    from tallystream.formats.avro.fields import schema_fields
 
     chance = random.Random(2)
     fields = {

@@ -4,15 +4,16 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+from tallystream.sql import file_tables, health_tables
 
+from tallystream.clickhouse.cluster import replicated, sharding_key
+from tallystream.clickhouse.connect import connect_server
+from tallystream.clickhouse.quoting import literal
 from tallystream.errors import Error
+from tallystream.migrate.create import project_tables
 from tallystream.project.model import StoreSettings
-from tallystream.query.settle import Settler
-from tallystream.schema.create import project_tables
-from tallystream.sql import file_tables, health_tables, tables
-from tallystream.store.cluster import replicated, sharding_key
-from tallystream.store.connect import connect_server
-from tallystream.store.quoting import literal
+from tallystream.rollups.settle import Settler
+from tallystream.storage import tables
 from tests import orders
 from tests.support import Work
 from tests.test_store import PLAIN, VERSIONS, value, write

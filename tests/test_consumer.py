@@ -6,12 +6,12 @@ import pytest
 from structlog.testing import capture_logs
 
 from scripts.kafka import Broker
+from tallystream.clickhouse.errors import StoreUnavailable
 from tallystream.errors import Error
-from tallystream.ingest.kafka.positions import seek
-from tallystream.ingest.kafka.topics import Topic
-from tallystream.runner.draining import drain_database
-from tallystream.state.ledger import LOST, Ledger
-from tallystream.store.errors import StoreUnavailable
+from tallystream.runtime.draining import drain_database
+from tallystream.sources.kafka.positions import seek
+from tallystream.sources.kafka.topics import Topic
+from tallystream.storage.ledger import LOST, Ledger
 from tests.services.kafka import Cluster
 from tests.support import eventually
 from tests.topics import consuming, events, numbers, outcomes, project, spans
@@ -134,7 +134,7 @@ def test_a_drain_shares_the_group_and_seek_is_refused(work, real_kafka, monkeypa
             real_kafka.produce(topic, events(20 * partition, 20 * partition + 20), partition)
         drain_database(db)
         assert numbers(db) == list(range(40))
-        monkeypatch.setattr("tallystream.ingest.kafka.positions.sleep", lambda _: None)
+        monkeypatch.setattr("tallystream.sources.kafka.positions.sleep", lambda _: None)
         with pytest.raises(Error, match="while it has workers"):
             seek(db, "events", "earliest")
 
@@ -151,7 +151,7 @@ def test_sasl_over_tls_and_a_broker_restart(work, real_kafka, monkeypatch):
             eventually(lambda: outcomes(db) == {"accepted": 10, "rejected": 1})
         assert [record.value for record in kafka.read(dead)] == [b"broken"]
 
-        monkeypatch.setattr("tallystream.ingest.kafka.topics.TIMEOUT", 2)
+        monkeypatch.setattr("tallystream.sources.kafka.topics.TIMEOUT", 2)
         for wrong, says in (
             ({"sasl.password": "hunter2"}, "refuses access.*Invalid username or password"),
             ({"ssl.ca.location": "probe"}, "certificate verify failed"),

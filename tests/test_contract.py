@@ -8,14 +8,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tallystream.ingest.batch import Batch
-from tallystream.ingest.decode import Decoder
-from tallystream.ingest.staging import STAGED, stage
+from tallystream.batch.model import Batch
+from tallystream.batch.staging import STAGED, stage
+from tallystream.clickhouse.embedded import EmbeddedStore
+from tallystream.compiler import contract as contracts
+from tallystream.compiler.plans import Contract, Slot
+from tallystream.formats.decoder import Decoder
+from tallystream.formats.json.shapes import fast_select, learn_shape
 from tallystream.project.model import Field
-from tallystream.sql import contract as contracts
-from tallystream.sql.plans import Contract, Slot
-from tallystream.sql.shapes import fast_select, learn_shape
-from tallystream.store.embedded import EmbeddedStore
 from tests.support import encode
 
 BAD = "field_invalid"

@@ -4,9 +4,9 @@ import pyarrow as pa
 import pytest
 
 from tallystream.errors import Unavailable
-from tallystream.ingest.kafka.fetch import read_dead_letters, read_range, read_topic
-from tallystream.ingest.kafka.topics import Topic
-from tallystream.runner.draining import drain_database
+from tallystream.runtime.draining import drain_database
+from tallystream.sources.kafka.fetch import read_dead_letters, read_range, read_topic
+from tallystream.sources.kafka.topics import Topic
 from tests.services.kafka import Record
 from tests.topics import events, outcomes, project
 

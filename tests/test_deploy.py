@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from tallystream.store.engine import Engine
-from tallystream.store.quoting import literal
+from tallystream.clickhouse.engine import Engine
+from tallystream.clickhouse.quoting import literal
 from tests.services import need
 
 ROOT = Path(__file__).resolve().parents[1]

@@ -8,11 +8,11 @@ from datetime import UTC, datetime
 import pytest
 
 import tallystream
-from tallystream.ingest.kafka.positions import seek
-from tallystream.ingest.kafka.topics import Topic
-from tallystream.query.settle import Settler
-from tallystream.runner.draining import drain_database
-from tallystream.state.ledger import LOST, PASSED, READ
+from tallystream.rollups.settle import Settler
+from tallystream.runtime.draining import drain_database
+from tallystream.sources.kafka.positions import seek
+from tallystream.sources.kafka.topics import Topic
+from tallystream.storage.ledger import LOST, PASSED, READ
 from tests.services.kafka import Cluster, Record
 from tests.support import eventually
 from tests.topics import events, numbers, outcomes, project, spans
@@ -220,7 +220,7 @@ def test_a_missing_topic_is_named(work, real_kafka, command):
 
 
 def test_an_unreachable_broker_is_named(work, kafka, monkeypatch):
-    monkeypatch.setattr("tallystream.ingest.kafka.topics.TIMEOUT", 1)
+    monkeypatch.setattr("tallystream.sources.kafka.topics.TIMEOUT", 1)
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{deaf.getsockname()[1]}"

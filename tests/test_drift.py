@@ -3,7 +3,8 @@
 import json
 import textwrap
 
-from tallystream.ingest.drift import MAX_KEYS, drift
+from tallystream.ingest.key_sampler import MAX_KEYS
+from tallystream.monitoring.drift import drift
 
 PROJECT = """
 streams:

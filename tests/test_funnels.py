@@ -9,7 +9,7 @@ import pytest
 from tallystream import Query
 from tallystream.query.model import Scope
 from tallystream.query.run import run_query
-from tallystream.query.settle import Settler
+from tallystream.rollups.settle import Settler
 from tests import recount
 
 ZONE = "Europe/Berlin"

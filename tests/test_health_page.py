@@ -8,8 +8,8 @@ import pytest
 from confluent_kafka.admin import AdminClient
 from playwright.sync_api import expect
 
-from tallystream.health.sampler import Sampler
-from tallystream.runner.draining import drain_database
+from tallystream.monitoring.sampler import Sampler
+from tallystream.runtime.draining import drain_database
 from tallystream.web.server import serving
 from tests.browser import browser, page  # noqa: F401
 from tests.health import as_grafana_sends, clicks, orders, targets, write_project

@@ -7,8 +7,8 @@ from unittest import mock
 import pytest
 
 from tallystream.errors import Unavailable
-from tallystream.health.sampler import Sampler
-from tallystream.runner.draining import drain_database
+from tallystream.monitoring.sampler import Sampler
+from tallystream.runtime.draining import drain_database
 from tests.health import clicks, feed_at, now, orders, panel, write_project
 
 MINUTE, HOUR, DAY = timedelta(minutes=1), timedelta(hours=1), timedelta(days=1)
@@ -30,7 +30,7 @@ def test_a_stalled_parse_ages_freshness_while_flow_goes_on(work, db):
     feed_at(work, db, last_good, "clicks", clicks(3), 0)
     work.feed(db, "clicks", clicks(4, at="yesterday"), 3)
     with (
-        mock.patch("tallystream.ingest.judge.Judge.judge", side_effect=Unavailable("away")),
+        mock.patch("tallystream.ingest.classifier.Judge.judge", side_effect=Unavailable("away")),
         pytest.raises(Unavailable),
     ):
         work.feed(db, "clicks", clicks(5), 7)
@@ -80,7 +80,7 @@ def test_the_reject_share_is_right_after_raw_rows_expire(work, db):
 
 def test_the_reject_share_stays_within_all_when_a_batch_stalls_half_written(work, db):
     with (
-        mock.patch("tallystream.state.ledger.Ledger.write", side_effect=Unavailable("away")),
+        mock.patch("tallystream.storage.ledger.Ledger.write", side_effect=Unavailable("away")),
         pytest.raises(Unavailable),
     ):
         work.feed(db, "clicks", ["broken"] * 3)

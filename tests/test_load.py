@@ -10,11 +10,11 @@ from decimal import Decimal
 
 import pytest
 
+from tallystream.batch.report import Report
 from tallystream.errors import Error
-from tallystream.ingest.files import opening
-from tallystream.ingest.files.load import load_file
 from tallystream.ingest.pipeline import Pipeline
-from tallystream.ingest.report import Report
+from tallystream.runtime.loading import load_file
+from tallystream.sources.files import opening
 from tests.support import Work, eventually
 
 PROJECT = """

@@ -11,7 +11,7 @@ from tallystream import Query
 from tallystream.ingest.pipeline import Pipeline
 from tallystream.query.model import Scope
 from tallystream.query.run import run_query
-from tallystream.query.settle import Settler
+from tallystream.rollups.settle import Settler
 from tests import recount
 
 MEASURES = {

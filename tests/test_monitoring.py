@@ -12,11 +12,11 @@ import httpx
 import pytest
 from ruamel.yaml import YAML
 
+from tallystream.clickhouse.base import SETTINGS
 from tallystream.errors import Unavailable
-from tallystream.health import gauges
-from tallystream.health.sampler import Sampler
-from tallystream.runner.draining import drain_database
-from tallystream.store.base import SETTINGS
+from tallystream.monitoring import gauges
+from tallystream.monitoring.sampler import Sampler
+from tallystream.runtime.draining import drain_database
 from tallystream.web.server import serving
 from tests.health import as_grafana_sends, clicks, now, orders, panel, targets, write_project
 from tests.services.prometheus import prometheus, promtool

@@ -11,9 +11,10 @@ import pytest
 
 import tallystream
 from tallystream import Client, Query, UsageError
+from tallystream.clickhouse.limits import READING
 from tallystream.query import cells, reader
 from tallystream.query.model import Scope
-from tallystream.query.settle import Settler
+from tallystream.rollups.settle import Settler
 from tests.support import Work
 
 PROJECT = """
@@ -289,7 +290,7 @@ def test_limits_on_groups_rows_time_and_memory(shop, monkeypatch):
             shop.query("sales", by="shop")
         assert values(shop.query("sales", by="shop", top=1)) == [2]
     endless = "SELECT uniqExact(number % {}) FROM system.numbers"
-    monkeypatch.setitem(reader.READING, "max_memory_usage", 2**25)
+    monkeypatch.setitem(READING, "max_memory_usage", 2**25)
     with pytest.raises(UsageError, match="of memory"):
         reader.Reader(shop._db).rows(endless.format(2**62))
     monkeypatch.setattr(reader, "MAX_SECONDS", 0.1)

@@ -14,9 +14,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tallystream.errors import Error
-from tallystream.ingest.files import json_files
-from tallystream.ingest.files.chunks import KEPT_BYTES, MAX_BYTES, TOO_LARGE, regrouped
-from tallystream.ingest.files.records import read_chunks, read_records
+from tallystream.formats.chunks import KEPT_BYTES, MAX_BYTES, TOO_LARGE, regrouped
+from tallystream.formats.json import files as json_files
+from tallystream.formats.records import read_chunks, read_records
 from tallystream.project.model import Csv, Field
 
 TYPES = {"id": "int", "name": "string", "day": "date", "price": "decimal(2)"}

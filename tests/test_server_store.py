@@ -6,12 +6,12 @@ from pathlib import Path
 
 import pytest
 
+from tallystream.clickhouse.connect import connect_server
+from tallystream.clickhouse.errors import PASSING, EngineError
+from tallystream.clickhouse.quoting import literal
 from tallystream.errors import Error, Unavailable, UsageError
 from tallystream.project.model import StoreSettings
-from tallystream.query.settle import Settler
-from tallystream.store.connect import connect_server
-from tallystream.store.errors import PASSING, EngineError
-from tallystream.store.quoting import literal
+from tallystream.rollups.settle import Settler
 from tests import orders
 from tests.services.http_front import Front
 from tests.support import Work

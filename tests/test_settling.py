@@ -8,8 +8,8 @@ import pytest
 from tallystream import Client
 from tallystream.errors import Unavailable
 from tallystream.query.model import Scope
-from tallystream.query.settle import PATIENCE, Settler
-from tallystream.state.marks import Writer
+from tallystream.rollups.settle import PATIENCE, Settler
+from tallystream.storage.marks import Writer
 
 PROJECT = """
     streams:

@@ -15,13 +15,13 @@ from uuid import UUID
 
 import pytest
 
+from tallystream.clickhouse.base import SETTINGS, Table
+from tallystream.clickhouse.connect import connect_embedded, connect_server
+from tallystream.clickhouse.embedded import EmbeddedStore
+from tallystream.clickhouse.errors import EngineError
+from tallystream.clickhouse.shared import GuestStore
 from tallystream.errors import Error, Unavailable
 from tallystream.project.model import StoreSettings
-from tallystream.store.base import SETTINGS, Table
-from tallystream.store.connect import connect_embedded, connect_server
-from tallystream.store.embedded import EmbeddedStore
-from tallystream.store.errors import EngineError
-from tallystream.store.shared import GuestStore
 from tests.services.http_front import scratch_database
 
 HOLDER = """

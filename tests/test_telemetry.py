@@ -10,8 +10,8 @@ import pyarrow as pa
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from tallystream.ingest.batch import HEADERS
-from tallystream.ingest.report import Report
+from tallystream.batch.model import HEADERS
+from tallystream.batch.report import Report
 from tallystream.telemetry import otlp
 from tallystream.telemetry.metrics import MOST_SKIP_LABELS, OTHER, REGISTRY, record_batch
 from tallystream.telemetry.spans import span

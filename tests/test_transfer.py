@@ -5,7 +5,7 @@ import zipfile
 
 import pytest
 
-from tallystream.store.server import ServerStore
+from tallystream.clickhouse.server import ServerStore
 from tests import orders
 from tests.support import Work
 

@@ -6,8 +6,9 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
-from tallystream.ingest.kafka.consumer import Task, consume
-from tallystream.state.ledger import without
+from tallystream.runtime.consuming import consume
+from tallystream.sources.kafka.consumer import Task
+from tallystream.storage.ranges import without
 
 
 def project(work, kafka, topic, settings=None, **stream):

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 from tallystream.errors import Error, ProjectError, Unavailable, UsageError
 
 if TYPE_CHECKING:
-    from tallystream.interface import connect
     from tallystream.query.catalogue import Catalogue
     from tallystream.query.client import Client
     from tallystream.query.model import Query, Result
-    from tallystream.runner.draining import Drained, drain
+    from tallystream.runtime.connect import connect
+    from tallystream.runtime.draining import Drained, drain
 
 __all__ = [
     "Catalogue",
@@ -30,11 +30,11 @@ __all__ = [
 _MODULES = {
     "Catalogue": "query.catalogue",
     "Client": "query.client",
-    "Drained": "runner.draining",
+    "Drained": "runtime.draining",
     "Query": "query.model",
     "Result": "query.model",
-    "connect": "interface",
-    "drain": "runner.draining",
+    "connect": "runtime.connect",
+    "drain": "runtime.draining",
 }
 
 if not TYPE_CHECKING:

@@ -1,6 +1,6 @@
 import pytest
 
-from tallystream.schema import recovery
+from tallystream.migrate import recovery
 from tests.changes.interruptions import Clock
 
 

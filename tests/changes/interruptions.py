@@ -6,8 +6,8 @@ from unittest.mock import patch
 
 from hypothesis import settings
 
-from tallystream.store import connect
-from tallystream.store.base import Store
+from tallystream.clickhouse import connect
+from tallystream.clickhouse.base import Store
 
 LONG = settings.default.max_examples > 100
 """Whether pytest was given `--hypothesis-profile long`."""

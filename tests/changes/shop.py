@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 from decimal import Decimal
 from zoneinfo import ZoneInfo
 
-from tallystream.health.audit.run import audit
+from tallystream.audit.run import audit
 from tallystream.query.model import Query, Scope
 from tallystream.query.run import run_query
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tallystream.ingest.pipeline import Pipeline
-from tallystream.state.database import SchemaChanged
+from tallystream.storage.database import SchemaChanged
 
 PROJECT = """
     timezone: UTC

@@ -5,10 +5,10 @@ import shlex
 
 import pytest
 
-from tallystream.state.applied import read_applied
-from tallystream.store import base
-from tallystream.store.errors import EngineError
-from tallystream.workspace import reattach
+from tallystream.clickhouse import base
+from tallystream.clickhouse.errors import EngineError
+from tallystream.runtime.workspace import reattach
+from tallystream.storage.applied import read_applied
 from tests import topics
 from tests.changes.interruptions import watching
 from tests.changes.sales import load, sale, start, values, write

@@ -1,6 +1,6 @@
 """The order of names in the project file means nothing, but for the fields of a CSV topic."""
 
-from tallystream.schema.create import project_rollups
+from tallystream.migrate.create import project_rollups
 from tests.changes.sales import load, reordered, sale, start, values, write
 
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import pytest
 
-from tallystream.query.settle import Settler
-from tallystream.state import held
+from tallystream.rollups.settle import Settler
+from tallystream.storage import parked, rejects
 from tests.changes.interruptions import LONG, killed
 from tests.changes.shop import Shop, Spec, leftovers, outcomes, series
 
@@ -41,11 +41,12 @@ def everything(db, spec):
         "groups": sorted(series(db, "total", by=groups), key=repr),
         "outcomes": [outcomes(db, stream) for stream in streams],
         "rejects": sorted(
-            (row["stream"], row["offset"], row["class"]) for row in held.list_rejects(db, streams)
+            (row["stream"], row["offset"], row["class"])
+            for row in rejects.list_rejects(db, streams)
         ),
         "parked": {
             (row["stream"], row["key"]): row["messages"]
-            for row in held.parked_groups(db.store, streams)
+            for row in parked.parked_groups(db.store, streams)
         },
     }
 

@@ -3,8 +3,8 @@
 import json
 from decimal import Decimal
 
+from tallystream.compiler.expressions import Expressions, Variable
 from tallystream.project.types import Type
-from tallystream.schema.expressions import Expressions, Variable
 
 AT = "2026-03-01T10:00:00Z"
 STREAM = "streams: {s: {fields: {at: timestamp, a: int, b: int, total: decimal(2)}}}\n"

@@ -9,12 +9,12 @@ from random import Random
 
 import pytest
 
+from tallystream.compiler.expressions import BadExpression, Expressions, Variable
 from tallystream.errors import Error
 from tallystream.project.types import Type
 from tallystream.query.model import Query, Scope
 from tallystream.query.run import run_query
-from tallystream.query.settle import Settler
-from tallystream.schema.expressions import BadExpression, Expressions, Variable
+from tallystream.rollups.settle import Settler
 from tests.compiler.generated import FIELDS, Generator, OutOfRange, Undefined, row
 
 AT = "2026-03-01T10:00:00Z"

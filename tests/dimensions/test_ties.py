@@ -4,8 +4,8 @@ import itertools
 import json
 from unittest import mock
 
-from tallystream.ingest.files.load import load_file
 from tallystream.ingest.pipeline import Pipeline
+from tallystream.runtime.loading import load_file
 
 PROJECT = """
     streams:
@@ -91,7 +91,7 @@ def test_rows_of_the_first_release_keep_their_place(work):
         db.add_source("shops", OLD_TOPIC, "topic", "old")
         # With no file loaded, the first release gave a stream's topic the number 2.
         with (
-            mock.patch("tallystream.sql.rank._TOPICS_FROM", 0),
+            mock.patch("tallystream.compiler.rank._TOPICS_FROM", 0),
             Pipeline(db, "shops") as pipeline,
         ):
             send(work, pipeline, OLD_TOPIC, 10, "topic", [(1, 1), (2, 1), (3, 1), (3, DELETE)])

@@ -6,12 +6,12 @@ import shutil
 import uuid
 from pathlib import Path
 
+from tallystream.monitoring.status import stream_status
 from tallystream.project.loader import load_project
 from tallystream.query.client import Client
 from tallystream.query.model import Scope
-from tallystream.runner.draining import drain_database
-from tallystream.state.held import list_rejects
-from tallystream.state.status import stream_status
+from tallystream.runtime.draining import drain_database
+from tallystream.storage.rejects import list_rejects
 from tests.support import Work
 
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples"

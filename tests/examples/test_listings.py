@@ -12,11 +12,11 @@ from uuid import UUID
 import pytest
 
 from tallystream.errors import UsageError
-from tallystream.health.gauges import StoreGauges
-from tallystream.ingest.drift import drift
-from tallystream.ingest.kafka.positions import seek
 from tallystream.ingest.replay import replay
 from tallystream.logs import configure_logs
+from tallystream.monitoring.drift import drift
+from tallystream.monitoring.gauges import StoreGauges
+from tallystream.sources.kafka.positions import seek
 from tests.examples.listings import (
     SECRET,
     ZERO,

@@ -12,7 +12,7 @@ import pytest
 import tallystream
 from tallystream.demo.shop import Shop
 from tallystream.errors import Error
-from tallystream.state.ledger import Ledger
+from tallystream.storage.ledger import Ledger
 from tests.examples.support import Example
 
 MONEY = r"\d+\.\d\d"

@@ -6,11 +6,12 @@ from decimal import Decimal
 
 from confluent_kafka import KafkaException
 
+from tallystream.clickhouse.connect import connect
+from tallystream.clickhouse.errors import HolderGone
 from tallystream.errors import Unavailable
 from tallystream.project.loader import load_project
-from tallystream.state.ledger import Ledger, without
-from tallystream.store.connect import connect
-from tallystream.store.errors import HolderGone
+from tallystream.storage.ledger import Ledger
+from tallystream.storage.ranges import without
 from tests.faults.recount import OUTCOMES, QUERIES, Recount
 
 STALLED = 90

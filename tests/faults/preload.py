@@ -12,12 +12,12 @@ for _module in (
     "pandas",
     "time_machine",
     "tallystream.cli",
-    "tallystream.ingest.avro.decode",
-    "tallystream.ingest.avro.registry",
-    "tallystream.ingest.kafka.dead_letters",
-    "tallystream.ingest.postgres",
-    "tallystream.runner.service",
-    "tallystream.store.cluster",
+    "tallystream.formats.avro.decode",
+    "tallystream.formats.avro.registry",
+    "tallystream.sources.kafka.dead_letters",
+    "tallystream.dimensions.postgres",
+    "tallystream.runtime.service",
+    "tallystream.clickhouse.cluster",
     "tests.faults.worker",
 ):
     importlib.import_module(_module)
@@ -25,4 +25,4 @@ for _module in (
 
 def load_engine():
     del sys.modules["chdb"]
-    sys.modules["tallystream.store.engine"].chdb = importlib.import_module("chdb")
+    sys.modules["tallystream.clickhouse.engine"].chdb = importlib.import_module("chdb")

@@ -15,16 +15,15 @@ from pathlib import Path
 
 import time_machine
 
-from tallystream import cli
-from tallystream.ingest.kafka import worker
-from tallystream.ingest.kafka.consumer import _Member
-from tallystream.ingest.kafka.dead_letters import DeadLetters
+from tallystream import cli, retry
+from tallystream.clickhouse.base import Store
+from tallystream.clickhouse.embedded import EmbeddedStore
 from tallystream.ingest.pipeline import Pipeline
-from tallystream.query import settle
-from tallystream.runner import upkeep
-from tallystream.state.marks import Writer
-from tallystream.store.base import Store
-from tallystream.store.embedded import EmbeddedStore
+from tallystream.rollups import settle
+from tallystream.runtime import upkeep
+from tallystream.sources.kafka.consumer import GroupMember
+from tallystream.sources.kafka.dead_letters import DeadLetters
+from tallystream.storage.marks import Writer
 
 STEPS = {
     "batch": (
@@ -120,13 +119,13 @@ def add_steps():
     for store in (Store, EmbeddedStore):
         after(store, "write", lambda table, columns, *_: written(table.split("_")[1], columns))
     after(DeadLetters, "send", lambda *_: "dead letters")
-    after(_Member, "_commit", lambda *_: "commit", "batch")
+    after(GroupMember, "_commit", lambda *_: "commit", "batch")
 
 
 def hurry():
     """Shortens the waits, so that more happens between two faults."""
 
-    worker.FIRST_WAIT, worker.LONGEST_WAIT = 0.25, 1
+    retry.FIRST_WAIT, retry.LONGEST_WAIT = 0.25, 1
     upkeep.SETTLE = 2
     settle.PATIENCE.update(hour=2, day=4)
 

@@ -5,8 +5,8 @@ import json
 
 import fastavro
 
-from tallystream.ingest.batch import AVRO
-from tallystream.ingest.judge import Judge
+from tallystream.batch.model import AVRO
+from tallystream.ingest.classifier import Judge
 
 MILLIS = {"type": "long", "logicalType": "timestamp-millis"}
 AT = 1_772_368_200_000

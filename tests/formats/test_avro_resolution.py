@@ -9,13 +9,13 @@ from uuid import UUID
 import fastavro
 import pytest
 
+from tallystream.batch.model import AVRO
 from tallystream.errors import Unavailable
-from tallystream.ingest.avro import decode
-from tallystream.ingest.avro.resolution import by_reader
-from tallystream.ingest.avro.schemas import Schema
-from tallystream.ingest.avro.values import to_json
-from tallystream.ingest.batch import AVRO
-from tallystream.ingest.judge import Judge
+from tallystream.formats.avro import decode
+from tallystream.formats.avro.resolution import by_reader
+from tallystream.formats.avro.schemas import Schema
+from tallystream.formats.avro.values import to_json
+from tallystream.ingest.classifier import Judge
 from tests.formats.avro import (
     AT,
     MILLIS,
@@ -230,7 +230,7 @@ def test_versions_that_cannot_be_listed_reject_nothing(work, registry, monkeypat
             judge.judge(batch)
         forbidden.remove("Sale")
         assert not judge.judge(batch).faults
-        monkeypatch.setattr("tallystream.ingest.avro.registry.UNKNOWN_SECONDS", 0)
+        monkeypatch.setattr("tallystream.formats.avro.registry.UNKNOWN_SECONDS", 0)
         registry.stop()
         assert not judge.judge(batch).faults
 

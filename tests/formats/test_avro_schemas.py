@@ -6,12 +6,12 @@ import json
 import fastavro
 import pytest
 
+from tallystream.batch.model import AVRO
 from tallystream.errors import Error
-from tallystream.ingest.avro import decode
-from tallystream.ingest.avro.fields import schema_fields
-from tallystream.ingest.batch import AVRO
-from tallystream.ingest.files.records import read_records
-from tallystream.ingest.judge import Judge
+from tallystream.formats.avro import decode
+from tallystream.formats.avro.fields import schema_fields
+from tallystream.formats.records import read_records
+from tallystream.ingest.classifier import Judge
 from tallystream.project.model import Csv
 from tests.formats.avro import (
     AT,

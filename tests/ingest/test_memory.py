@@ -6,12 +6,12 @@ import json
 import fastavro
 import pytest
 
+from tallystream.clickhouse import memory
+from tallystream.clickhouse.engine import Engine
+from tallystream.clickhouse.errors import engine_error
 from tallystream.errors import Unavailable
-from tallystream.ingest import memory
-from tallystream.ingest.judge import Judge
+from tallystream.ingest.classifier import Judge
 from tallystream.ingest.pipeline import Pipeline
-from tallystream.store.engine import Engine
-from tallystream.store.errors import engine_error
 
 AT = "2026-03-01T10:00:00Z"
 PROJECT = """

@@ -2,8 +2,8 @@
 
 import re
 
-from tallystream.ingest.files.load import release_parked
-from tallystream.schema import copies
+from tallystream.compiler import copies
+from tallystream.runtime.loading import release_parked
 from tests.ingest.traces import ADDRESS, AT, files_that_show, tables_that_show
 
 SHARED = """

@@ -11,12 +11,12 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
+from tallystream.clickhouse.engine import Engine
+from tallystream.clickhouse.errors import EngineError
+from tallystream.compiler.compile import compile_project
+from tallystream.compiler.copies import readable_names
 from tallystream.errors import ProjectError
 from tallystream.project.loader import parse_project
-from tallystream.schema.compile import compile_project
-from tallystream.schema.copies import readable_names
-from tallystream.store.engine import Engine
-from tallystream.store.errors import EngineError
 from tallystream.telemetry import otlp
 from tallystream.web.app import create_app
 from tests.ingest.traces import ADDRESS, AT, SECRET, files_that_show, shows, tables_that_show

@@ -3,11 +3,11 @@
 import json
 from pathlib import Path
 
+from tallystream.compiler.parked_key import parked_values_key
 from tallystream.project.definition import with_defaults
 from tallystream.project.loader import load_project
 from tallystream.project.types import Type
-from tallystream.schema.parked_key import parked_values_key
-from tallystream.sql.tables import RAW
+from tallystream.storage.raw import RAW
 
 PROJECT = Path(__file__).with_name("every_key.yaml")
 

@@ -1,6 +1,6 @@
 """What Kafka does to a log in ordinary running is never taken for a cut."""
 
-from tallystream.runner.draining import drain_database
+from tallystream.runtime.draining import drain_database
 from tests.services.kafka import Record
 from tests.support import eventually
 from tests.topics import events, numbers, project

@@ -15,9 +15,9 @@ import pytest
 
 from scripts.kafka import Broker, missing_program
 from tallystream.errors import Error, Unavailable
-from tallystream.ingest.kafka.topics import Topic
-from tallystream.runner.draining import drain_database
-from tallystream.state.ledger import Ledger
+from tallystream.runtime.draining import drain_database
+from tallystream.sources.kafka.topics import Topic
+from tallystream.storage.ledger import Ledger
 from tests.services import need
 from tests.services.kafka import Cluster
 from tests.support import eventually

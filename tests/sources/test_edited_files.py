@@ -9,9 +9,9 @@ import random
 import fastavro
 import pytest
 
-from tallystream.ingest.files.load import load_file
+from tallystream.batch.report import Report
 from tallystream.ingest.pipeline import Pipeline
-from tallystream.ingest.report import Report
+from tallystream.runtime.loading import load_file
 from tests.support import Work
 
 PROJECT = """

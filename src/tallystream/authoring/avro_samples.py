@@ -6,16 +6,16 @@ from functools import cache
 from typing import Any
 
 from tallystream.errors import Error, UsageError
-from tallystream.ingest.avro.fields import schema_fields
-from tallystream.ingest.avro.resolution import (
+from tallystream.formats.avro.fields import schema_fields
+from tallystream.formats.avro.resolution import (
     Wanted,
     by_reader,
     by_versions,
     short_names,
     wanted_by,
 )
-from tallystream.ingest.avro.schemas import BadSchema, Node, Schema
-from tallystream.ingest.avro.values import to_json
+from tallystream.formats.avro.schemas import BadSchema, Node, Schema
+from tallystream.formats.avro.values import to_json
 from tallystream.project.model import Project
 
 
@@ -51,7 +51,7 @@ def has_aliases_or_defaults(schema: Any) -> bool:
 
 def read_topic(project: Project, topic: str, values: list[bytes]) -> tuple[Schema, list[bytes]]:
     """The newest writer schema, and the records as JSON. One that cannot be read stays as it is."""
-    from tallystream.ingest.avro.registry import Registry
+    from tallystream.formats.avro.registry import Registry
 
     if not project.registry.get("url"):
         raise UsageError(

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from tallystream.authoring.columns import MOSTLY, Column, Profile
-from tallystream.ingest.guess import is_money, words
+from tallystream.formats.guess import is_money, words
 from tallystream.project.types import NUMBERS
 
 MIN_FOR_KEY = 10

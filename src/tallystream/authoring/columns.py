@@ -9,11 +9,11 @@ from functools import cached_property
 from typing import Any
 
 from tallystream.authoring.sample import Sample
+from tallystream.batch.model import TEXT
 from tallystream.errors import Error
-from tallystream.ingest.avro.fields import schema_fields
-from tallystream.ingest.batch import TEXT
-from tallystream.ingest.files.spellings import BOOLS, NULLS, typed_cell
-from tallystream.ingest.guess import guess_field, is_moment, is_money, parse_object, type_in, words
+from tallystream.formats.avro.fields import schema_fields
+from tallystream.formats.csv.spellings import BOOLS, NULLS, typed_cell
+from tallystream.formats.guess import guess_field, is_moment, is_money, parse_object, type_in, words
 from tallystream.project.model import Field
 from tallystream.project.types import NUMBERS, Type
 from tallystream.project.writing import named_field

@@ -9,7 +9,7 @@ from tallystream.authoring.choices import MIN_FOR_KEY, Choices
 from tallystream.authoring.columns import Profile
 from tallystream.authoring.mapping import Proposal
 from tallystream.authoring.sample import Sample
-from tallystream.ingest.avro.resolution import RECORD_NAME
+from tallystream.formats.avro.resolution import RECORD_NAME
 from tallystream.project.model import Project
 from tallystream.project.writing import field_lines, listed, scalar
 

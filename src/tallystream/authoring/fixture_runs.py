@@ -12,9 +12,11 @@ from typing import Any
 
 from tallystream.authoring.fixtures import Expectation, Fixture, Message
 from tallystream.authoring.scratch import scratch_database, scratch_folder
+from tallystream.batch.model import CSV, JSON, Batch
+from tallystream.batch.outcomes import OUTCOMES
+from tallystream.clickhouse.base import Row
 from tallystream.errors import Unavailable, UsageError
-from tallystream.ingest.avro.values import to_json
-from tallystream.ingest.batch import CSV, JSON, Batch
+from tallystream.formats.avro.values import to_json
 from tallystream.ingest.pipeline import Pipeline
 from tallystream.project.document import Fraction
 from tallystream.project.model import Csv, Project
@@ -22,10 +24,8 @@ from tallystream.query.model import Query, Scope
 from tallystream.query.operator_sql import run_sql
 from tallystream.query.run import run_query
 from tallystream.rendering import as_text, plain
-from tallystream.sql.tables import REJECTS
-from tallystream.state.database import Database
-from tallystream.state.ledger import OUTCOMES
-from tallystream.store.base import Row
+from tallystream.storage.database import Database
+from tallystream.storage.rejects import REJECTS
 
 _SOURCE = 1
 

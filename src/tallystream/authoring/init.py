@@ -15,12 +15,12 @@ from tallystream.authoring.columns import MAX_FIELDS, profile
 from tallystream.authoring.draft import Draft, document, section
 from tallystream.authoring.sample import Sample
 from tallystream.authoring.scratch import scratch_database, scratch_folder
+from tallystream.batch.model import Batch
+from tallystream.batch.report import Report
 from tallystream.errors import Error, UsageError, suggest
-from tallystream.ingest.batch import Batch
-from tallystream.ingest.files.chunks import chunked, regrouped
-from tallystream.ingest.files.csv_files import Ambiguous
+from tallystream.formats.chunks import chunked, regrouped
+from tallystream.formats.csv.files import Ambiguous
 from tallystream.ingest.pipeline import Pipeline
-from tallystream.ingest.report import Report
 from tallystream.project.loader import parse_project
 from tallystream.project.model import Project
 from tallystream.project.writing import scalar

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from difflib import SequenceMatcher
 
 from tallystream.authoring.columns import MOSTLY, Column
-from tallystream.ingest.guess import words
+from tallystream.compiler.layout import FactLayout
+from tallystream.formats.guess import words
 from tallystream.project.model import Fact
 from tallystream.project.types import NUMBERS, Type
-from tallystream.sql.layout import FactLayout
 
 _ALIKE = 0.7
 _CONVERTIBLE = ({"string", "uuid"}, {"string", "int", "uint"}, set(NUMBERS), {"date", "timestamp"})

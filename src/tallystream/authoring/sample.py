@@ -9,16 +9,16 @@ from pathlib import Path
 from typing import BinaryIO
 
 from tallystream.authoring.avro_samples import fields_wanted, read_topic, schema_of_files
+from tallystream.batch.model import JSON
 from tallystream.errors import Error
-from tallystream.ingest.avro.resolution import by_reader
-from tallystream.ingest.avro.schemas import Schema
-from tallystream.ingest.batch import JSON
-from tallystream.ingest.files.avro_files import writer_schema
-from tallystream.ingest.files.chunks import Record
-from tallystream.ingest.files.content import Shape, shape_of, unpacked
-from tallystream.ingest.files.opening import STANDARD_INPUT, display_name, opened
-from tallystream.ingest.files.records import read_records
+from tallystream.formats.avro.files import writer_schema
+from tallystream.formats.avro.resolution import by_reader
+from tallystream.formats.avro.schemas import Schema
+from tallystream.formats.chunks import Record
+from tallystream.formats.detect import Shape, shape_of, unpacked
+from tallystream.formats.records import read_records
 from tallystream.project.model import Csv, Field, Project
+from tallystream.sources.files.opening import STANDARD_INPUT, display_name, opened
 
 FILE_ROWS = 50_000
 FILE_BYTES = 32 * 2**20
@@ -88,8 +88,8 @@ def _as_name(text: str) -> str:
 
 def sample_topic(project: Project, name: str) -> Sample:
     """The newest messages, read through the project's connections. No group is joined."""
-    from tallystream.ingest.kafka.clients import settings_of
-    from tallystream.ingest.kafka.topics import Topic
+    from tallystream.sources.kafka.clients import settings_of
+    from tallystream.sources.kafka.topics import Topic
 
     with Topic(settings_of(project), name) as topic:
         values = [value for message in topic.sample(TOPIC_ROWS) if (value := message.value())]

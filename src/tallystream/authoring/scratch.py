@@ -5,10 +5,10 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from tallystream.clickhouse.embedded import EmbeddedStore
 from tallystream.project.model import Project
-from tallystream.state.database import Database
-from tallystream.store.embedded import EmbeddedStore
-from tallystream.workspace import attach
+from tallystream.runtime.workspace import attach
+from tallystream.storage.database import Database
 
 
 @contextmanager

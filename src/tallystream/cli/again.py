@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from tallystream.cli.output import note
-from tallystream.store.errors import HolderGone
+from tallystream.clickhouse.errors import HolderGone
 
 
 def outlasting_holders(command: Callable[[], object], arguments: Sequence[str]) -> None:

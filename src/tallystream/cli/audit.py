@@ -8,8 +8,8 @@ from tallystream.cli.app import HERE, FormatOption, ProjectOption, app, examples
 from tallystream.cli.output import Format, print_json, print_rows, print_text
 
 if TYPE_CHECKING:
-    from tallystream.health.audit.findings import Finding, Place
-    from tallystream.state.database import Database
+    from tallystream.audit.findings import Finding, Place
+    from tallystream.storage.database import Database
 
 _PARTITION = ("stream", "source", "partition", "messages", "gaps", "unread")
 _FINDING = ("kind", "fails", "stream", "source", "partition", "offsets", "subject", "what")
@@ -33,9 +33,9 @@ def audit(
     project: ProjectOption = HERE,
 ) -> None:
     """Reconcile Kafka's offsets, the ledger, facts and rollups. Exits 1 on a difference."""
-    from tallystream.health.audit import repair as mend
-    from tallystream.health.audit.run import audit as run_audit
-    from tallystream.workspace import open_database
+    from tallystream.audit import repair as mend
+    from tallystream.audit.run import audit as run_audit
+    from tallystream.runtime.workspace import open_database
 
     with open_database(project) as db:
         result = run_audit(db)
@@ -102,7 +102,7 @@ def _print_report(
 
 
 def _headline(row: dict[str, Any]) -> str:
-    from tallystream.health.audit.findings import spelled
+    from tallystream.audit.findings import spelled
 
     where = [row["subject"]] if row["subject"] else []
     if row["offsets"]:
@@ -125,9 +125,9 @@ def trace(
     project: ProjectOption = HERE,
 ) -> None:
     """Follow one message to its outcome and its rows."""
-    from tallystream.health.trace import trace_message
+    from tallystream.audit.trace import trace_message
     from tallystream.rendering import as_text
-    from tallystream.workspace import open_database
+    from tallystream.runtime.workspace import open_database
 
     with open_database(project) as db:
         traces = trace_message(db, source, partition, offset)

@@ -15,11 +15,11 @@ from tallystream.cli.output import errors, note
 from tallystream.errors import UsageError
 
 if TYPE_CHECKING:
+    from tallystream.clickhouse.base import Store
+    from tallystream.migrate.draft import Progress
+    from tallystream.migrate.steps import Plan, Step
     from tallystream.project.model import Project
-    from tallystream.schema.draft import Progress
-    from tallystream.schema.steps import Plan, Step
-    from tallystream.state.database import Database
-    from tallystream.store.base import Store
+    from tallystream.storage.database import Database
 
     Planned = AbstractContextManager[Plan]
 
@@ -41,12 +41,12 @@ def plan(
     project: ProjectOption = HERE,
 ) -> None:
     """Show what `apply` would do, and what becomes of history."""
-    from tallystream.schema.plan import compare, plan_change
-    from tallystream.schema.private_text import streams_to_purge
-    from tallystream.schema.recovery import first_database, read_or_empty
-    from tallystream.schema.steps import first_steps
-    from tallystream.schema.stored import matches, stored_database
-    from tallystream.workspace import with_fields
+    from tallystream.migrate.plan import compare, plan_change
+    from tallystream.migrate.private_text import streams_to_purge
+    from tallystream.migrate.recovery import first_database, read_or_empty
+    from tallystream.migrate.steps import first_steps
+    from tallystream.migrate.stored import matches, stored_database
+    from tallystream.runtime.workspace import with_fields
 
     with _connected(project) as (written, store):
         wanted, applied = with_fields(written, None), read_or_empty(store)
@@ -75,11 +75,11 @@ def apply(allow_data_loss: LossOption = False, project: ProjectOption = HERE) ->
 
     It is safe to interrupt, and to run again.
     """
-    from tallystream.schema.plan import compare, plan_change
-    from tallystream.schema.private_text import streams_to_purge
-    from tallystream.schema.recovery import at_rest, read_or_empty
-    from tallystream.schema.stored import matches, stored_database
-    from tallystream.workspace import with_fields
+    from tallystream.migrate.plan import compare, plan_change
+    from tallystream.migrate.private_text import streams_to_purge
+    from tallystream.migrate.recovery import at_rest, read_or_empty
+    from tallystream.migrate.stored import matches, stored_database
+    from tallystream.runtime.workspace import with_fields
 
     with _connected(project) as (written, store):
         wanted = with_fields(written, None)
@@ -121,8 +121,8 @@ def rebuild(
 
     A row that cannot be redone stays as it is.
     """
+    from tallystream.migrate.plan import plan_rebuild
     from tallystream.query.calendar import Calendar
-    from tallystream.schema.plan import plan_rebuild
 
     def planner(db: "Database", told: "Progress") -> "Planned":
         calendar, now = Calendar(db.project.timezone), datetime.now(UTC)
@@ -149,8 +149,8 @@ def unload(
     project: ProjectOption = HERE,
 ) -> None:
     """Take back every message of a load. The same messages can be loaded again."""
-    from tallystream.schema.plan import plan_unload
-    from tallystream.state.unloaded import how_to_reload
+    from tallystream.migrate.plan import plan_unload
+    from tallystream.migrate.unloaded import how_to_reload
 
     def planner(db: "Database", told: "Progress") -> "Planned":
         return plan_unload(db, load_id, told)
@@ -165,9 +165,9 @@ def unload(
 
 def _check(project: "Project", store: "Store") -> None:
     """Refuses a project whose dimensions cannot be read, before anything is written."""
-    from tallystream.schema.dimension_check import check_dimensions
-    from tallystream.schema.recovery import read_or_empty
-    from tallystream.schema.stored import database
+    from tallystream.migrate.dimension_check import check_dimensions
+    from tallystream.migrate.recovery import read_or_empty
+    from tallystream.migrate.stored import database
 
     if not all(dimension.stream for dimension in project.dimensions.values()):
         applied = read_or_empty(store)
@@ -182,7 +182,7 @@ def _correct(
     allow_loss: bool,
     afterwards: "Callable[[Database], None]" = lambda _: None,
 ) -> None:
-    from tallystream.workspace import attach
+    from tallystream.runtime.workspace import attach
 
     with _connected(path) as (project, store):
 
@@ -200,7 +200,7 @@ def _correct(
 
 def _attempt(attempt: Callable[[bool], None]) -> None:
     """Only the first attempt takes over from another command, or two would never end."""
-    from tallystream.state.database import SchemaChanged
+    from tallystream.storage.database import SchemaChanged
 
     for number in range(1, ATTEMPTS + 1):
         try:
@@ -214,9 +214,9 @@ def _attempt(attempt: Callable[[bool], None]) -> None:
 
 def _run(planner: "Callable[[Progress], Planned]", allow_loss: bool) -> None:
     from tallystream.ingest.pipeline import Pipeline
-    from tallystream.query.settle import Settler
-    from tallystream.schema.apply import run
-    from tallystream.state.database import SchemaChanged
+    from tallystream.migrate.apply import run
+    from tallystream.rollups.settle import Settler
+    from tallystream.storage.database import SchemaChanged
 
     with _shown(planner, losses=allow_loss) as planned:
         if not planned.steps:
@@ -233,8 +233,8 @@ def _run(planner: "Callable[[Progress], Planned]", allow_loss: bool) -> None:
 
 @contextmanager
 def _connected(path: Path) -> Iterator[tuple["Project", "Store"]]:
+    from tallystream.clickhouse.connect import connect
     from tallystream.project.loader import load_project
-    from tallystream.store.connect import connect
 
     project = load_project(path)
     with closing(connect(project)) as store:

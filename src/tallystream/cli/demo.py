@@ -14,7 +14,7 @@ from tallystream.cli.output import Format, note, print_rows, print_text
 from tallystream.logs import configure_logs
 
 if TYPE_CHECKING:
-    from tallystream.state.database import Database
+    from tallystream.storage.database import Database
 
 
 @app.command(
@@ -43,8 +43,8 @@ def demo(
     """Run an example on generated traffic. It needs no services and leaves nothing behind."""
     from tallystream.cli.run import stopped_by_signals
     from tallystream.demo.show import staged
-    from tallystream.runner.draining import open_shared
-    from tallystream.runner.service import running
+    from tallystream.runtime.draining import open_shared
+    from tallystream.web.service import running
 
     # The broken messages are meant, and their warnings would bury the tables.
     os.environ.setdefault("TALLYSTREAM_LOG", "error")
@@ -93,7 +93,7 @@ def _print_metrics(db: "Database") -> None:
 
 
 def _print_ledger(db: "Database") -> None:
-    from tallystream.state.status import stream_status
+    from tallystream.monitoring.status import stream_status
 
     rows = [{"stream": name, **vars(stream_status(db, name))} for name in db.project.streams]
     columns = ("stream", "arrived", "accepted", "skipped", "rejected", "parked")

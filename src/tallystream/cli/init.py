@@ -59,8 +59,8 @@ def init(
     """
     from tallystream.authoring import init as drafting
     from tallystream.authoring.sample import sample_files, sample_topic
-    from tallystream.ingest.files.opening import check_readable
     from tallystream.project.loader import load_project, project_file
+    from tallystream.sources.files.opening import check_readable
 
     file = project_file(project)
     _check_usage(samples, topic, name)

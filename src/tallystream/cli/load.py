@@ -9,7 +9,7 @@ from tallystream.cli.app import HERE, FormatOption, ProjectOption, app, examples
 from tallystream.cli.output import Format, errors, note, print_json, print_rows
 
 if TYPE_CHECKING:
-    from tallystream.ingest.files.edited_copies import Original
+    from tallystream.sources.files.edited_copies import Original
 
 _OUTCOMES = ("accepted", "skipped", "rejected", "parked")
 
@@ -39,16 +39,16 @@ def load(
     """
     from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
-    from tallystream.ingest.files.load import (
+    from tallystream.ingest.pipeline import Pipeline
+    from tallystream.rollups.settle import Settler
+    from tallystream.runtime.loading import (
         checked_load_id,
         commonest_rejects,
         load_file,
         release_parked,
     )
-    from tallystream.ingest.files.opening import check_readable, display_name
-    from tallystream.ingest.pipeline import Pipeline
-    from tallystream.query.settle import Settler
-    from tallystream.workspace import open_database
+    from tallystream.runtime.workspace import open_database
+    from tallystream.sources.files.opening import check_readable, display_name
 
     for path in files:
         check_readable(path)

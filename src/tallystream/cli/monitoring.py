@@ -32,7 +32,7 @@ def monitoring(
     project: ProjectOption = HERE,
 ) -> None:
     """Write a Grafana dashboard, and Prometheus's configuration and alert rules."""
-    from tallystream.health.monitoring import TOKEN, monitoring_files
+    from tallystream.monitoring.files import TOKEN, monitoring_files
     from tallystream.project.loader import load_project
     from tallystream.web.guards import is_loopback
     from tallystream.web.tokens import read_secret

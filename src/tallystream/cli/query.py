@@ -67,8 +67,8 @@ def query(
     project: ProjectOption = HERE,
 ) -> None:
     """Print a metric or a funnel."""
-    from tallystream.interface import connect
     from tallystream.query.model import Query
+    from tallystream.runtime.connect import connect
 
     _check_output(output)
     asked = Query.parse(
@@ -108,7 +108,7 @@ def sql(
     project: ProjectOption = HERE,
 ) -> None:
     """Run read-only SQL over the facts and dimensions."""
-    from tallystream.interface import connect
+    from tallystream.runtime.connect import connect
 
     _check_output(output)
     with connect(project) as client:

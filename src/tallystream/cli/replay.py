@@ -19,8 +19,8 @@ def replay(
 ) -> None:
     """Send rejects through today's contract and dimensions."""
     from tallystream.ingest.replay import replay as replay_stream
-    from tallystream.query.settle import Settler
-    from tallystream.workspace import open_database
+    from tallystream.rollups.settle import Settler
+    from tallystream.runtime.workspace import open_database
 
     rows = []
     with open_database(project) as db:

@@ -89,15 +89,15 @@ def seek(
     Going back is safe: a message that is read again changes no number. Going forward leaves
     messages out, and the ledger records them as passed.
     """
-    from tallystream.ingest.kafka import positions
-    from tallystream.workspace import open_database
+    from tallystream.runtime.workspace import open_database
+    from tallystream.sources.kafka import positions
 
     with open_database(project) as db:
         print_rows(positions.seek(db, stream, position), format)
 
 
 def _serve(project: Path, host: str, port: int, consuming: bool) -> None:
-    from tallystream.runner.service import running
+    from tallystream.web.service import running
 
     with (
         stopped_by_signals() as stop,
@@ -108,8 +108,8 @@ def _serve(project: Path, host: str, port: int, consuming: bool) -> None:
 
 
 def _drain(project: Path, streams: list[str], load_id: str | None, output: Format) -> None:
-    from tallystream.runner.draining import drain_database, open_shared
-    from tallystream.state.unloaded import how_to_reload
+    from tallystream.migrate.unloaded import how_to_reload
+    from tallystream.runtime.draining import drain_database, open_shared
 
     with open_shared(project) as db, stopped_by_signals() as stop:
         drained = drain_database(db, streams, load_id, stop)

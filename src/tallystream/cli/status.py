@@ -10,7 +10,7 @@ from tallystream.cli.app import HERE, FormatOption, ProjectOption, app, examples
 from tallystream.cli.output import Format, note, print_json, print_rows, print_text
 
 if TYPE_CHECKING:
-    from tallystream.state.database import Database
+    from tallystream.storage.database import Database
 
 _COUNTS = ("arrived", "accepted", "skipped", "rejected", "parked", "redelivered", "lost")
 _SHOWN = ("stream", "source", "partition", "offset", "class", "field", "reason", "raw")
@@ -20,15 +20,15 @@ _RAW_WIDTH = 120
 @app.command(epilog=examples("tallystream status", "tallystream status --format json"))
 def status(output: FormatOption = Format.table, project: ProjectOption = HERE) -> None:
     """Show the ledger: what arrived on each stream, and what became of it."""
-    from tallystream.workspace import open_database
+    from tallystream.runtime.workspace import open_database
 
     with open_database(project) as db:
         print_status(db, output)
 
 
 def print_status(db: "Database", output: Format) -> None:
-    from tallystream.ingest.drift import drift
-    from tallystream.state.status import stream_status
+    from tallystream.monitoring.drift import drift
+    from tallystream.monitoring.status import stream_status
 
     streams = {
         name: {**asdict(stream_status(db, name)), "drift": list(map(asdict, drift(db, name)))}
@@ -74,8 +74,8 @@ def rejects(
     project: ProjectOption = HERE,
 ) -> None:
     """List rejected messages, each with its class and the field or rule at fault."""
-    from tallystream.state.held import list_rejects
-    from tallystream.workspace import open_database
+    from tallystream.runtime.workspace import open_database
+    from tallystream.storage.rejects import list_rejects
 
     limit = limit or (50 if output is Format.table else None)
     with open_database(project) as db:

@@ -13,7 +13,7 @@ from tallystream.errors import UsageError
 
 if TYPE_CHECKING:
     from tallystream.project.model import Project
-    from tallystream.state.transfer import Image
+    from tallystream.runtime.transfer import Image
 
 commands = typer.Typer(
     help="Set up a server, and copy, back up or restore the store.",
@@ -31,8 +31,8 @@ ClusterOption = Annotated[
 @commands.command(epilog=examples("tallystream store grants | clickhouse-client"))
 def grants(cluster: ClusterOption = None, folder: ProjectOption = HERE) -> None:
     """Print the SQL that makes a writer's role and a read-only analyst's role."""
+    from tallystream.clickhouse.grants import grants
     from tallystream.project.loader import load_project
-    from tallystream.store.grants import grants
 
     project = load_project(folder)
     for statement in grants(project.database, cluster or project.store.cluster):
@@ -50,10 +50,10 @@ def copy(
 
     If it is interrupted, run it again: it keeps the tables that are complete.
     """
+    from tallystream.clickhouse.connect import connect_server
     from tallystream.project.loader import load_project
     from tallystream.project.model import server_url
-    from tallystream.state.transfer import install
-    from tallystream.store.connect import connect_server
+    from tallystream.runtime.transfer import install
 
     project = load_project(folder)
     try:
@@ -80,7 +80,7 @@ def backup(
 ) -> None:
     """Write the embedded store, as it is at one instant, to a file. `run` can go on meanwhile."""
     from tallystream.project.loader import load_project
-    from tallystream.state.transfer import save
+    from tallystream.runtime.transfer import save
 
     project = load_project(folder)
     if project.store.url:
@@ -98,9 +98,9 @@ def restore(
     output: FormatOption = Format.table,
 ) -> None:
     """Fill the project's empty store from a backup, and verify every table."""
+    from tallystream.clickhouse.connect import connect
     from tallystream.project.loader import load_project
-    from tallystream.state.transfer import backup_file, install
-    from tallystream.store.connect import connect
+    from tallystream.runtime.transfer import backup_file, install
 
     project = load_project(folder)
     with backup_file(file) as image, closing(connect(project, incomplete=True)) as target:
@@ -111,8 +111,8 @@ def restore(
 
 @contextmanager
 def _snapshot(project: "Project") -> Iterator["Image"]:
-    from tallystream.state.transfer import snapshot
-    from tallystream.store.connect import connect_embedded
+    from tallystream.clickhouse.connect import connect_embedded
+    from tallystream.runtime.transfer import snapshot
 
     folder = project.folder / project.store.path
     if not folder.is_dir():

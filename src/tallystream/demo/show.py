@@ -21,9 +21,9 @@ from tallystream.demo.shop import Shop
 from tallystream.demo.traffic import Traffic, World
 from tallystream.errors import Error, UsageError, suggest
 from tallystream.project.loader import load_project
-from tallystream.runner.draining import drain_database
-from tallystream.runner.service import Service
-from tallystream.state.database import Database
+from tallystream.runtime.draining import drain_database
+from tallystream.runtime.service import Service
+from tallystream.storage.database import Database
 
 WORLDS: dict[str, type[World]] = {"shop": Shop, "listings": Listings, "learning": Learning}
 PARTITIONS = 4

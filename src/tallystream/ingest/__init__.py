@@ -1,1 +1,1 @@
-"""The batch path and its sources."""
+"""The batch path: every message is classified and stored here."""

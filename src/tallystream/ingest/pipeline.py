@@ -13,29 +13,32 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 import pyarrow as pa
 
+from tallystream.batch.classified import Verdict
+from tallystream.batch.model import Batch
+from tallystream.batch.outcomes import PARKED, REJECTED, UNKNOWN, WITHDRAWN
+from tallystream.batch.report import Report
+from tallystream.clickhouse.errors import EngineError, StoreUnavailable
+from tallystream.clickhouse.memory import BatchTooLarge
 from tallystream.errors import Unavailable
-from tallystream.ingest import journal
-from tallystream.ingest.batch import Batch
-from tallystream.ingest.drift import KeyWatcher
-from tallystream.ingest.facts import FactWriter
-from tallystream.ingest.holding import Holding
-from tallystream.ingest.judge import Judge
-from tallystream.ingest.memory import BatchTooLarge
-from tallystream.ingest.originals import with_text
-from tallystream.ingest.parking import Lot
-from tallystream.ingest.raw import RawWriter, as_first_arrived
-from tallystream.ingest.report import Report
-from tallystream.ingest.verdict import Verdict
-from tallystream.sql import tables
-from tallystream.state.database import Database
-from tallystream.state.ledger import PARKED, REJECTED, UNKNOWN, WITHDRAWN, Span, Standing
-from tallystream.state.marks import witnesses
-from tallystream.store.errors import EngineError, StoreUnavailable
+from tallystream.ingest import batch_log
+from tallystream.ingest.classifier import Judge
+from tallystream.ingest.key_sampler import KeySampler
+from tallystream.ingest.release import Lot
+from tallystream.sources.originals import with_text
+from tallystream.storage import parked
+from tallystream.storage.batches import BATCHES
+from tallystream.storage.database import Database
+from tallystream.storage.holding import Holding
+from tallystream.storage.ledger import Span, Standing
+from tallystream.storage.marks import witnesses
+from tallystream.storage.raw import RawWriter, as_first_arrived
+from tallystream.storage.rejects import REJECTS
+from tallystream.storage.row_writer import FactWriter
 from tallystream.telemetry.metrics import record_batch
 from tallystream.telemetry.spans import span
 
 if TYPE_CHECKING:
-    from tallystream.ingest.kafka.dead_letters import DeadLetters
+    from tallystream.sources.kafka.dead_letters import DeadLetters
 
 Commit = Callable[[], object]
 
@@ -80,8 +83,8 @@ class Pipeline:
         self._facts = FactWriter(db, self._engine)
         self._holding = Holding(db, stream, self._engine)
         self._lot = Lot(db, self._judge, self._holding)
-        self._keys = KeyWatcher(db, stream)
-        self._log = journal.BatchLog(db, stream)
+        self._keys = KeySampler(db, stream)
+        self._log = batch_log.BatchLog(db, stream)
         self._delivery: _Delivery | None = None
 
     def process(
@@ -183,10 +186,8 @@ class Pipeline:
 
     def _record(self, delivery: _Delivery, verdict: Verdict, report: Report) -> None:
         if report.delivered or report.written:
-            row = journal.batch_row(delivery.batch, report, verdict.snapshots)
-            self._db.store.insert(
-                tables.BATCHES.name, [{**row, "at": delivery.at, "id": delivery.id}]
-            )
+            row = batch_log.batch_row(delivery.batch, report, verdict.snapshots)
+            self._db.store.insert(BATCHES.name, [{**row, "at": delivery.at, "id": delivery.id}])
 
     def _land(self, delivery: _Delivery) -> tuple[Verdict, Standing]:
         """Writes every delivery to raw, and judges those that have no outcome yet."""
@@ -233,9 +234,9 @@ class Pipeline:
             self._holding.park(verdict, after.revisions, tried)
             report.dead_letters = self._send_dead_letters(verdict, before)
             self._db.check_current()
-            entries = journal.ledger_entries(verdict, after.revisions, moved)
+            entries = batch_log.ledger_entries(verdict, after.revisions, moved)
             self._db.ledger.write(self._stream, entries, spans, self._engine)
-            for table, outcome in ((tables.REJECTS, REJECTED), (tables.PARKED, PARKED)):
+            for table, outcome in ((REJECTS, REJECTED), (parked.PARKED, PARKED)):
                 left = (before.outcomes == outcome) & (outcomes != outcome)
                 if left.any():
                     self._holding.resolve(table, positions.filter(left), after.take(left))
@@ -252,7 +253,7 @@ class Pipeline:
 
     @cached_property
     def _dead_letters(self) -> "DeadLetters":
-        from tallystream.ingest.kafka.dead_letters import DeadLetters
+        from tallystream.sources.kafka.dead_letters import DeadLetters
 
         return self._held.enter_context(closing(DeadLetters(self._db, self._stream)))
 

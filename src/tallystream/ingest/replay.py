@@ -5,13 +5,15 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from tallystream.ingest.holding import Holding
-from tallystream.ingest.originals import originals
+from tallystream.batch.outcomes import REJECTED
+from tallystream.batch.report import Report
 from tallystream.ingest.pipeline import Pipeline
-from tallystream.ingest.report import Report
-from tallystream.sql.tables import REJECTS
-from tallystream.state import held, ledger
-from tallystream.state.database import Database
+from tallystream.sources.originals import originals
+from tallystream.storage import resolvable
+from tallystream.storage.database import Database
+from tallystream.storage.holding import Holding
+from tallystream.storage.positions import POSITION, last_position
+from tallystream.storage.rejects import REJECTS
 
 
 @dataclass(frozen=True)
@@ -33,12 +35,12 @@ def replay(db: Database, stream: str, *, dry_run: bool = False) -> Replayed:
 
 def _rejected(db: Database, stream: str, *, tidy: bool) -> Iterator[pa.Table]:
     """The rejects still kept. The ledger decides, since a crash may have left a row behind."""
-    columns, after = [*held.POSITION, "arrived_at", "load_id", "revision"], None
-    while rows := held.page(db.store, REJECTS, stream, columns, after=after):
-        after = held.last_position(rows)
+    columns, after = [*POSITION, "arrived_at", "load_id", "revision"], None
+    while rows := resolvable.page(db.store, REJECTS, stream, columns, after=after):
+        after = last_position(rows)
         standing = db.ledger.standing(stream, rows)
-        rejected = standing.outcomes == ledger.REJECTED
-        gone = ~rejected & (standing.revisions >= held.ledger_revisions(rows))
+        rejected = standing.outcomes == REJECTED
+        gone = ~rejected & (standing.revisions >= resolvable.ledger_revisions(rows))
         if tidy and gone.any():
             with db.store.engine() as engine:
                 Holding(db, stream, engine).resolve(REJECTS, rows.filter(gone), standing.take(gone))

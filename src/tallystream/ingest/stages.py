@@ -4,12 +4,12 @@ from collections import Counter
 from dataclasses import dataclass, field
 from functools import partial
 
-from tallystream.ingest import memory
-from tallystream.ingest.staging import among, array_of
-from tallystream.sql.contract import first_true
-from tallystream.sql.plans import FIELD_INVALID, Fault, Stage
-from tallystream.store.engine import Engine
-from tallystream.store.errors import EngineError
+from tallystream.batch.staging import among, array_of
+from tallystream.clickhouse import memory
+from tallystream.clickhouse.engine import Engine
+from tallystream.clickhouse.errors import EngineError
+from tallystream.compiler.contract import first_true
+from tallystream.compiler.plans import FIELD_INVALID, Fault, Stage
 
 _OURS = "_fault, _keep, _warned, _unknown, _missed, _waits, _key_text, _detail"
 

@@ -1,1 +1,1 @@
-"""Reads: metrics and funnels, and the rollups that make them fast."""
+"""Reads metrics and funnels."""

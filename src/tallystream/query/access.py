@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
+from tallystream.compiler.layout import FactLayout, Layout
 from tallystream.errors import UsageError, suggest
 from tallystream.project.types import Type
 from tallystream.query.model import Filter, Scope, UnknownName
 from tallystream.query.values import parse_value
 from tallystream.rendering import as_text
-from tallystream.sql.layout import FactLayout, Layout
-from tallystream.sql.metrics import Selection
+from tallystream.storage.selection import Selection
 
 
 class Access:

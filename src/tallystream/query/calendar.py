@@ -7,9 +7,9 @@ from functools import lru_cache
 from itertools import count
 from zoneinfo import ZoneInfo
 
+from tallystream.clickhouse.quoting import EPOCH, micros
 from tallystream.errors import UsageError
 from tallystream.query.model import Moment
-from tallystream.store.quoting import EPOCH, micros
 
 _RELATIVE = re.compile(r"(now|today|yesterday|tomorrow)(?:\s*([+-])\s*(\d{1,6})([hdw]))?")
 _DAYS = {"yesterday": -1, "today": 0, "tomorrow": 1}

@@ -5,17 +5,18 @@ from dataclasses import asdict, dataclass
 from datetime import datetime
 from typing import Any, cast
 
+from tallystream.compiler.layout import FactLayout
 from tallystream.errors import UsageError
+from tallystream.measures.measure import ALL_ROWS, Measure
+from tallystream.query import metric_sql
 from tallystream.query.access import Access
 from tallystream.query.calendar import Calendar
 from tallystream.query.model import Scope
 from tallystream.query.reader import Reader
 from tallystream.query.values import value_type
 from tallystream.rendering import plain
-from tallystream.sql import metrics
-from tallystream.sql.layout import FactLayout
-from tallystream.sql.metrics import ALL_ROWS, Measure
-from tallystream.state.database import Database
+from tallystream.rollups import rollup
+from tallystream.storage.database import Database
 
 MAX_VALUES = 1_000
 
@@ -84,7 +85,7 @@ def column_values(
     access = Access(db.layout, scope)
     [selection] = access.select([access.fact(fact)], by=[column])
     reader = Reader(db)
-    rows = reader.rows(metrics.frequent(reader.parts(selection, ALL_ROWS), search, limit))
+    rows = reader.rows(metric_sql.frequent(reader.parts(selection, ALL_ROWS), search, limit))
     return [row["_g0"] for row in rows]
 
 
@@ -132,7 +133,7 @@ def _extremes(db: Database, access: Access) -> list[datetime]:
     parts = [
         reader.parts(access.select([fact])[0], measure)
         for fact in access.facts.values()
-        for measure in metrics.extremes(fact, db.layout.timezone)
+        for measure in rollup.extremes(fact, db.layout.timezone)
     ]
-    rows = reader.rows(metrics.span(parts)) if parts else []
+    rows = reader.rows(metric_sql.span(parts)) if parts else []
     return [calendar.local(time) for row in rows for time in row.values()]

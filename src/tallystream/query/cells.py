@@ -5,16 +5,17 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any
 
+from tallystream.clickhouse.base import Row
+from tallystream.clickhouse.quoting import name
 from tallystream.errors import UsageError
+from tallystream.measures.measure import ALL_ROWS, Measure
+from tallystream.query import funnel_sql, metric_sql
 from tallystream.query.access import Access
 from tallystream.query.model import MAX_GROUPS, MAX_ROWS, Query, Scope
 from tallystream.query.reader import Reader
 from tallystream.query.values import Tally
-from tallystream.sql import funnels, metrics
-from tallystream.sql.metrics import ALL_ROWS, Frame, Measure
-from tallystream.state.database import Database
-from tallystream.store.base import Row
-from tallystream.store.quoting import name
+from tallystream.storage.database import Database
+from tallystream.storage.selection import Frame
 
 
 @dataclass
@@ -52,10 +53,10 @@ class Cells:
             among = self._groups(self._ranked(ranking), [])
         parts, measure = self._parts(frame)
         if among is not None:
-            parts = metrics.among(parts, width, [group.identity for group in among])
+            parts = metric_sql.among(parts, width, [group.identity for group in among])
         keys = ["_time"] * bool(frame.grain) + ["_step"] * bool(self._steps)
         rows = self._reader.rows(
-            metrics.cells(parts, measure, width, keys, MAX_ROWS + 1, ranked=False)
+            metric_sql.cells(parts, measure, width, keys, MAX_ROWS + 1, ranked=False)
         )
         groups = self._groups(rows, among or [])
         if among is None and not frame.grain:
@@ -71,19 +72,19 @@ class Cells:
             measure = Measure("count", where=self._steps[0].where)
         parts = self._reader.parts(selection, measure, frame)
         limit = self._query.top or MAX_GROUPS + 1
-        sql = metrics.cells(parts, measure, len(selection.by), [], limit, ranked=True)
+        sql = metric_sql.cells(parts, measure, len(selection.by), [], limit, ranked=True)
         return self._reader.rows(sql)
 
     def _parts(self, frame: Frame) -> tuple[str, Measure]:
         """SQL for the parts, and the measure that adds them up."""
-        selection, keys = self._selections[0], metrics.group_keys(len(self._query.by))
+        selection, keys = self._selections[0], metric_sql.group_keys(len(self._query.by))
         if self._funnel:
             return self._funnel_parts(frame, keys), ALL_ROWS
         if self.measure.function != "unique":
             return self._reader.parts(selection, self.measure, frame), self.measure
         live = self._reader.live(selection, self.measure, frame)
         if self._query.cumulative:
-            return metrics.first_seen(live, keys, frame), ALL_ROWS
+            return metric_sql.first_seen(live, keys, frame), ALL_ROWS
         daily = self._reader.settled(selection, self.measure, frame)
         return (daily, ALL_ROWS) if daily else (live, self.measure)
 
@@ -94,16 +95,16 @@ class Cells:
                 self._reader.parts(selection, Measure("count", where=step.where), frame)
                 for step, selection in zip(self._steps, self._selections, strict=True)
             ]
-            return funnels.stage_parts(stages)
+            return funnel_sql.stage_parts(stages)
         sources = {self._db.fact_table(rows.fact.name): rows for rows in self._selections}
         actor, within = self._funnel.actor, self._funnel.within
-        parts = funnels.ordered_parts(self._steps, sources, actor, within, frame)
+        parts = funnel_sql.ordered_parts(self._steps, sources, actor, within, frame)
         if self._query.cumulative:
-            return metrics.first_seen(parts, [*keys, "_step"], frame)
+            return metric_sql.first_seen(parts, [*keys, "_step"], frame)
         return parts
 
     def _groups(self, rows: list[Row], among: Sequence[Group]) -> list[Group]:
-        keys = metrics.group_keys(len(self._query.by))
+        keys = metric_sql.group_keys(len(self._query.by))
         groups = {group.identity: replace(group, cells={}) for group in among}
         if not keys:
             groups[""] = Group("", [])

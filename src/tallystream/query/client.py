@@ -12,7 +12,7 @@ from tallystream.query.model import Filter, Grain, Moment, Query, Result, Scope
 from tallystream.query.operator_sql import run_sql
 from tallystream.query.run import run_query
 from tallystream.rendering import as_text
-from tallystream.state.database import Database
+from tallystream.storage.database import Database
 
 
 class Client:

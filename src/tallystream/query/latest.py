@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from tallystream.errors import Error, Unavailable
-from tallystream.state.applied import latest_author
-from tallystream.state.database import Database, SchemaChanged
+from tallystream.storage.applied import latest_author
+from tallystream.storage.database import Database, SchemaChanged
 
 T = TypeVar("T")
 Reopen = Callable[[Database], Database]

@@ -4,11 +4,11 @@ import re
 
 import pyarrow as pa
 
+from tallystream.clickhouse.errors import EngineError, StoreUnavailable
+from tallystream.clickhouse.limits import READING
+from tallystream.clickhouse.quoting import literal, name
 from tallystream.errors import UsageError
-from tallystream.query.reader import READING
-from tallystream.state.database import Database
-from tallystream.store.errors import EngineError, StoreUnavailable
-from tallystream.store.quoting import literal, name
+from tallystream.storage.database import Database
 
 _SELECTS = ("SELECT", "WITH", "(")
 _OTHER_READS = ("SHOW", "DESCRIBE", "EXPLAIN", "EXISTS")

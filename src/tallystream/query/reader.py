@@ -6,31 +6,20 @@ from collections.abc import Iterable
 from dataclasses import replace
 from datetime import datetime
 
+from tallystream.clickhouse.base import Row
+from tallystream.clickhouse.clauses import union
+from tallystream.clickhouse.errors import OUT_OF_RANGE, EngineError, StoreUnavailable
+from tallystream.clickhouse.limits import MAX_MEMORY, MAX_SECONDS, READING
+from tallystream.clickhouse.quoting import literal
 from tallystream.errors import Error, UsageError
-from tallystream.query.model import MAX_MEMORY, MAX_SECONDS
-from tallystream.sql.metrics import Frame, Measure, Selection, distinct_counts, live_parts, union
-from tallystream.sql.rollups import Rollup, nearby, rollups
-from tallystream.sql.tables import BATCHES
-from tallystream.state.database import Database
-from tallystream.state.marks import versions
-from tallystream.store.base import Row, Settings
-from tallystream.store.errors import OUT_OF_RANGE, EngineError, StoreUnavailable
-from tallystream.store.quoting import literal
+from tallystream.measures.measure import Measure
+from tallystream.query.metric_sql import distinct_counts, live_parts
+from tallystream.rollups.rollup import Rollup, nearby, rollups
+from tallystream.storage.batches import BATCHES
+from tallystream.storage.database import Database
+from tallystream.storage.marks import versions
+from tallystream.storage.selection import Frame, Selection
 
-READING: Settings = {
-    "max_memory_usage": MAX_MEMORY,
-    "max_bytes_before_external_group_by": MAX_MEMORY // 4,
-    "max_bytes_before_external_sort": MAX_MEMORY // 4,
-    # Not `os_thread_priority`: in a rootless container, the engine aborts when it cannot undo it.
-    "priority": 10,
-    # Under other values of these, a result could be partial or stale.
-    "timeout_overflow_mode": "throw",
-    "group_by_overflow_mode": "throw",
-    "read_overflow_mode": "throw",
-    "optimize_move_to_prewhere_if_final": 0,
-    "use_query_cache": 0,
-    "use_query_condition_cache": 0,
-}
 _MOST_LIVE = 20_000
 """With more unsettled buckets than this, listing them costs more than the rollup saves."""
 _NARROW = "Narrow its range, or group by less."

@@ -7,15 +7,15 @@ from typing import Any
 
 import pyarrow as pa
 
+from tallystream.clickhouse.base import Row
 from tallystream.errors import UsageError
 from tallystream.project.types import Type
 from tallystream.query.calendar import Calendar
 from tallystream.query.cells import Cells, Group
 from tallystream.query.model import MAX_BUCKETS, MAX_ROWS, Freshness, Query, Result, Scope
 from tallystream.query.values import Tally, arrow_type, value_type
-from tallystream.sql.metrics import Frame
-from tallystream.state.database import Database
-from tallystream.store.base import Row
+from tallystream.storage.database import Database
+from tallystream.storage.selection import Frame
 
 
 def run_query(db: Database, query: Query, scope: Scope) -> Result:

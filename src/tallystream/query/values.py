@@ -12,10 +12,10 @@ from uuid import UUID
 import pyarrow as pa
 
 from tallystream.errors import Error
+from tallystream.measures.measure import COMBINE, Measure
 from tallystream.project.types import Type
 from tallystream.query.calendar import Calendar
 from tallystream.rendering import as_text
-from tallystream.sql.metrics import COMBINE, Measure
 
 AVERAGE_PLACES = 12
 """The average of decimals is rounded to this many places, or to the column's if it has more."""

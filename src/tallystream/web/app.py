@@ -7,7 +7,7 @@ from fastapi import FastAPI
 from starlette.middleware.cors import CORSMiddleware
 from starlette.middleware.gzip import GZipMiddleware
 
-from tallystream.state.database import Database
+from tallystream.storage.database import Database
 from tallystream.web import api, health, pages
 from tallystream.web.deps import Context
 from tallystream.web.failures import handle_failures

@@ -9,10 +9,10 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from tallystream.query.latest import Latest
 from tallystream.query.model import Scope
-from tallystream.state.database import Database
+from tallystream.runtime.workspace import reopen_for_reading
+from tallystream.storage.database import Database
 from tallystream.web.tokens import VARIABLE, BadToken, verify
 from tallystream.web.turns import Busy, Turns
-from tallystream.workspace import reopen_for_reading
 
 _bearer = HTTPBearer(
     scheme_name="token",

@@ -12,7 +12,7 @@ from starlette.exceptions import HTTPException
 
 from tallystream.errors import Error, Unavailable, UsageError
 from tallystream.query.model import UnknownName
-from tallystream.state.database import SchemaChanged
+from tallystream.storage.database import SchemaChanged
 from tallystream.web.tokens import BadToken
 from tallystream.web.turns import Busy
 

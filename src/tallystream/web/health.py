@@ -7,8 +7,8 @@ from fastapi import Query as Parameter
 from fastapi.responses import FileResponse, JSONResponse, PlainTextResponse, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, disable_created_metrics, generate_latest
 
-from tallystream.health import screen
-from tallystream.health.gauges import StoreGauges
+from tallystream.monitoring import health_page as screen
+from tallystream.monitoring.gauges import StoreGauges
 from tallystream.rendering import plain
 from tallystream.telemetry.metrics import REGISTRY
 from tallystream.web.api import known_parameters

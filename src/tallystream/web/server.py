@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import uvicorn
 
 from tallystream.errors import Error, UsageError
-from tallystream.state.database import Database
+from tallystream.storage.database import Database
 from tallystream.web.app import create_app
 from tallystream.web.guards import is_loopback
 from tallystream.web.tokens import MAKE_SECRET, VARIABLE, read_secret

@@ -1,0 +1,123 @@
+"""Where a route's rows are, and whether a message that has none there lost it to another.
+
+Merges leave nothing of a row that lost on its key. So the message is judged again, without any
+write, and the table must hold its key at a rank that is at least as high.
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from tallystream.batch.classified import Output, Verdict
+from tallystream.clickhouse.quoting import literal, name, names
+from tallystream.clickhouse.types import sql_type
+from tallystream.compiler import rank
+from tallystream.compiler.plans import RoutePlan
+from tallystream.ingest.classifier import Judge
+from tallystream.storage.database import Database
+from tallystream.storage.row_writer import fact_rows
+
+Claim = tuple[int, str]
+"""The hash of a row's key, and its rank as text that sorts."""
+_POSITION = "_source AS source, _partition AS partition, _offset AS offset"
+
+
+@dataclass(frozen=True)
+class Target:
+    route: RoutePlan
+    table: str
+    key: tuple[str, ...]
+    """The stored columns on which rows collapse; none where each message keeps its row."""
+    version: tuple[str, ...]
+    is_fact: bool
+
+    @property
+    def own(self) -> str:
+        """The condition for the route's rows."""
+        return f"_route = {literal(self.route.name)}" if self.is_fact else "1"
+
+    def positions(self, condition: str = "1") -> str:
+        return f"""
+            SELECT {_POSITION}, _arrived_at AS arrived FROM (
+                SELECT _source, _partition, _offset, _arrived_at FROM {name(self.table)}
+                WHERE {self.own} AND {condition})"""
+
+    @property
+    def key_hash(self) -> str:
+        return f"sipHash64({names(self.key)})"
+
+    @property
+    def rank(self) -> str:
+        # A dimension's tie-break changes as its sources grow in number.
+        value = "_rank" if self.is_fact else f"bitShiftRight(_rank, {rank.POSITION_BITS})"
+        return _sortable(value)
+
+    def best(self, db: Database, hashes: list[int], condition: str = "1") -> dict[int, str]:
+        """The highest rank that the table holds for each of some keys."""
+        found = db.store.query(f"""
+            SELECT {self.key_hash} AS _hash, max({self.rank}) FROM {name(self.table)}
+            WHERE _hash IN CAST({literal(str(hashes))}, 'Array(UInt64)') AND {condition}
+            GROUP BY _hash""")
+        return dict(zip(*found.to_pydict().values(), strict=True)) if found else {}
+
+    def claims(self, db: Database, judge: Judge, verdict: Verdict) -> dict[int, Claim]:
+        """By offset, for the messages of one partition whose key comes out as it did before."""
+        unstamped = bool(verdict.batch.rows["sent_at"].null_count)
+        if not self._repeatable(self.key, unstamped):
+            return {}
+        ranked = self._repeatable(self.version, unstamped)
+        claims = {}
+        for select in self._rows(db, verdict):
+            found = judge.engine.query(f"""
+                SELECT _offset, {self.key_hash}, {self.rank if ranked else "''"} FROM ({select})""")
+            for offset, key, order in (
+                zip(*found.to_pydict().values(), strict=True) if found else ()
+            ):
+                claims[offset] = key, order
+        return claims
+
+    def outputs(self, outputs: list[Output]) -> list[Output]:
+        return [output for output in outputs if output.route.id == self.route.id]
+
+    def _rows(self, db: Database, verdict: Verdict) -> Iterator[str]:
+        for output in self.outputs(verdict.outputs):
+            yield fact_rows(db, output)[1]
+        if self.is_fact:
+            return
+        dimension = db.layout.dimensions[self.route.target]
+        columns = ", ".join(f"{sql} AS {name(c)}" for c, sql in self.route.columns.items())
+        ranked = rank.rank(self.version, dimension.columns, "toUInt256(0)")
+        for output in self.outputs(verdict.feeds):
+            rows = f"SELECT {columns}, _offset FROM ({output.select})"
+            yield f"SELECT *, {ranked} AS _rank FROM ({rows})"
+        key = f"CAST(_deleted_key, {literal(sql_type(dimension.columns[dimension.key]))})"
+        for output in self.outputs(verdict.deletions):
+            yield f"""
+                SELECT _offset, {key} AS {name(dimension.key)}, toUInt256(0) AS _rank
+                FROM ({output.select})"""
+
+    def _repeatable(self, columns: tuple[str, ...], unstamped: bool) -> bool:
+        """Whether columns rest on the message alone, and not on a lookup or on its arrival."""
+        early = {held: sql for stage in self.route.early for held, sql in stage.columns.items()}
+        passing = "_arrived_at|_load_id" + "|_sent_at" * unstamped
+        return all(
+            held in early and not re.search(passing, early[held])
+            for column in columns
+            for held in re.findall(r"\b_[ck]\d+\b", self.route.columns[column])
+        )
+
+
+def targets(db: Database, stream: str) -> list[Target]:
+    found = []
+    for route in db.plans[stream].routes:
+        fact, declared = db.layout.facts[route.target], db.project.facts[route.target]
+        key = fact.key if declared.key or declared.routes[route.name].key else ()
+        found.append(Target(route, db.fact_table(fact.name), key, fact.version, is_fact=True))
+    for feed in db.plans[stream].feeds:
+        dimension, table = db.project.dimensions[feed.target], db.dimension_table(feed.target)
+        found.append(Target(feed, table, (dimension.key,), tuple(dimension.version), is_fact=False))
+    return found
+
+
+def _sortable(number: str) -> str:
+    return f"hex(reverse(reinterpretAsFixedString(toUInt256({number}))))"

@@ -1,0 +1,124 @@
+"""Follows one message, from its position to its outcome and its rows."""
+
+from pathlib import PurePath
+
+import numpy as np
+
+from tallystream.audit.blocks import read_blocks
+from tallystream.audit.findings import Place
+from tallystream.audit.targets import Target, targets
+from tallystream.batch.outcomes import OUTCOMES, UNKNOWN
+from tallystream.clickhouse.base import Row
+from tallystream.clickhouse.quoting import literal, name, names
+from tallystream.errors import UsageError, suggest
+from tallystream.ingest.classifier import Judge
+from tallystream.sources.originals import originals
+from tallystream.storage import ledger
+from tallystream.storage.database import Database
+from tallystream.storage.ledger import BLOCK_BITS
+from tallystream.storage.parked import PARKED
+from tallystream.storage.raw import RAW
+from tallystream.storage.rejects import REJECTS
+
+_SPANS = {
+    ledger.READ: ("no message", "A transaction's marker, an aborted message, or compacted away."),
+    ledger.LOST: ("lost", "Kafka deleted it before it was read."),
+    ledger.PASSED: ("passed over", "It lies before the stream's start, or `seek` went past it."),
+}
+_UNREAD = ("not read", "Nothing has been read at this position.")
+_HELD = {
+    "rejected": (REJECTS, "class, field, reason"),
+    "parked": (PARKED, "waits, attempts, due_at"),
+}
+
+
+def trace_message(db: Database, origin: str, partition: int, offset: int) -> list[Row]:
+    """One trace for each stream and source of that name: a topic may have been recreated."""
+    traces: list[Row] = []
+    known: list[str] = []
+    for stream, settings in db.project.streams.items():
+        known += filter(None, [stream, settings.topic])
+        for source, row in db.sources(stream).items():
+            known.append(row["name"])
+            if origin in (stream, row["name"], PurePath(row["name"]).name):
+                traces.append(_trace(db, Place(stream, source, partition), row["name"], offset))
+    if origin in known and not traces:
+        raise UsageError(f"Nothing has been read from {origin} yet.")
+    if not traces:
+        raise UsageError(f"There is no topic, file or stream {origin!r}. {suggest(origin, known)}")
+    return [trace for trace in traces if trace["outcome"] != _UNREAD[0]] or traces[-1:]
+
+
+def _trace(db: Database, place: Place, source: str, offset: int) -> Row:
+    number, low = divmod(offset, 2**BLOCK_BITS)
+    key = place.source, place.partition, number
+    block = read_blocks(db.store, place.stream, {key: low + 1})[key]
+    known = block.outcomes[low] != UNKNOWN
+    outcome, why = (OUTCOMES[block.outcomes[low]], "") if known else _absent(db, place, offset)
+    here = f"(stream, source, partition, offset) = {literal((*place, offset))}"
+    as_bytes = {"output_format_arrow_string_as_string": 0}
+    raw = db.store.rows(f"SELECT value FROM {RAW.name} WHERE {here} LIMIT 1", as_bytes)
+    held = {state: _held(db, state, here) if state == outcome else None for state in _HELD}
+    if held["rejected"] and not raw:
+        raw = db.store.rows(f"SELECT value FROM {REJECTS.name} FINAL WHERE {here}", as_bytes)
+    return {
+        "stream": place.stream,
+        "source": source,
+        "partition": place.partition,
+        "offset": offset,
+        "outcome": outcome,
+        "why": why,
+        "deliveries": db.store.rows(
+            f"SELECT arrived_at, load_id FROM {RAW.name} WHERE {here} ORDER BY arrived_at"
+        ),
+        **held,
+        "facts": [
+            _row(db, target, place, offset)
+            for target in targets(db, place.stream)
+            if offset in block.taken_by(target.route.id)
+        ],
+        "raw": raw[0]["value"] if raw else None,
+    }
+
+
+def _absent(db: Database, place: Place, offset: int) -> tuple[str, str]:
+    kinds = {
+        span.kind
+        for span in db.ledger.spans(place.stream)
+        if (span.source, span.partition) == place[1:] and span.first <= offset < span.until
+    }
+    return next((said for kind, said in _SPANS.items() if kind in kinds), _UNREAD)
+
+
+def _held(db: Database, state: str, here: str) -> Row | None:
+    table, columns = _HELD[state]
+    found = db.store.rows(f"SELECT {columns} FROM {table.name} FINAL WHERE {here} AND NOT resolved")
+    return found[0] if found else None
+
+
+def _row(db: Database, target: Target, place: Place, offset: int) -> Row:
+    """The route's row for the message, or the row that stands in its place."""
+    position = literal((place.source, place.partition, offset))
+    own = _current(db, target, f"{target.own} AND (_source, _partition, _offset) = {position}")
+    if own or not target.key:
+        return {"route": target.route.id, "state": "current" if own else "missing", "row": own}
+    with Judge(db, place.stream) as judge:
+        claims = [
+            claim
+            for batch in originals(db, place.stream, place.positions(np.array([offset])))
+            for claim in target.claims(db, judge, judge.judge(batch)).values()
+        ]
+    if not claims:
+        return {"route": target.route.id, "state": "unverified", "row": None}
+    [(key, rank)] = claims
+    winner = _current(db, target, f"{target.key_hash} = {key} AND {target.rank} >= {literal(rank)}")
+    return {"route": target.route.id, "state": "superseded" if winner else "missing", "row": winner}
+
+
+def _current(db: Database, target: Target, condition: str) -> Row | None:
+    columns = [column for column in target.route.columns if not column.startswith("_")]
+    ours = ["_partition", "_offset", "_load_id", *["_deleted"] * (not target.is_fact)]
+    found = db.store.rows(
+        f"SELECT {names([*columns, *ours])} FROM {name(target.table)} FINAL WHERE {condition}"
+    )
+    return found[0] if found else None

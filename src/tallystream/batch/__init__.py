@@ -1,0 +1,1 @@
+"""The unit of work: a batch of messages, and what classifying it gives."""

@@ -1,0 +1,112 @@
+"""What a batch's messages come to, before anything is written."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from tallystream.batch.model import Batch
+from tallystream.batch.outcomes import ACCEPTED, PARKED, REJECTED, SKIPPED
+from tallystream.batch.report import Report
+from tallystream.compiler.plans import CLASSES, Fault, RoutePlan
+
+
+class Wait(NamedTuple):
+    route: str
+    dimension: str
+    key: str
+
+
+@dataclass(frozen=True)
+class Output:
+    """The rows that one route gives."""
+
+    route: RoutePlan
+    select: str
+    """Over the judge's temporary tables, so it holds until the next batch is judged."""
+    rows: np.ndarray
+
+
+@dataclass
+class Verdict:
+    """Messages go by their index in the batch."""
+
+    batch: Batch
+    faults: dict[int, Fault] = field(default_factory=dict)
+    waits: dict[int, list[Wait]] = field(default_factory=dict)
+    memos: dict[int, list[str]] = field(default_factory=dict)
+    """For a private stream, members of the JSON object that is parked in place of a message."""
+    outputs: list[Output] = field(default_factory=list)
+    feeds: list[Output] = field(default_factory=list)
+    deletions: list[Output] = field(default_factory=list)
+    """Tombstones. Their select gives the dimension's key as `_deleted_key`."""
+    skips: dict[str, np.ndarray] = field(default_factory=dict)
+    """The skipped messages of each label."""
+    transcoded: list[Batch] = field(default_factory=list)
+    """A sample of the messages of other encodings, as JSON."""
+    snapshots: list[str] = field(default_factory=list)
+    warnings: Counter[str] = field(default_factory=Counter)
+    misses: Counter[str] = field(default_factory=Counter)
+    divisible: bool = False
+    """Whether the caller can take the batch in halves, if its rows are too large together."""
+
+    def blame(self, faults: dict[int, Fault]) -> None:
+        """The first class that applies wins and, within a class, the first fault found."""
+        for row, fault in faults.items():
+            known = self.faults.get(row)
+            if known is None or CLASSES.index(fault.kind) < CLASSES.index(known.kind):
+                self.faults[row] = fault
+
+    @cached_property
+    def outcomes(self) -> np.ndarray:
+        """Indexes into the ledger's OUTCOMES."""
+        outcomes = np.full(len(self.batch), SKIPPED, np.int8)
+        for output in (*self.outputs, *self.feeds, *self.deletions):
+            outcomes[output.rows] = ACCEPTED
+        outcomes[list(self.waits)] = PARKED
+        outcomes[list(self.faults)] = REJECTED
+        return outcomes
+
+    def with_outcome(self, outcome: int) -> np.ndarray:
+        return np.flatnonzero(self.outcomes == outcome)
+
+    def labels(self) -> pa.Array:
+        """For the ledger: a reject's class, a skip's value, or the routes that took a message."""
+        labels, codes = [""], np.zeros(len(self.batch), np.int32)
+        for output in (*self.outputs, *self.feeds, *self.deletions):
+            known = codes[output.rows]
+            extended = np.zeros(len(labels), np.int32)
+            for code in np.flatnonzero(np.bincount(known)).tolist():
+                extended[code] = len(labels)
+                labels.append(f"{labels[code]},{output.route.id}".lstrip(","))
+            codes[output.rows] = extended[known]
+        codes[list(self.faults)] = [
+            len(labels) + CLASSES.index(fault.kind) for fault in self.faults.values()
+        ]
+        labels += CLASSES
+        for label, rows in self.skips.items():
+            codes[rows] = len(labels)
+            labels.append(label)
+        return pa.array(labels).take(codes)
+
+    def report(self) -> Report:
+        counts = np.bincount(self.outcomes, minlength=SKIPPED + 1).tolist()
+        routed: Counter[str] = Counter()
+        for output in (*self.outputs, *self.feeds, *self.deletions):
+            routed += Counter({output.route.id: len(output.rows)})
+        return Report(
+            delivered=len(self.batch),
+            accepted=counts[ACCEPTED],
+            skipped=counts[SKIPPED],
+            rejected=counts[REJECTED],
+            parked=counts[PARKED],
+            written=routed.total(),
+            routed=routed,
+            skips=Counter({label: len(rows) for label, rows in self.skips.items()}),
+            rejects=Counter(fault.kind for fault in self.faults.values()),
+            misses=self.misses,
+            warnings=self.warnings,
+        )

@@ -1,0 +1,1 @@
+"""Connections to ClickHouse, embedded or on a server, with quoting and errors."""

@@ -1,0 +1,201 @@
+"""What the rest of the product may ask of a store."""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+import structlog
+
+from tallystream.clickhouse.errors import EngineError
+from tallystream.clickhouse.quoting import literal, name, names
+
+if TYPE_CHECKING:
+    from tallystream.clickhouse.engine import Engine
+
+Settings = Mapping[str, str | int | float]
+Row = dict[str, Any]
+
+SETTINGS: Settings = {
+    # FINAL returns stale rows under the opposite of any of these three.
+    "do_not_merge_across_partitions_select_final": 0,
+    "defer_partition_pruning_after_final": 1,
+    "use_skip_indexes_if_final_exact_mode": 1,
+    # An insert is in the table when it returns, however much it looks like an earlier one.
+    "async_insert": 0,
+    "insert_deduplicate": 0,
+    "deduplicate_insert": "disable",
+    "deduplicate_insert_select": "disable",
+    "max_partitions_per_insert_block": 0,
+    # Every read merges versions anyway, and doing it on the way in doubles the cost of an insert.
+    "optimize_on_insert": 0,
+    # Dates before 1970 and after 2105 keep their value.
+    "enable_extended_results_for_datetime_functions": 1,
+    "count_distinct_implementation": "uniqExact",
+    "join_use_nulls": 0,
+    "transform_null_in": 0,
+    "session_timezone": "UTC",
+    # Compiling to machine code holds a statement up for as long as a second, and saves little.
+    "compile_expressions": 0,
+    "compile_aggregate_expressions": 0,
+    "compile_sort_description": 0,
+    "max_query_size": 2**26,
+    "max_ast_elements": 5_000_000,
+    "max_expanded_ast_elements": 50_000_000,
+    "output_format_arrow_compression_method": "none",
+    "output_format_arrow_string_as_string": 1,
+}
+"""Sent with every statement, so that no result rests on a server's defaults."""
+
+BY_NAME: Settings = {"input_format_skip_unknown_fields": 0}
+"""For Native inserts, which match columns by name, and by default drop one that matches none."""
+
+ANY_SIZE: Settings = {"max_table_size_to_drop": 0}
+"""For every DROP. By default the engine refuses to drop a table of over 50 GB."""
+
+INCOMING = "_incoming"
+"""A table that exists only while a copy or a restore fills the store."""
+
+DURABLE: Settings = {
+    "fsync_after_insert": 1,
+    "fsync_part_directory": 1,
+    "min_rows_to_fsync_after_merge": 1,
+}
+_LEAN: Settings = {
+    # Column statistics serve the planning of joins, and make each insert and merge slower.
+    "auto_statistics_types": "",
+    # A merge holds a block of each column of each part that it reads.
+    "max_compress_block_size": 2**18,
+}
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    columns: Mapping[str, str]
+    """Each column's type, with any codec."""
+    order_by: Sequence[str]
+    engine: str = "MergeTree()"
+    partition_by: str = ""
+    ttl: str = ""
+    shard_by: Sequence[str] = ()
+    """The columns whose equal values must meet on one shard. With none, one shard holds all."""
+    settings: Settings = field(default_factory=dict)
+
+    def definition(self, engine: str | None = None) -> str:
+        """What follows the table's name in CREATE TABLE."""
+        columns = ",\n".join(f"  {name(column)} {kind}" for column, kind in self.columns.items())
+        settings = {**DURABLE, **_LEAN, **self.settings}
+        clauses = [
+            f"(\n{columns}\n)",
+            f"ENGINE = {engine or self.engine}",
+            self.partition_by and f"PARTITION BY {self.partition_by}",
+            f"ORDER BY ({names(self.order_by)})",
+            self.ttl and f"TTL {self.ttl}",
+            f"SETTINGS {assignments(settings)}",
+            f"COMMENT {literal(self.comment())}",
+        ]
+        return "\n".join(filter(None, clauses))
+
+    def type_of(self, column: str) -> str:
+        return self.columns[column].partition(" CODEC")[0]
+
+    def comment(self) -> str:
+        """What a copy needs in order to declare the table again, on any kind of store."""
+        keys = ("order_by", "engine", "partition_by", "ttl", "shard_by", "settings")
+        return json.dumps({key: getattr(self, key) for key in keys})
+
+
+def assignments(settings: Settings) -> str:
+    return ", ".join(f"{key} = {literal(value)}" for key, value in settings.items())
+
+
+def arrow(data: bytes) -> pa.Table:
+    return pa.ipc.open_stream(data).read_all() if data else pa.table({})
+
+
+@contextmanager
+def cleaning_up(what: str) -> Iterator[None]:
+    """For dropping what nothing uses any more. A failure only costs disk space, so it is logged."""
+    try:
+        yield
+    except EngineError as error:
+        structlog.get_logger().warning("cannot drop what is unused", what=what, code=error.code)
+
+
+class Store(ABC):
+    """One database. Statements name its tables without the database. Threads may share it."""
+
+    database: str
+    exclusive = False
+    """Whether no other process can have been writing when this one opened the store."""
+
+    @abstractmethod
+    def fetch(self, sql: str, output: str, settings: Settings | None = None) -> bytes:
+        """Runs a statement and returns its result in a ClickHouse output format."""
+
+    @abstractmethod
+    def write_native(self, table: str, columns: Sequence[str], data: bytes) -> None:
+        """Durably inserts rows in ClickHouse's Native format, whose columns have these names."""
+
+    @abstractmethod
+    def engine(self) -> "Engine":
+        """A new connection to the engine in this process, where batches are judged."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def execute(self, sql: str, settings: Settings | None = None) -> None:
+        self.fetch(sql, "Null", settings)
+
+    def query(self, sql: str, settings: Settings | None = None) -> pa.Table:
+        return arrow(self.fetch(sql, "ArrowStream", settings))
+
+    def rows(self, sql: str, settings: Settings | None = None) -> list[Row]:
+        rows: list[Row] = self.query(sql, settings).to_pylist()
+        return rows
+
+    def write(self, table: str, columns: Sequence[str], select: str, engine: "Engine") -> None:
+        """Durably inserts the rows that `select` gives on the local engine, by position."""
+        named = f"SELECT * FROM ({select}) AS _written ({names(columns)})"
+        if data := engine.fetch(named, "Native"):
+            self.write_native(table, columns, data)
+
+    def insert(self, table: str, rows: Sequence[Row]) -> None:
+        """Durably inserts a few rows from Python, in one statement."""
+        if rows:
+            values = ", ".join(f"({', '.join(map(literal, row.values()))})" for row in rows)
+            self.execute(f"INSERT INTO {name(table)} ({names(rows[0])}) VALUES {values}")
+
+    def create(self, table: Table) -> None:
+        self.execute(f"CREATE TABLE IF NOT EXISTS {name(table.name)} {table.definition()}")
+
+    def create_view(self, view: str, select: str) -> None:
+        self.execute(f"CREATE OR REPLACE VIEW {name(view)} AS {select}")
+
+    def drop(self, table: str) -> None:
+        """Drops a table or a view."""
+        self.execute(f"DROP TABLE IF EXISTS {name(table)} SYNC", ANY_SIZE)
+
+    def drop_frozen(self, database: str) -> None:
+        """Drops the copy that a backup has read. The next process to hold the store tries again."""
+        with cleaning_up(database):
+            self.execute(f"DROP DATABASE IF EXISTS {name(database)} SYNC", ANY_SIZE)
+
+    def delete(self, table: str, condition: str) -> None:
+        """Removes rows, and returns when they are gone."""
+        self.execute(f"ALTER TABLE {name(table)} DELETE WHERE {condition}", {"mutations_sync": 2})
+
+    def modify_column(self, table: str, column: str, engine_type: str) -> None:
+        """Converts a column that is in no key, and returns when it is converted."""
+        change = f"MODIFY COLUMN {name(column)} {engine_type}"
+        self.execute(f"ALTER TABLE {name(table)} {change}", {"alter_sync": 2})
+
+    def tables(self) -> set[str]:
+        found = self.rows(
+            f"SELECT name FROM system.tables WHERE database = {literal(self.database)}"
+        )
+        return {row["name"] for row in found}

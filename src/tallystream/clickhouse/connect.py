@@ -1,0 +1,55 @@
+"""Opens the store that a project names."""
+
+import time
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import structlog
+
+from tallystream.clickhouse.base import INCOMING, Store
+from tallystream.clickhouse.embedded import EmbeddedStore, StoreBusy
+from tallystream.clickhouse.errors import HolderGone
+from tallystream.clickhouse.shared import GuestStore
+from tallystream.errors import Error
+from tallystream.project.model import Project, StoreSettings
+
+log = structlog.get_logger()
+
+
+def connect(project: Project, *, incomplete: bool = False) -> Store:
+    """`incomplete` admits a store that a copy or a restore has not finished."""
+    if project.store.url:
+        store = connect_server(project.store, project.database, project.folder)
+    else:
+        store = connect_embedded(project.folder / project.store.path, project.database)
+    with ExitStack() as unless_returned:
+        unless_returned.callback(store.close)
+        if not incomplete and INCOMING in store.tables():
+            raise Error(
+                f"A copy or a restore into the database {store.database} has not finished. Wait "
+                "for it, or run it again."
+            )
+        unless_returned.pop_all()
+    return store
+
+
+def connect_server(settings: StoreSettings, database: str, folder: Path) -> Store:
+    # The HTTP client takes a while to import, and the embedded store does without it.
+    from tallystream.clickhouse.cluster import ClusterStore
+    from tallystream.clickhouse.server import ServerStore
+
+    return (ClusterStore if settings.cluster else ServerStore)(settings, database, folder)
+
+
+def connect_embedded(folder: Path, database: str) -> EmbeddedStore | GuestStore:
+    """Holds the folder, or is a guest of the process that does, or waits until one is possible."""
+    waiting = False
+    while True:
+        with suppress(StoreBusy):
+            return EmbeddedStore(folder, database)
+        with suppress(HolderGone):
+            return GuestStore(folder, database)
+        if not waiting:
+            log.warning("waiting for another command to finish with the store", folder=str(folder))
+        waiting = True
+        time.sleep(0.1)

@@ -1,0 +1,23 @@
+"""The limits on a statement that reads."""
+
+from tallystream.clickhouse.base import Settings
+
+MAX_SECONDS = 60
+
+MAX_MEMORY = 2 * 2**30
+
+
+READING: Settings = {
+    "max_memory_usage": MAX_MEMORY,
+    "max_bytes_before_external_group_by": MAX_MEMORY // 4,
+    "max_bytes_before_external_sort": MAX_MEMORY // 4,
+    # Not `os_thread_priority`: in a rootless container, the engine aborts when it cannot undo it.
+    "priority": 10,
+    # Under other values of these, a result could be partial or stale.
+    "timeout_overflow_mode": "throw",
+    "group_by_overflow_mode": "throw",
+    "read_overflow_mode": "throw",
+    "optimize_move_to_prewhere_if_final": 0,
+    "use_query_cache": 0,
+    "use_query_condition_cache": 0,
+}

@@ -1,0 +1,225 @@
+"""A store on a ClickHouse server, through its HTTP interface."""
+
+import logging
+import math
+import re
+import ssl
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+import clickhouse_connect
+import pyarrow as pa
+from clickhouse_connect.driver.client import Client
+from clickhouse_connect.driver.exceptions import ClickHouseError, OperationalError
+
+from tallystream.clickhouse.base import BY_NAME, SETTINGS, Settings, Store
+from tallystream.clickhouse.engine import Engine
+from tallystream.clickhouse.errors import EngineError, StoreUnavailable, engine_error
+from tallystream.clickhouse.quoting import literal, name, names
+from tallystream.errors import Error, UsageError
+from tallystream.project.model import StoreSettings
+
+OLDEST_VERSION = (26, 4)
+"""The first release that writes a UUID to Arrow."""
+CONNECT_SECONDS = 10
+
+_LIMITS = ("read", "group_by", "sort", "result", "timeout", "set", "join", "transfer", "distinct")
+PROFILE: Settings = {
+    # A limit raises an error, and never cuts a result short.
+    **{f"{limit}_overflow_mode": "throw" for limit in _LIMITS},
+    "limit": 0,
+    "offset": 0,
+    "use_query_cache": 0,
+    "enable_parallel_replicas": 0,
+    "input_format_allow_errors_num": 0,
+    "input_format_allow_errors_ratio": 0,
+    "final": 0,
+    "compatibility": "",
+    "enable_analyzer": 1,
+    "enable_positional_arguments": 1,
+    "short_circuit_function_evaluation": "enable",
+    "decimal_check_overflow": 1,
+    "prefer_column_name_to_alias": 0,
+    "aggregate_functions_null_for_empty": 0,
+    "empty_result_for_aggregation_by_empty_set": 0,
+    "group_by_use_nulls": 0,
+    "join_default_strictness": "ALL",
+    "cast_keep_nullable": 0,
+    "data_type_default_nullable": 0,
+    "output_format_arrow_date_as_uint16": 0,
+    "output_format_arrow_low_cardinality_as_dictionary": 0,
+}
+"""The embedded engine's defaults, where a server's profile could change a result."""
+
+_DENIED = ("AUTHENTICATION_FAILED", "REQUIRED_PASSWORD", "UNKNOWN_USER", "WRONG_PASSWORD")
+
+# The client logs a warning that says nothing, and then raises the error that we report.
+logging.getLogger("clickhouse_connect").setLevel(logging.ERROR)
+
+
+class ServerStore(Store):
+    """Keeps no session, so any request may reach any server behind a load balancer."""
+
+    def __init__(self, settings: StoreSettings, database: str, folder: Path = Path()) -> None:
+        self.database = database
+        url = urlsplit(settings.url or "")
+        self.address = f"{url.scheme}://{url.netloc.rpartition('@')[2]}"
+        """The URL without its credentials."""
+        self._compress = settings.compress
+        with self._errors():
+            self._client = _client(settings, folder)
+        try:
+            self._check_version()
+            # A release that predates a setting always behaves as our value asks.
+            known = self._client.server_settings
+            self._settings = {k: v for k, v in {**PROFILE, **SETTINGS}.items() if k in known}
+            self._prepare()
+        except BaseException:
+            self.close()
+            raise
+        self._client.database = database
+
+    def fetch(self, sql: str, output: str, settings: Settings | None = None) -> bytes:
+        sent = {**self._settings, "enable_http_compression": int(self._compress)}
+        headers = {"X-ClickHouse-Format": output, "Accept-Encoding": "gzip"}
+        # The client asks for `wait_end_of_query`, so a failure is never a short result.
+        with self._errors():
+            return self._client.raw_query(
+                sql, settings={**sent, **(settings or {})}, transport_settings=headers
+            )
+
+    def write_native(self, table: str, columns: Sequence[str], data: bytes) -> None:
+        request = f"INSERT INTO {name(table)} ({names(columns)}) FORMAT Native\n".encode() + data
+        with self._errors():
+            self._client.raw_insert(
+                table=None,  # type: ignore[arg-type]
+                insert_block=pa.compress(request, "zstd", True) if self._compress else request,
+                compression="zstd" if self._compress else None,
+                settings={**self._settings, **BY_NAME, "wait_end_of_query": 1},
+            )
+
+    def engine(self) -> Engine:
+        return Engine()
+
+    def close(self) -> None:
+        self._client.close()
+
+    def _check_version(self) -> None:
+        version = self._client.server_version or "0"
+        if tuple(map(int, re.findall(r"\d+", version)[:2])) < OLDEST_VERSION:
+            raise Error(
+                f"The server at {self.address} runs ClickHouse {version}, and Tallystream needs "
+                f"{'.'.join(map(str, OLDEST_VERSION))} or later. Upgrade the server."
+            )
+
+    def _prepare(self) -> None:
+        self._create_database(self.database, "one server")
+
+    def _create_database(self, database: str, spread: str, on_cluster: str = "") -> None:
+        """Notes how rows are spread, since a key's versions would not meet if that changed."""
+        ask = f"SELECT comment FROM system.databases WHERE name = {literal(database)}"
+        comment = f"Tallystream on {spread}"
+        if not (found := self.rows(ask)):
+            self.execute(
+                f"CREATE DATABASE IF NOT EXISTS {name(database)} {on_cluster} "
+                f"ENGINE = Atomic COMMENT {literal(comment)}"
+            )
+        elif (was := found[0]["comment"]).startswith("Tallystream on ") and was != comment:
+            raise Error(
+                f"The database {database} at {self.address} was made by {was}, and would now be "
+                f"on {spread}. Put store.cluster and the shards back as they were, or name a "
+                "new database with store.database."
+            )
+
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            yield
+        except ClickHouseError as error:
+            raise _explained(error, self.address) from None
+
+
+def _client(settings: StoreSettings, folder: Path) -> Client:
+    url = urlsplit(settings.url or "")
+    authorities, certificate, key = _tls_files(settings, folder)
+    return clickhouse_connect.get_client(
+        interface=url.scheme,
+        host=url.hostname,
+        port=url.port or 0,
+        username=settings.user or unquote(url.username or "default"),
+        password=settings.password or unquote(url.password or ""),
+        ca_cert=authorities,
+        client_cert=certificate,
+        client_cert_key=key,
+        # With a password, a client certificate only secures the connection.
+        tls_mode="strict" if settings.password or url.password else None,
+        connect_timeout=CONNECT_SECONDS,
+        send_receive_timeout=math.ceil(settings.timeout.total_seconds()),
+        client_name="tallystream",
+        compress=False,
+        autogenerate_session_id=False,
+    )
+
+
+def _tls_files(settings: StoreSettings, folder: Path) -> list[str | None]:
+    """Tries the files first, since the client would report a wrong one as a lost connection."""
+    paths: list[str | None] = []
+    for option in ("ca_file", "certificate_file", "key_file"):
+        path = getattr(settings, option)
+        if path and not (settings.url or "").startswith("https:"):
+            raise UsageError(f"store.{option} is for TLS. Begin store.url with https://.")
+        if path and not (folder / path).is_file():
+            raise UsageError(f"store.{option} names {folder / path}, which is not a file.")
+        paths.append(str(folder / path) if path else None)
+    authorities, certificate, key = paths
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    try:
+        if authorities:
+            context.load_verify_locations(authorities)
+    except OSError:
+        raise UsageError(f"store.ca_file: cannot read PEM certificates in {authorities}.") from None
+    try:
+        if certificate or key:
+            context.load_cert_chain(certificate or "", key, password="")
+    except OSError:
+        raise UsageError(
+            "store.certificate_file and store.key_file must hold a PEM certificate and its key, "
+            "with no passphrase."
+        ) from None
+    return paths
+
+
+def _explained(error: ClickHouseError, address: str) -> EngineError:
+    text = str(error).removesuffix(f" (for url {address})")
+    if getattr(error, "code", None) is not None:
+        found = engine_error(text)
+        if found.code not in _DENIED:
+            return found
+        remedy = "Check the user and the password in store.url, or store.user and store.password."
+        return EngineError(f"The server at {address} refused the login. {remedy}", found.code)
+    if reason := re.search(r"certificate verify failed: ([^(]*)", text):
+        return EngineError(
+            f"The certificate of {address} is not trusted: {reason[1].strip(' .')}. Check the "
+            "host's name, or name its authority's certificate in store.ca_file.",
+            "CERTIFICATE",
+        )
+    if re.search(r"SSLError\(\d+, '\[SSL", text) and "EOF" not in text:
+        remedy = "Check that this is its HTTPS port, and store.certificate_file if it asks for one."
+        return EngineError(f"TLS with {address} failed. {remedy}", "CERTIFICATE")
+    # A proxy or a load balancer answers with a bare status while the server is away.
+    if isinstance(error, OperationalError) or re.search(r"HTTP status (408|5\d\d)", text):
+        causes = re.search(r"(?<=\[Errno )[-\d]+\] ([\w ]+)|(timed out)|(HTTP status \d+)", text)
+        cause = next(filter(None, causes.groups())) if causes else "the connection was lost"
+        return StoreUnavailable(f"No answer from ClickHouse at {address}: {cause}.", "NO_ANSWER")
+    if setting := re.fullmatch(r"Setting (\w+) is readonly", text):
+        return EngineError(
+            f"The server at {address} does not let this user set {setting[1]}, which exact "
+            "results need. Give the user the writer's role from `tallystream store grants`.",
+            "READONLY",
+        )
+    # The body is left out: a proxy's page may repeat the request's headers.
+    remedy = "Check that store.url names its HTTP port, usually 8123 or 8443."
+    said = text.partition(", server response")[0]
+    return EngineError(f"{address} does not answer as ClickHouse does ({said}). {remedy}")

@@ -1,0 +1,239 @@
+"""Compiles a project: the layout of its tables, and the plan of each stream."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+
+from tallystream.clickhouse.engine import Engine
+from tallystream.compiler.expressions import Expressions, Term, Variable, is_true
+from tallystream.compiler.facts import check_version, fact_layout
+from tallystream.compiler.layout import (
+    DimensionLayout,
+    FactLayout,
+    Layout,
+    MetricLayout,
+    StepLayout,
+)
+from tallystream.compiler.plans import ENVELOPE, Contract, RoutePlan, Slot, StreamPlan
+from tallystream.compiler.rank import VERSION_BITS
+from tallystream.compiler.routes import (
+    RouteCompiler,
+    StageBuilder,
+    compile_checks,
+    epoch_warnings,
+    located,
+)
+from tallystream.project.model import Field, Location, Project
+from tallystream.project.privacy import (
+    KAFKA_KEY,
+    Origin,
+    check_implied_columns,
+    holds,
+    origin,
+    own_private_fields,
+    private_fields,
+)
+from tallystream.project.references import require
+from tallystream.project.types import NUMBERS
+
+Gaps = Mapping[str, Collection[str]]
+"""By fact, the columns that were added later and are NULL in rows that could not be redone."""
+
+
+@dataclass(frozen=True)
+class Compiled:
+    layout: Layout
+    plans: dict[str, StreamPlan]
+
+
+def compile_project(project: Project, engine: Engine, gaps: Gaps | None = None) -> Compiled:
+    """Raises ProjectError for a wrong name, type or expression. It uses up `engine`'s settings."""
+    if not project._stored:
+        check_implied_columns(project)
+    expressions = Expressions(engine, project.timezone, stored=project._stored)
+    return _Compiler(project, expressions).run(gaps or {})
+
+
+class _Compiler:
+    def __init__(self, project: Project, expressions: Expressions) -> None:
+        self.project = project
+        self.expressions = expressions
+        self.slots = {name: self._slots(name) for name in project.streams}
+        self.dimensions = {name: self._dimension(name) for name in project.dimensions}
+
+    def run(self, gaps: Gaps) -> Compiled:
+        project = self.project
+        routes = {
+            name: [self._route(name, route) for route in fact.routes]
+            for name, fact in project.facts.items()
+        }
+        facts = {name: fact_layout(project, name, routes[name]) for name in project.facts}
+        plans = {}
+        for stream in project.streams:
+            own = [(r, facts[f]) for f in routes for r in routes[f] if r.stream == stream]
+            plans[stream] = self._stream(stream, [(r, fact) for r, fact in own if r.route.enabled])
+        for name, fact in facts.items():
+            open_columns = {
+                c: t.nullable for c, t in fact.columns.items() if c in gaps.get(name, ())
+            }
+            facts[name] = replace(fact, columns=fact.columns | open_columns)
+        metrics = {name: self._metric(name, facts) for name in project.metrics}
+        funnels = {name: self._funnel(name, facts) for name in project.funnels}
+        return Compiled(Layout(project.timezone, facts, self.dimensions, metrics, funnels), plans)
+
+    def _slots(self, stream: str) -> list[Slot]:
+        own = self.project.streams[stream].fields
+        groups: list[tuple[Location, str | None, dict[str, Field]]] = [
+            (("streams", stream), None, own)
+        ]
+        for fact, name, route in self.project.routes(stream):
+            groups.append((("facts", fact, "from", name), f"{fact}.{name}", route.fields))
+        slots: list[Slot] = []
+        for at, owner, fields in groups:
+            for name, field in fields.items():
+                if field.pattern:
+                    with located(self.project, (*at, "fields", name, "pattern")):
+                        self.expressions.check_pattern(field.pattern)
+                slots.append(Slot(name, field, f"_v{len(slots)}", owner))
+        return slots
+
+    def _scope(self, stream: str, route: str | None = None) -> dict[str, Variable]:
+        """The fields that a stream or one of its routes can read, then the envelope."""
+        secret = private_fields(self.project, stream)
+        if self.project._stored:
+            # Its tables may have been made before another stream's fields counted.
+            secret = own_private_fields(self.project, stream)
+
+        def is_private(at: Origin) -> bool:
+            # A field that is, or holds, a private value is as private, whatever its name.
+            return any(holds(at, field.origin) for field in secret)
+
+        scope = {
+            slot.name: Variable(slot.column, slot.type, is_private(origin(slot.name, slot.field)))
+            for slot in self.slots[stream]
+            if slot.route in (None, route)
+        }
+        for name, kind in ENVELOPE.items():
+            scope[name] = Variable(name, kind, private=name == "_key" and is_private(KAFKA_KEY))
+        return scope
+
+    def _dimension(self, name: str) -> DimensionLayout:
+        dimension, at = self.project.dimensions[name], ("dimensions", name)
+        fields = self.project.dimension_fields(name)
+        if dimension.stream:
+            scope = self._scope(dimension.stream)
+            fields = {
+                column: field for column, field in fields.items() if not scope[column].private
+            }
+        columns = {column: Slot(column, field, "").type for column, field in fields.items()}
+        require(self.project, (*at, "key"), "field", dimension.key, columns)
+        if columns[dimension.key].item:
+            raise self.project.error((*at, "key"), "an array cannot be a key. Use a single value.")
+        columns[dimension.key] = columns[dimension.key].required
+        room = VERSION_BITS
+        for column in dimension.version:
+            require(self.project, (*at, "version"), "field", column, columns)
+            room -= check_version(self.project, (*at, "version"), column, columns[column], room)
+        return DimensionLayout(name, columns, dimension.key)
+
+    def _route(self, fact: str, name: str) -> RouteCompiler:
+        stream, owner = self.project.facts[fact].routes[name].stream or name, f"{fact}.{name}"
+        slots = [slot for slot in self.slots[stream] if slot.route in (None, owner)]
+        scope = self._scope(stream, owner)
+        return RouteCompiler(
+            self.project, self.expressions, fact, name, slots, scope, self.dimensions
+        )
+
+    def _stream(self, name: str, routes: list[tuple[RouteCompiler, FactLayout]]) -> StreamPlan:
+        project, stream, at = self.project, self.project.streams[name], ("streams", name)
+        scope, timezone = self._scope(name), stream.timezone or project.timezone
+        active = {None, *(route.id for route, _ in routes)}
+        slots = [slot for slot in self.slots[name] if slot.route in active]
+
+        checks = StageBuilder(timezone)
+        terms = compile_checks(project, self.expressions, at, stream.checks, scope)
+        for label, term in terms.items():
+            checks.check(label, stream.checks[label], term)
+        checks.warnings += epoch_warnings([slot for slot in slots if slot.route is None])
+        feeds = [self._feed(d, scope) for d, it in project.dimensions.items() if it.stream == name]
+        skip_label = self._label((*at, "skips"), stream.skips.by if stream.skips else None, scope)
+        snapshot = self._label((*at, "snapshot"), stream.snapshot, scope)
+
+        used = {scope[read].column for term in terms.values() for read in term.reads}
+        used |= {r.scope[read].column for r, _ in routes for term in r.terms for read in term.reads}
+        used |= {slot.column for slot in slots if slot.field.unit or (feeds and not slot.route)}
+        used |= {column for column in (skip_label, snapshot) if column}
+        enveloped = "_key" in used or any(not slot.keys for slot in slots)
+        closed = stream.extra_keys == "reject"
+        if closed:
+            # The keys of a route that is off are still declared.
+            slots = self.slots[name]
+        return StreamPlan(
+            name=name,
+            contract=Contract(tuple(slots), timezone, stream.coerce, closed, frozenset(used)),
+            checks=next(iter(checks.stages()), None),
+            routes=tuple(route.plan(fact, timezone) for route, fact in routes),
+            feeds=tuple(feeds),
+            skip_label=skip_label,
+            snapshot=snapshot,
+            private=project.is_private(name),
+            reads_envelope=bool(enveloped or feeds or stream.dead_letters),
+            reads_arrival=not used.isdisjoint({"_arrived_at", "_load_id"}),
+            reads_sent_at="_sent_at" in used,
+            reads_key="_key" in used and not scope["_key"].private,
+            parks=any(lookup.parks for route, _ in routes for lookup in route.lookups),
+        )
+
+    def _label(self, at: Location, field: str | None, scope: dict[str, Variable]) -> str | None:
+        if field is None:
+            return None
+        require(
+            self.project, at, "field", field, [name for name in scope if not scope[name].private]
+        )
+        return scope[field].column
+
+    def _feed(self, dimension: str, scope: dict[str, Variable]) -> RoutePlan:
+        builder, columns = StageBuilder(self.project.timezone), {}
+        for index, (column, kind) in enumerate(self.dimensions[dimension].columns.items()):
+            columns[column] = f"_c{index}"
+            builder.column(columns[column], column, self.expressions.compile(column, scope), kind)
+        stages = tuple(builder.stages())
+        return RoutePlan(f"dimensions.{dimension}", dimension, dimension, stages, (), columns)
+
+    def _over_fact(self, at: Location, text: str, fact: FactLayout) -> Term:
+        scope = {column: Variable(column, kind) for column, kind in fact.columns.items()}
+        with located(self.project, at):
+            term = self.expressions.over_fact(text, scope, measure=at[-1] == "measure")
+            return self.expressions.condition(term) if at[-1] == "where" else term
+
+    def _where(self, at: Location, text: str | None, fact: FactLayout) -> str:
+        return is_true(self._over_fact((*at, "where"), text, fact).sql) if text else "1"
+
+    def _metric(self, name: str, facts: dict[str, FactLayout]) -> MetricLayout:
+        metric, at = self.project.metrics[name], ("metrics", name)
+        fact = facts[metric.fact]
+        where = self._where(at, metric.where, fact)
+        if metric.function == "count":
+            return MetricLayout(name, fact.name, "count", "", None, where)
+        term = self._over_fact((*at, "measure"), metric.argument, fact)
+        ordered = (*NUMBERS, "timestamp", "date")
+        allowed = {"sum": NUMBERS, "avg": NUMBERS, "min": ordered, "max": ordered}
+        kind = term.type.kind if term.type else "NULL"
+        if term.type is None or kind not in allowed.get(metric.function, [kind]):
+            raise self.project.error(
+                (*at, "measure"),
+                f"{metric.function} needs a number, and {metric.argument} is {kind}. Declare the "
+                "field as int, float or decimal(2), or choose another measure.",
+            )
+        return MetricLayout(name, fact.name, metric.function, term.sql, term.type, where, term.wide)
+
+    def _funnel(self, name: str, facts: dict[str, FactLayout]) -> tuple[StepLayout, ...]:
+        funnel, at = self.project.funnels[name], ("funnels", name)
+        steps = []
+        for index, step in enumerate(funnel.steps):
+            fact = facts[step.fact]
+            if funnel.actor:
+                what = f"column of {fact.name} named"
+                require(self.project, (*at, "actor"), what, funnel.actor, fact.columns)
+            where = self._where((*at, "steps", index), step.where, fact)
+            steps.append(StepLayout(step.name, step.fact, where))
+        return tuple(steps)

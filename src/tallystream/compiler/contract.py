@@ -1,0 +1,332 @@
+"""A contract as SQL: from a message's text to its fields, or to the first fault.
+
+Both selects read staged messages and give the same columns: the envelope, `_fault` (0, or an
+index into `faults`, from 1), `_detail`, each kept field, and the state of each route's field.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from tallystream.clickhouse.quoting import literal
+from tallystream.clickhouse.types import sql_type
+from tallystream.compiler.plans import (
+    FIELD_INVALID,
+    KEYSET_MISMATCH,
+    NOT_AN_OBJECT,
+    Contract,
+    Fault,
+    Slot,
+)
+from tallystream.compiler.values import as_text, convert, from_text, when
+from tallystream.project.types import Type
+
+MAX_BYTES = 4 * 2**20
+MAX_DEPTH = 100
+OK, MISSING, REPEATED, INVALID = range(4)
+"""The states of a field."""
+CARRIED = "_row, _source, _partition, _offset, _sent_at, _arrived_at, _load_id, _key"
+
+_STRING = r'"(?:[^"\\]|\\.)*"'
+_NUMBER = r"-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][+-]?\d+)?"
+_REPEATED_KEY = Fault(KEYSET_MISMATCH, "", "a key is repeated")
+_EXTRA_KEY = Fault(KEYSET_MISMATCH, "", "a key is not declared")
+_HAS_EXTRA = "notEmpty(_extra)"
+NAMED = (_REPEATED_KEY, _EXTRA_KEY)
+"""The faults whose field is in `_detail`."""
+_BODY_FAULTS = {
+    "isNull(_value)": Fault(NOT_AN_OBJECT, "", "a tombstone"),
+    "empty(_value)": Fault(NOT_AN_OBJECT, "", "an empty message"),
+    f"length(_value) > {MAX_BYTES}": Fault(NOT_AN_OBJECT, "", f"larger than {MAX_BYTES:,} bytes"),
+    "NOT isValidUTF8(_value)": Fault(NOT_AN_OBJECT, "", "not UTF-8"),
+    f"_depth > {MAX_DEPTH}": Fault(NOT_AN_OBJECT, "", f"nested deeper than {MAX_DEPTH}"),
+    "NOT _is_object": Fault(NOT_AN_OBJECT, "", "not a JSON object"),
+    "notEmpty(_repeated)": _REPEATED_KEY,
+}
+
+
+@dataclass(frozen=True)
+class Carrier:
+    """A field's value as a typed decoder has read it, before the contract has."""
+
+    sql: str
+    """NULL where the value is null or absent."""
+    type: Type
+    """`string` for text in any spelling; an array of such for a typed array."""
+    null_state: int = MISSING
+    """What NULL means for a required field."""
+
+
+PRESENT = Carrier("''", Type("string"))
+"""Of unchecked JSON that is known to be there, and of the right kind."""
+
+
+def slot_faults(slots: list[Slot]) -> list[tuple[str, Fault]]:
+    """The conditions on some fields' states that reject a message, in order of precedence."""
+    found = []
+    for slot in slots:
+        found += [
+            (f"{slot.state} = {MISSING}", Fault(KEYSET_MISMATCH, slot.name, "missing")),
+            (f"{slot.state} = {REPEATED}", Fault(KEYSET_MISMATCH, slot.name, "a key is repeated")),
+        ]
+    for slot in slots:
+        field = slot.field
+        form = f"{field.type.required}" + (f" in epoch {field.unit}" if field.unit else "")
+        reason = f"expected {form}" + (f" that matches {field.pattern}" if field.pattern else "")
+        found.append((f"{slot.state} = {INVALID}", Fault(FIELD_INVALID, slot.name, reason)))
+    return found
+
+
+def faults(contract: Contract) -> list[Fault]:
+    return [fault for _, fault in _conditions(contract)]
+
+
+def first_true(conditions: list[str]) -> str:
+    """The number of the first condition that holds, or 0."""
+    numbered = enumerate(conditions, 1)
+    cases = "".join(f"{test}, {code}, " for code, test in numbered if test != "false")
+    return f"toUInt16(multiIf({cases}0))" if cases else "toUInt16(0)"
+
+
+def typed_select(contract: Contract, rows: str, carriers: Mapping[str, Carrier]) -> str:
+    """For rows whose keys a decoder has proved right. `carriers` are by the slots' columns."""
+    # The engine takes longer to plan a test than to run it, so those that cannot hold are left out.
+    fields, proved = [], {*_BODY_FAULTS, _HAS_EXTRA}
+    for slot in contract.slots:
+        proved.add(f"{slot.state} = {REPEATED}")
+        if not slot.keys:
+            fields += _from_envelope(slot, contract)
+        elif carriers[slot.column] == PRESENT and not (slot.route or contract.keeps(slot)):
+            proved |= {test for test, _ in slot_faults([slot])}
+        else:
+            fields += _from_carrier(slot, carriers[slot.column], contract)
+    fault = first_true(["false" if test in proved else test for test, _ in _conditions(contract)])
+    return _select(contract, fields, fault, "''", rows)
+
+
+def full_select(contract: Contract, rows: str) -> str:
+    """For any bytes at all. This is the definition that faster decoders must agree with."""
+    objects = {path: f"_o{index}" for index, path in enumerate(contract.children)}
+    parsed = ["JSONExtractKeysAndValuesRaw(_doc) AS _o0"]
+    for path, alias in list(objects.items())[1:]:
+        parsed.append(f"JSONExtractKeysAndValuesRaw({_token(path, objects)}) AS {alias}")
+    tokens = []
+    for slot in filter(lambda slot: slot.keys, contract.slots):
+        token = f"{slot.column}_token"
+        tokens.append(f"{_token(slot.keys, objects)} AS {token}")
+        if _has_text(slot, contract):
+            tokens.append(f"{_text(token)} AS {slot.column}_text")
+    shape = [
+        "notEmpty(_o0) OR JSONType(_doc) = 'Object' AS _is_object",
+        f"{_repeats('_o0')} AS _repeated",
+        f"{_extra_keys(contract, objects)} AS _extra",
+    ]
+    fields = []
+    for slot in contract.slots:
+        fields += (
+            _from_token(slot, contract, objects) if slot.keys else _from_envelope(slot, contract)
+        )
+    fault = first_true([test for test, _ in _conditions(contract)])
+    inner = f"SELECT *, {', '.join([*parsed, *tokens, *shape])} FROM ({_documents(rows)})"
+    return _select(contract, fields, fault, "arrayConcat(_repeated, _extra)[1]", inner)
+
+
+def memo_member(memo: Contract) -> str:
+    """A member of a JSON object that `full_select(memo, ...)` reads back to the same columns."""
+    values = []
+    for slot in memo.slots:
+        kind, value = slot.field.type, "true" if slot.column == "_memo" else slot.column
+        spelled = f"arrayMap(x -> {as_text('x', kind.item)}, {value})" if kind.item else None
+        text = f"ifNull(toJSONString({spelled or as_text(value, kind)}), 'null')"
+        values.append(f"""concat('"{slot.keys[1]}":', {text})""")
+    return f"""concat('"{memo.slots[0].keys[0]}":{{', {", ',', ".join(values)}, '}}')"""
+
+
+def _conditions(contract: Contract) -> list[tuple[str, Fault]]:
+    own = slot_faults([slot for slot in contract.slots if slot.route is None])
+    keys = [case for case in own if case[1].kind == KEYSET_MISMATCH]
+    return [*_BODY_FAULTS.items(), *keys, (_HAS_EXTRA, _EXTRA_KEY), *own[len(keys) :]]
+
+
+def _select(contract: Contract, fields: list[str], fault: str, detail: str, rows: str) -> str:
+    outputs = [CARRIED, f"{fault} AS _fault", f"{detail} AS _detail"]
+    for slot in contract.slots:
+        kind = slot.type
+        if contract.keeps(slot):
+            value = f"{slot.column}_read"
+            value = value if kind.optional or kind.item else f"assumeNotNull({value})"
+            outputs.append(f"CAST({value}, {literal(sql_type(kind))}) AS {slot.column}")
+        if slot.route:
+            outputs.append(slot.state)
+    return f"SELECT {', '.join(outputs)} FROM (SELECT {', '.join(['*', *fields])} FROM ({rows}))"
+
+
+def _documents(rows: str) -> str:
+    """Adds `_doc`: the text without a byte-order mark, and safe to parse.
+
+    The parser reads numbers through a double. So where one could lose a digit, every number becomes
+    a string between two bytes that UTF-8 never holds.
+    """
+    at_risk = literal(rf'^(?:[^"]|{_STRING})*?(?:\d(?:[.eE]|\d{{18}})|-0)')
+    tokens = literal(rf"({_STRING}|{_NUMBER}\s*:)|({_NUMBER})")
+    fenced = rf"replaceRegexpAll(_body, {tokens}, '\\1\xFE\\2\xFD')"
+    marked = (
+        rf"""replaceAll(replaceAll(replaceAll({fenced}, '\xFE\xFD', ''), '\xFE', '"\xFF'), """
+        r"""'\xFD', '\xFF"')"""
+    )
+    brackets = rf"extractAll(replaceRegexpAll(_body, {literal(_STRING)}, ''), '[][{{}}]')"
+    return rf"""
+        SELECT *,
+            if(length(_value) <= {MAX_BYTES} AND isValidUTF8(_value), assumeNotNull(_value), '')
+                AS _checked,
+            if(startsWith(_checked, '\xEF\xBB\xBF'), substring(_checked, 4), _checked) AS _body,
+            if(countSubstrings(_body, '{{') + countSubstrings(_body, '[') > {MAX_DEPTH},
+                arrayMax(arrayCumSum(arrayMap(b -> if(b IN ('[', '{{'), 1, -1), {brackets}))), 0)
+                AS _depth,
+            if(match(_body, {at_risk}), {marked}, _body) AS _doc
+        FROM ({rows})"""
+
+
+def _token(path: tuple[str, ...], objects: dict[tuple[str, ...], str]) -> str:
+    """The JSON text of the value at a path; empty when it is absent."""
+    parent = objects[path[:-1]]
+    return f"({parent}.2)[indexOf({parent}.1, {literal(path[-1])})]"
+
+
+def _repeats(alias: str) -> str:
+    keys = f"{alias}.1"
+    return f"arrayFilter((key, nth) -> nth > 1, {keys}, arrayEnumerateUniq({keys}))"
+
+
+def _extra_keys(contract: Contract, objects: dict[tuple[str, ...], str]) -> str:
+    """Undeclared keys of the body, and of each object that only the stream's fields describe."""
+    if not contract.closed:
+        return "emptyArrayString()"
+    lists = []
+    for path, keys in contract.children.items():
+        inside = [slot for slot in contract.slots if slot.keys[: len(path)] == path]
+        if not path or all(slot.route is None and slot.keys != path for slot in inside):
+            extra = f"arrayFilter(key -> NOT has({literal(keys)}, key), {objects[path]}.1)"
+            prefix = literal("".join(f"{key}." for key in path))
+            lists.append(f"arrayMap(key -> concat({prefix}, key), {extra})")
+    return f"arrayConcat({', '.join(lists)})"
+
+
+def _from_token(slot: Slot, contract: Contract, objects: dict[tuple[str, ...], str]) -> list[str]:
+    token, kind = f"{slot.column}_token", slot.field.type
+    if kind.item:
+        items = f"JSONExtractArrayRaw({token})"
+        item = _read_token("item", _text("item"), kind.item, slot, contract)
+        value = f"arrayMap(item -> {item}, {items})"
+    elif kind.kind == "any" and not _has_text(slot, contract):
+        value = "''"
+    else:
+        value = _read_token(token, f"{slot.column}_text", kind, slot, contract)
+    cases = []
+    for depth in range(1, len(slot.keys)):
+        parent = _token(slot.keys[:depth], objects)
+        cases.append(f"notEmpty({_repeats(objects[slot.keys[:depth]])}), {REPEATED}")
+        cases.append(f"NOT ({parent} IN ('', 'null') OR startsWith({parent}, '{{')), {INVALID}")
+    cases.append(f"{token} = '', {OK if kind.optional else MISSING}")
+    cases.append(f"{token} = 'null', {OK if slot.type.optional else INVALID}")
+    if kind.item:
+        cases.append(f"NOT startsWith({token}, '['), {INVALID}")
+    return _field(slot, value, cases)
+
+
+def _has_text(slot: Slot, contract: Contract) -> bool:
+    """Whether a field is a single value that something looks at."""
+    kind = slot.field.type.kind
+    if kind == "any":
+        return contract.keeps(slot) or bool(slot.field.pattern)
+    return kind not in ("array", "object")
+
+
+def _plain(token: str) -> str:
+    return rf"""replaceAll(replaceAll({token}, '"\xFF', ''), '\xFF"', '')"""
+
+
+def _quoted(token: str) -> str:
+    return rf"""(startsWith({token}, '"') AND NOT startsWith({token}, '"\xFF'))"""
+
+
+def _text(token: str) -> str:
+    """A string's content, or any other value as it was written."""
+    return f"if({_quoted(token)}, JSONExtractString({token}), {_plain(token)})"
+
+
+def _read_token(token: str, text: str, kind: Type, slot: Slot, contract: Contract) -> str:
+    if kind.kind in ("array", "object"):
+        opening = "[" if kind.kind == "array" else "{"
+        return when(f"startsWith({token}, '{opening}')", _plain(token))
+    present = f"{token} NOT IN ('', 'null')"
+    if kind.kind == "any":
+        return when(present, _read_text(text, kind, slot, contract))
+    forms = json_forms(kind, slot, contract)
+    tests = {
+        "string": _quoted(token),
+        "bool": f"{token} IN ('true', 'false')",
+        "number": rf"(startsWith({token}, '\"\xFF') OR match({token}, '^[-0-9]'))",
+    }
+    return when(" OR ".join(tests[form] for form in forms), _read_text(text, kind, slot, contract))
+
+
+def json_forms(kind: Type, slot: Slot, contract: Contract) -> tuple[str, ...]:
+    """The JSON types that may spell a single value of a field."""
+    if contract.coerce or kind.kind == "any":
+        return ("string", "number", "bool")
+    if kind.kind == "decimal":
+        return ("string",) if slot.field.pattern else ("string", "number")
+    if kind.kind in ("int", "uint", "float") or slot.field.unit:
+        return ("number",)
+    return ("bool",) if kind.kind == "bool" else ("string",)
+
+
+def _read_text(text: str, kind: Type, slot: Slot, contract: Contract) -> str:
+    field = slot.field
+    coerce = contract.coerce or not slot.keys
+    value = from_text(text, kind, contract.timezone, unit=field.unit, coerce=coerce)
+    return when(f"match({text}, {literal(field.pattern)})", value) if field.pattern else value
+
+
+def _from_envelope(slot: Slot, contract: Contract) -> list[str]:
+    """A header or the key. Of a repeated header the last one counts, as Kafka's clients have it."""
+    given = "_key"
+    if slot.field.header:
+        given = f"arrayLast(h -> h.name = {literal(slot.field.header)}, _headers).value"
+    text = f"assumeNotNull({given})"
+    value = when(f"isValidUTF8({given})", _read_text(text, slot.field.type, slot, contract))
+    return _field(slot, value, [f"isNull({given}), {OK if slot.field.type.optional else MISSING}"])
+
+
+def _from_carrier(slot: Slot, carrier: Carrier, contract: Contract) -> list[str]:
+    kind = slot.field.type
+
+    def read(value: str, source: Type, wanted: Type) -> str:
+        if source.kind == "string":
+            return _read_text(value, wanted, slot, contract)
+        if slot.field.pattern:
+            return _read_text(as_text(value, source), wanted, slot, contract)
+        return convert(value, source, wanted, contract.timezone, unit=slot.field.unit)
+
+    if kind.item and carrier.type.item:
+        item = read("item", carrier.type.item, kind.item)
+        return _field(slot, f"arrayMap(item -> {item}, {carrier.sql})", [])
+    value = read(f"assumeNotNull({carrier.sql})", carrier.type, kind)
+    if kind.optional:
+        value = when(f"isNotNull({carrier.sql})", value)
+    return _field(
+        slot, value, [f"isNull({carrier.sql}), {OK if kind.optional else carrier.null_state}"]
+    )
+
+
+def _field(slot: Slot, value: str, cases: list[str]) -> list[str]:
+    """The value and the state. `value`, or one of its items, is NULL where it is invalid."""
+    read = f"{slot.column}_read"
+    if slot.field.type.item:
+        items = f"{slot.column}_items"
+        columns = [f"{value} AS {items}", f"arrayMap(x -> assumeNotNull(x), {items}) AS {read}"]
+        invalid = f"arrayExists(x -> isNull(x), {items})"
+    else:
+        columns, invalid = [f"{value} AS {read}"], f"isNull({read})"
+    state = f"multiIf({', '.join([*cases, f'{invalid}, {INVALID}', str(OK)])})"
+    return [*columns, f"toUInt8({state}) AS {slot.state}"]

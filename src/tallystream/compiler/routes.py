@@ -1,0 +1,365 @@
+"""Compiles one route: first its expressions, then, once its fact's types are known, its stages."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+
+from tallystream.clickhouse.quoting import literal
+from tallystream.clickhouse.types import sql_type
+from tallystream.compiler.contract import slot_faults
+from tallystream.compiler.expressions import (
+    NEVER,
+    BadExpression,
+    Expressions,
+    Term,
+    Variable,
+    any_of,
+    is_true,
+)
+from tallystream.compiler.layout import DimensionLayout, FactLayout
+from tallystream.compiler.lookups import FOUND, UNKNOWN, look_up
+from tallystream.compiler.parked_key import parked_values_key
+from tallystream.compiler.plans import (
+    ENVELOPE,
+    FIELD_INVALID,
+    RULE_FAILED,
+    Contract,
+    Fault,
+    RoutePlan,
+    Slot,
+    Stage,
+)
+from tallystream.compiler.values import as_text, convert
+from tallystream.project.model import Check, Field, Location, Lookup, Project
+from tallystream.project.types import Type
+
+_FAILED = "the expression fails"
+
+
+@contextmanager
+def located(project: Project, at: Location) -> Iterator[None]:
+    try:
+        yield
+    except BadExpression as error:
+        raise project.error(at, str(error)) from None
+
+
+@dataclass(frozen=True)
+class _Lookup:
+    alias: str
+    dimension: DimensionLayout
+    key: Term
+    parks: bool
+    prefix: str
+
+
+class StageBuilder:
+    """Gathers the columns, faults and warnings of one stage."""
+
+    def __init__(self, timezone: str) -> None:
+        self.timezone = timezone
+        self.columns: dict[str, str] = {}
+        self.invalid: list[tuple[str, Fault]] = []
+        self.broken: list[tuple[str, Fault]] = []
+        self.warnings: list[tuple[str, str]] = []
+        self.expressions: list[tuple[str, str]] = []
+        self.keep: list[str] = []
+
+    def evaluate(self, label: str, term: Term) -> str:
+        if not term.bare:
+            self.expressions.append((f"({term.sql}, {term.fails})", label))
+        if term.fails != NEVER:
+            self.invalid.append((term.fails, Fault(FIELD_INVALID, label, _FAILED)))
+        return term.sql
+
+    def where(self, terms: list[Term]) -> None:
+        for term in terms:
+            reached = " AND ".join([*self.keep, f"({term.fails})"])
+            guarded = term if term.fails == NEVER else replace(term, fails=reached)
+            self.keep.append(is_true(self.evaluate("where", guarded)))
+        # One part may guard the next, so they throw or not as a whole.
+        self.expressions = [(" AND ".join(self.keep), "where")] if terms else []
+
+    def check(self, label: str, check: Check, term: Term) -> None:
+        false = f"ifNull(({self.evaluate(label, term)}) = 0, false)"
+        if check.otherwise == "warn":
+            self.invalid = [case for case in self.invalid if case[1].field != label]
+            self.warnings.append((any_of([false, term.fails]), label))
+        else:
+            self.broken.append((false, Fault(RULE_FAILED, label, f"false: {check.test}")))
+
+    def column(self, column: str, label: str, term: Term, kind: Type) -> None:
+        value = self.evaluate(label, term)
+        if term.bare and term.type == kind and term.reads.isdisjoint(ENVELOPE):
+            self.columns[column] = value
+            return
+        if term.type is None:
+            value = "[]" if kind.item else value
+        elif not (term.bare and term.type.required == kind.required):
+            value = self._converted(label, value, term.type, kind)
+        if not kind.optional and not kind.item:
+            if term.type is None or term.type.optional:
+                self.invalid.append((f"isNull({term.sql})", Fault(FIELD_INVALID, label, "NULL")))
+            value = f"assumeNotNull(CAST({value}, {literal(sql_type(kind.nullable))}))"
+        self.columns[column] = f"CAST({value}, {literal(sql_type(kind))})"
+
+    def _converted(self, label: str, value: str, source: Type, kind: Type) -> str:
+        if source.item and kind.item:
+            item = convert("item", source.item, kind.item, self.timezone)
+            lost = f"arrayExists(item -> isNull({item}), {value})"
+            converted = f"arrayMap(item -> assumeNotNull({item}), {value})"
+        else:
+            converted = convert(value, source, kind, self.timezone)
+            lost = f"isNull({converted}) AND isNotNull({value})"
+        reason = f"cannot be held as {kind.required}"
+        self.invalid.append((lost, Fault(FIELD_INVALID, label, reason)))
+        return converted
+
+    def stages(self) -> list[Stage]:
+        stage = Stage(
+            self.columns,
+            (*self.invalid, *self.broken),
+            " AND ".join(self.keep) or "true",
+            tuple(self.warnings),
+            tuple(self.expressions),
+        )
+        return [] if stage == Stage() else [stage]
+
+
+class RouteCompiler:
+    def __init__(
+        self,
+        project: Project,
+        expressions: Expressions,
+        fact: str,
+        name: str,
+        slots: list[Slot],
+        scope: Mapping[str, Variable],
+        dimensions: Mapping[str, DimensionLayout],
+    ) -> None:
+        """`slots` are the stream's and this route's, and `scope` names them and the envelope."""
+        self.project = project
+        self.name = name
+        self.id = f"{fact}.{name}"
+        self.at: Location = ("facts", fact, "from", name)
+        self.route = project.facts[fact].routes[name]
+        self.stream = self.route.stream or name
+        self.scope = dict(scope)
+        self._expressions = expressions
+        self._own = [slot for slot in slots if slot.route]
+        self._looked_up: dict[str, str] = {}
+        self.lookups: list[_Lookup] = []
+        waiting = {
+            alias: ((*owner, "lookups", alias), lookup)
+            for owner, lookups in (
+                (self.at[:2], project.facts[fact].lookups),
+                (self.at, self.route.lookups),
+            )
+            for alias, lookup in lookups.items()
+            if owner == self.at or alias not in self.route.lookups
+        }
+        while waiting:
+            alias = self._next_lookup({alias: it.key for alias, (_, it) in waiting.items()})
+            at, lookup = waiting.pop(alias)
+            self._add_lookup(at, alias, lookup, dimensions)
+        with located(project, (*self.at, "where")):
+            where = self.route.where
+            self.where = expressions.conjuncts(where, self.scope) if where else []
+        self.checks = compile_checks(project, expressions, self.at, self.route.checks, self.scope)
+        self.columns = {
+            column: self._stored((*self.at, "columns", column), text)
+            for column, text in (self.route.columns or self._default_columns()).items()
+        }
+        self.key = [self._stored((*self.at, "key"), text) for text in self.route.key]
+
+    @property
+    def terms(self) -> list[Term]:
+        keys = [lookup.key for lookup in self.lookups]
+        return [*keys, *self.where, *self.checks.values(), *self.columns.values(), *self.key]
+
+    def _stored(self, at: Location, text: str) -> Term:
+        with located(self.project, at):
+            term = self._expressions.compile(text, self.scope)
+        for copied in sorted(term.copies):
+            if self.scope[copied].private and not self.project._stored:
+                raise self.project.error(
+                    at,
+                    f"this would store the private field {copied!r} in a form that can be read. "
+                    "Store a test of it, its length, its domain or a hash such as "
+                    "`hex(SHA256(...))`, or remove `private` from each field that reads the value.",
+                )
+        return term
+
+    def _next_lookup(self, keys: Mapping[str, str]) -> str:
+        """The first lookup whose key needs none of the others, which may be listed after it."""
+        for alias, key in keys.items():
+            if not any(f"{other}." in key for other in keys):
+                return alias
+            # The text may also be part of a field's name, or of a string.
+            with suppress(BadExpression):
+                self._expressions.compile(key, self.scope)
+                return alias
+        return next(iter(keys))
+
+    def _add_lookup(
+        self, at: Location, alias: str, lookup: Lookup, dimensions: Mapping[str, DimensionLayout]
+    ) -> None:
+        dimension = dimensions[lookup.dimension or alias]
+        key = self._stored((*at, "key"), lookup.key)
+        parks, prefix = lookup.missing == "park", f"_l{len(self.lookups)}"
+        always = parks and key.type is not None and not key.type.optional
+        for index, (column, kind) in enumerate(dimension.columns.items()):
+            if f"{alias}.{column}" in self.scope:
+                raise self.project.error(at, f"a field is named {alias}.{column} too. Rename one.")
+            variable = Variable(f"{prefix}_{index}", kind if always else kind.nullable)
+            self.scope[f"{alias}.{column}"] = variable
+            self._looked_up[f"{alias}.{column}"] = column
+        self.lookups.append(_Lookup(alias, dimension, key, parks, prefix))
+
+    def _default_columns(self) -> dict[str, str]:
+        """A looked-up column has its own name, unless a field or an earlier lookup has taken it."""
+        columns: dict[str, str] = {}
+        for text, variable in self.scope.items():
+            if not variable.private and not text.startswith("_"):
+                short = self._looked_up.get(text, text)
+                columns[text if short in columns else short] = text
+        return columns
+
+    def _is_late(self, term: Term) -> bool:
+        return not term.reads.isdisjoint(self._looked_up)
+
+    def plan(self, fact: FactLayout, timezone: str) -> RoutePlan:
+        """What needs no lookup comes first, so that a bad message is rejected and not parked."""
+        own = {slot.name for slot in self._own}
+        gate, narrow, early, late_where, late = (StageBuilder(timezone) for _ in range(5))
+        gate.where([t for t in self.where if not self._is_late(t) and t.reads.isdisjoint(own)])
+        taken = " AND ".join(gate.keep) or "true"
+        gate.invalid += [(f"{taken} AND {test}", fault) for test, fault in slot_faults(self._own)]
+        narrow.where([t for t in self.where if not self._is_late(t) and t.reads & own])
+        late_where.where([term for term in self.where if self._is_late(term)])
+        early.warnings += epoch_warnings(self._own)
+        for label, term in self.checks.items():
+            (late if self._is_late(term) else early).check(label, self.route.checks[label], term)
+
+        held: dict[str, tuple[str, Type]] = {}
+
+        def store(column: str, label: str, term: Term, kind: Type) -> str:
+            (late if self._is_late(term) else early).column(column, label, term, kind)
+            if not self._is_late(term):
+                held[column] = label, kind
+            return column
+
+        columns = {}
+        for index, (column, kind) in enumerate(fact.columns.items()):
+            term = self.columns.get(column, Term("NULL", None))
+            columns[column] = store(f"_c{index}", column, term, kind)
+        own_key = [
+            (store(f"_k{index}", text, term, (term.type or Type("string")).required), term.type)
+            for index, (text, term) in enumerate(zip(self.route.key, self.key, strict=True))
+        ]
+        if "_identity" in fact.key:
+            shared = [(columns[c], fact.columns[c]) for c in self.project.facts[fact.name].key]
+            columns["_identity"] = self._identity(own_key, shared)
+        lookups = []
+        for lookup in self.lookups:
+            key = lookup.key
+            if not self._is_late(key) and key.type:
+                column = store(f"{lookup.prefix}_key", lookup.alias, key, key.type)
+                key = Term(column, key.type, bare=True)
+            lookups.append(self._lookup_stage(lookup, key, timezone))
+        first = (*gate.stages(), *narrow.stages(), *early.stages())
+        rest = (*lookups, *late_where.stages(), *late.stages())
+        return RoutePlan(self.id, self.name, fact.name, first, rest, columns, self._memo(held))
+
+    def _identity(self, own: list[tuple[str, Type | None]], shared: list[tuple[str, Type]]) -> str:
+        """One text for a fact whose routes have keys of different kinds."""
+        parts = [as_text(column, kind or Type("string")) for column, kind in own or shared]
+        owner = self.name if own or not shared else ""
+        position = ["toString(_source)", "toString(_partition)", "toString(_offset)"]
+        return f"toString([{', '.join([literal(owner), *(parts or position)])}])"
+
+    def _lookup_stage(self, lookup: _Lookup, key: Term, timezone: str) -> Stage:
+        builder, dimension = StageBuilder(timezone), lookup.dimension
+        given = builder.evaluate(lookup.alias, key)
+        source, kind = key.type or Type("string"), dimension.columns[dimension.key]
+        given = f"CAST({given}, {literal(sql_type(source.nullable))})"
+        wanted = (
+            given if source.required == kind.required else convert(given, source, kind, timezone)
+        )
+        row = f"{lookup.prefix}_row"
+        columns = {row: look_up(dimension, wanted)}
+        for index, column in enumerate(dimension.columns):
+            variable = self.scope[f"{lookup.alias}.{column}"]
+            value = f"tupleElement({row}, {index + 2})"
+            plain = variable.type.optional or variable.type.item
+            columns[variable.column] = value if plain else f"assumeNotNull({value})"
+        state = f"tupleElement({row}, 1)"
+        columns["_unknown"] = f"isNotNull({wanted}) AND {state} = {UNKNOWN}"
+        columns["_missed"] = f"isNotNull({given}) AND {state} != {FOUND}"
+        columns["_waits"] = "_missed" if lookup.parks else "false"
+        columns["_key_text"] = (
+            f"if(_unknown OR _waits, coalesce({as_text(wanted, kind)}, toString({given}), ''), '')"
+        )
+        faults, blamed = tuple(builder.invalid), tuple(builder.expressions)
+        return Stage(columns, faults, "NOT _waits", (), blamed, dimension.name)
+
+    def _memo(self, held: dict[str, tuple[str, Type]]) -> Contract | None:
+        if not self.project.is_private(self.stream) or not any(it.parks for it in self.lookups):
+            return None
+        needed = {read for term in self.terms if self._is_late(term) for read in term.reads}
+        for read in sorted(needed - self._looked_up.keys()):
+            variable = self.scope[read]
+            if variable.private:
+                raise self.project.error(
+                    self.at,
+                    f"one expression reads both a lookup and the private field {read!r}, which a "
+                    "parked message would have to keep. Split it, or set `missing: keep`.",
+                )
+            if not read.startswith("_"):
+                held[variable.column] = read, variable.type
+        # Under other columns, a parked message lacks this key. It is then rejected, for `replay`.
+        version = parked_values_key(self.id, held.values())
+        held["_memo"] = "parked columns", Type("bool")
+        slots = [
+            Slot(
+                label,
+                Field.model_construct(type=_spelled(kind), path=[version, str(index)]),
+                column,
+            )
+            for index, (column, (label, kind)) in enumerate(reversed(held.items()))
+        ]
+        return Contract(tuple(slots), "UTC")
+
+
+def _spelled(kind: Type) -> Type:
+    """A column of unchecked JSON holds its text, and is parked as that text."""
+    unchecked = kind.kind in ("array", "object", "any") and not kind.item
+    return replace(kind, kind="string") if unchecked else kind
+
+
+def compile_checks(
+    project: Project,
+    expressions: Expressions,
+    at: Location,
+    checks: Mapping[str, Check],
+    scope: Mapping[str, Variable],
+) -> dict[str, Term]:
+    terms = {}
+    for label, check in checks.items():
+        with located(project, (*at, "checks", label)):
+            terms[label] = expressions.condition(expressions.compile(check.test, scope))
+    return terms
+
+
+def epoch_warnings(slots: list[Slot]) -> list[tuple[str, str]]:
+    """Notices a recent time in a coarser unit than the declared one. It lands in 1970."""
+    coarser = {"ms": {"seconds": 10**3}, "us": {"seconds": 1, "milliseconds": 10**3}}
+    return [
+        (
+            f"ifNull(toUnixTimestamp64Micro({slot.column}) "
+            f"BETWEEN {10**9 * factor} AND {4 * 10**9 * factor}, false)",
+            f"{slot.name} is read as epoch {slot.field.unit}, but looks like {unit}",
+        )
+        for slot in slots
+        for unit, factor in coarser.get(slot.field.unit or "", {}).items()
+    ]

@@ -1,0 +1,1 @@
+"""The rows that routes look up, held in the engine of each worker."""

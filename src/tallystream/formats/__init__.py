@@ -1,0 +1,1 @@
+"""How the bytes of a message or a file become fields."""

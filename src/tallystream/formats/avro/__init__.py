@@ -1,0 +1,1 @@
+"""Avro messages, files and schemas."""

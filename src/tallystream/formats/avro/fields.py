@@ -1,0 +1,137 @@
+"""A stream's fields, from its Avro schema."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from tallystream.formats.avro.resolution import RECORD_NAME
+from tallystream.formats.avro.schemas import BadSchema, Node, Schema, schema_json
+from tallystream.project.model import Field, Project
+from tallystream.project.types import MAX_PLACES, Type
+
+_KINDS = {
+    "int": "int",
+    "long": "int",
+    "float": "float",
+    "double": "float",
+    "boolean": "bool",
+    "record": "object",
+    "map": "object",
+}
+
+
+def schema_fields(schema: Any) -> dict[str, Field]:
+    """From a schema as JSON gives it, or a Schema. Raises BadSchema."""
+    root = (schema if isinstance(schema, Schema) else Schema(schema)).root
+    if not root.records:
+        raise BadSchema(f"a message must be a record or a union of records, not {root.kind}")
+    leaves = _merged([dict(_leaves(record, (), False, (record,))) for record in root.records])
+    if len(root.records) > 1:
+        leaves = {(RECORD_NAME,): Type("string"), **leaves}
+    taken = {key for record in root.records for key in record.fields}
+    fields = {}
+    for keys, kind in leaves.items():
+        label = ".".join(keys)
+        own = label.lstrip("_") or "value"
+        while own != label and (own in taken or own in fields):
+            own += "_"
+        fields[own] = Field.model_validate(
+            {"type": kind} | ({} if own == label else {"path": list(keys)})
+        )
+    return fields
+
+
+def _merged(records: list[dict[tuple[str, ...], Type]]) -> dict[tuple[str, ...], Type]:
+    """The fields of all of a union's records. One that some of them lack is optional."""
+    merged = {}
+    every = dict.fromkeys(keys for record in records for keys in record)
+    parents = {keys[:depth] for keys in every for depth in range(1, len(keys))}
+    for keys in every:
+        if any(keys[:depth] in every for depth in range(1, len(keys))):
+            continue
+        found = [record[keys] for record in records if keys in record]
+        # A key that holds a record in one type and a single value in another can be anything.
+        kind = Type("any") if keys in parents else _common({each.required for each in found})
+        optional = len(found) < len(records) or any(each.optional for each in found)
+        merged[keys] = kind.nullable if optional else kind
+    return merged
+
+
+def _common(kinds: set[Type]) -> Type:
+    if kinds == {Type("int"), Type("float")}:
+        return Type("float")
+    return kinds.pop() if len(kinds) == 1 else Type("any")
+
+
+def _leaves(
+    record: Node, keys: tuple[str, ...], optional: bool, above: tuple[Node, ...]
+) -> Iterator[tuple[tuple[str, ...], Type]]:
+    # A JSON or CSV file may lack a field that has a default. Stores remember these types.
+    defaulted = {field["name"] for field in record.spec.get("fields", []) if "default" in field}
+    for key, node in record.fields.items():
+        may_lack = optional or node.nullable or key in defaulted
+        only = node.branches[0] if len(node.branches) == 1 else None
+        if only and only.fields and only not in above:
+            yield from _leaves(only, (*keys, key), may_lack, (*above, only))
+        else:
+            yield (*keys, key), _type(node).nullable if may_lack else _type(node)
+
+
+def _type(node: Node) -> Type:
+    if node.kind in ("union", "null"):
+        return _common(set(map(_type, node.branches)))
+    if node.kind == "array":
+        item = node.inner[0]
+        kind = Type("any") if item.nullable or item.kind == "array" else _type(item)
+        return Type("array", item=None if kind.kind in ("any", "object", "array") else kind)
+    if node.logical == "decimal":
+        places = node.spec.get("scale") or 0
+        return Type("decimal", places=places) if places <= MAX_PLACES else Type("string")
+    if "timestamp" in node.logical:
+        return Type("timestamp")
+    if node.logical in ("date", "uuid"):
+        return Type(node.logical)
+    return Type("string" if node.logical else _KINDS.get(node.kind, "string"))
+
+
+def read_schema_file(project: Project, stream: str) -> Schema:
+    path = project.folder / (project.streams[stream].avro_schema or "")
+    try:
+        return Schema(schema_json(path.read_bytes()))
+    except (OSError, BadSchema) as error:
+        cause = error.strerror if isinstance(error, OSError) else error
+        message = f"cannot read an Avro schema from {path}: {cause}. Fix the path or the file."
+        raise project.error(("streams", stream, "schema"), message) from None
+
+
+def with_schema_fields(project: Project, applied: Mapping[str, Any] | None) -> Project:
+    """Fills in the fields of Avro streams that declare none.
+
+    A schema file gives them. Otherwise the `applied` definition does, so that no command but the
+    first needs the registry. Without one, the registry's latest schema for the topic does.
+    """
+    streams = dict(project.streams)
+    for name, stream in streams.items():
+        if stream.format == "avro" and not stream.fields:
+            known = (applied or {}).get("streams", {}).get(name, {}).get("fields")
+            if known and not stream.avro_schema:
+                fields = {label: Field.model_validate(field) for label, field in known.items()}
+            else:
+                fields = _fields_of(project, name)
+            streams[name] = stream.model_copy(update={"fields": fields})
+    return project.model_copy(update={"streams": streams})
+
+
+def _fields_of(project: Project, name: str) -> dict[str, Field]:
+    stream, at = project.streams[name], ("streams", name)
+    try:
+        if stream.avro_schema:
+            return schema_fields(read_schema_file(project, name))
+        if stream.topic and project.registry.get("url"):
+            from tallystream.formats.avro.registry import Registry
+
+            return schema_fields(Registry(project).latest(f"{stream.topic}-value"))
+        cause = "it has no schema"
+    except BadSchema as error:
+        cause = str(error)
+    remedy = "Give `fields`, a `schema` file, or a topic whose schema is in `registry.url`."
+    raise project.error(at, f"cannot tell the stream's fields: {cause}. {remedy}")

@@ -1,0 +1,125 @@
+"""Avro container files."""
+
+import io
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, BinaryIO, cast
+
+import fastavro
+
+from tallystream.batch.model import JSON
+from tallystream.errors import Error
+from tallystream.formats.avro.expansion import can_expand, skip_if_too_large
+from tallystream.formats.avro.resolution import by_versions, wanted_by
+from tallystream.formats.avro.schemas import BadSchema, Schema, schema_json
+from tallystream.formats.avro.values import to_json
+from tallystream.formats.chunks import KEPT_BYTES, MAX_BYTES, TOO_LARGE, Record
+from tallystream.project.model import Field
+
+_HEADER = {
+    "type": "record",
+    "name": "Header",
+    "fields": [
+        {"name": "magic", "type": {"type": "fixed", "name": "Magic", "size": 4}},
+        {"name": "meta", "type": {"type": "map", "values": "bytes"}},
+        {"name": "sync", "type": {"type": "fixed", "name": "Sync", "size": 16}},
+    ],
+}
+
+# Each codec has its own errors, and damage can raise any, so every Exception is caught here.
+
+
+def writer_schema(content: BinaryIO, name: str) -> Schema:
+    try:
+        return Schema(schema_json(_header(content)["meta"]["avro.schema"]))
+    except BadSchema as error:
+        raise Error(
+            f"{name}: cannot read its Avro schema: {error}. Write the file again."
+        ) from None
+    except Exception as error:
+        raise _damaged(name, 0, error) from None
+    finally:
+        content.seek(0)
+
+
+def _header(content: BinaryIO) -> Any:
+    return fastavro.schemaless_reader(content, _HEADER, handle_unicode_errors="replace")
+
+
+class _WithPlainHeader:
+    """A container whose header names nothing but its codec.
+
+    fastavro refuses metadata that is not UTF-8, and schemas with faults that change no byte.
+    """
+
+    def __init__(self, content: BinaryIO) -> None:
+        header = _header(content)
+        codec = header["meta"].get("avro.codec", b"null")
+        meta = {"avro.schema": b'"null"', "avro.codec": codec}
+        self._header = io.BytesIO()
+        fastavro.schemaless_writer(self._header, _HEADER, {**header, "meta": meta})
+        self._header.seek(0)
+        self._content = content
+        self.tell = content.tell
+
+    def read(self, size: int) -> bytes:
+        return self._header.read(size) or self._content.read(size)
+
+
+def _blocks(content: BinaryIO) -> Iterator[tuple[int, io.BytesIO]]:
+    """Each block's number of records, and its bytes without their compression."""
+    # fastavro's type stubs leave out a block's `bytes_`.
+    blocks: Any = fastavro.block_reader(cast(BinaryIO, _WithPlainHeader(content)))
+    return ((block.num_records, block.bytes_) for block in blocks)
+
+
+def by_own_aliases(fields: Mapping[str, Field]) -> Callable[[Schema], Schema]:
+    """For where there is no reader's schema."""
+    return lambda writer: by_versions(writer, [], wanted_by(fields.items())).schema
+
+
+def read_avro(
+    content: BinaryIO, name: str, resolve: Callable[[Schema], Schema]
+) -> Iterator[Record]:
+    """`resolve` gives the schema to read by, for the file's own."""
+    schema = resolve(writer_schema(content, name))
+    number, expands = 0, can_expand(schema.root)
+    try:
+        for records, block in _blocks(content):
+            for _ in range(records):
+                skipped = expands and skip_if_too_large(schema.root, block)
+                record = None if skipped else fastavro.schemaless_reader(block, schema.parsed)
+                value = b"" if skipped else to_json(record)
+                number += 1
+                if skipped or len(value) > MAX_BYTES:
+                    yield Record(number, value[:KEPT_BYTES], JSON, TOO_LARGE)
+                else:
+                    yield Record(number, value, JSON)
+            if block.read(1):
+                raise ValueError("a block has bytes after its last record")
+    except Exception as error:
+        raise _damaged(name, number, error) from None
+
+
+def read_blocks(content: BinaryIO, name: str) -> Iterator[tuple[int, bytes]]:
+    """Each block with the number of its last record. The first begins with the file's header."""
+    number = 0
+    try:
+        _header(content)
+        end = content.tell()
+        content.seek(0)
+        header = content.read(end)
+        content.seek(0)
+        for records, block in _blocks(content):
+            number += records
+            yield number, header + block.getvalue() + b".\n"
+            header = b""
+    except Exception as error:
+        raise _damaged(name, number, error) from None
+
+
+def _damaged(name: str, number: int, error: Exception) -> Error:
+    where = f"after record {number}" if number else "at its start"
+    return Error(
+        f"{name}: the Avro data is cut short or damaged {where} ({type(error).__name__}). "
+        "Copy the file again."
+    )

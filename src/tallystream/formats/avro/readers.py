@@ -1,0 +1,57 @@
+"""Chooses the reader's schema for each writer's schema that a stream meets."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from tallystream.compiler.plans import Contract
+from tallystream.formats.avro.fields import read_schema_file
+from tallystream.formats.avro.resolution import Resolved, by_reader, by_versions, wanted_by
+from tallystream.formats.avro.schemas import Schema
+from tallystream.project.model import Project
+
+if TYPE_CHECKING:
+    from tallystream.formats.avro.registry import Registry
+
+
+class Readers:
+    """The stream's `schema` file is the reader's. Without one, the registry's versions are.
+
+    The latest version is never the reader's as such: each one that a producer registers would then
+    change what a replay or a rebuild makes of old messages.
+    """
+
+    def __init__(self, project: Project, stream: str, contract: Contract) -> None:
+        self._project = project
+        self._stream = stream
+        self._wanted = wanted_by((slot.name, slot.field) for slot in contract.slots)
+        self._known: dict[Schema, tuple[list[Schema], Resolved]] = {}
+
+    @cached_property
+    def file(self) -> Schema | None:
+        given = self._project.streams[self._stream].avro_schema
+        return read_schema_file(self._project, self._stream) if given else None
+
+    @cached_property
+    def registry(self) -> "Registry | None":
+        if not self._project.registry.get("url"):
+            return None
+        # The client takes a while to import.
+        from tallystream.formats.avro.registry import Registry
+
+        return Registry(self._project)
+
+    def resolved(self, writer: Schema) -> Schema:
+        """The registry is asked for versions only if the writer lacks a field of the contract."""
+        if writer not in self._known:
+            if self.file:
+                self._known[writer] = [], by_reader(writer, self.file, self._wanted)
+            else:
+                self._known[writer] = [], by_versions(writer, [], self._wanted)
+        used, resolved = self._known[writer]
+        topic = self._project.streams[self._stream].topic
+        if not (resolved.complete or self.file) and topic and self.registry:
+            versions = self.registry.versions_around(writer, topic)
+            if versions != used:
+                resolved = by_versions(writer, versions, self._wanted)
+                self._known[writer] = versions, resolved
+        return resolved.schema

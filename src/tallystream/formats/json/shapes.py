@@ -1,0 +1,267 @@
+"""The fast way through a JSON contract.
+
+A producer writes its keys in one order. From a sample we learn that order, and make of it a pattern
+that matches only valid JSON with no repeated or refused key, and with each field in a form that the
+engine's typed parser reads without change. Other messages take `contract.full_select`.
+"""
+
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from tallystream.clickhouse.quoting import literal, name
+from tallystream.compiler.contract import MAX_BYTES, PRESENT, Carrier, json_forms, typed_select
+from tallystream.compiler.plans import Contract, Slot
+from tallystream.project.types import Type
+
+MAX_KEYS = 300
+MAX_NESTING = 3
+"""Of values that the contract does not look into."""
+
+Path = tuple[str, ...]
+_HEX = "[0-9a-fA-F]"
+_ESCAPE = (
+    rf'\\(?:["\\/bfnrt]|u(?:[0-9a-cA-CefEF]{_HEX}{{3}}|[dD][0-7]{_HEX}{{2}}'
+    rf"|[dD][89abAB]{_HEX}{{2}}\\u[dD][c-fC-F]{_HEX}{{2}}))"
+)
+_STRING = rf'"(?:[^"\\\x00-\x1f]|{_ESCAPE})*"'
+_INTEGER = r"0|-?[1-9]\d{0,17}"
+_TOKENS = {
+    "string": _STRING,
+    "bool": "true|false",
+    "null": "null",
+    "integer": _INTEGER,
+    "unsigned": r"[1-9]\d{18}|1[0-7]\d{18}|18[0-3]\d{17}",
+    # These come back from a double as they were written,
+    "fraction": r"-?(?:0|[1-9]\d{0,8})\.\d{0,4}[1-9]",
+    # these with the same value,
+    "padded": r"-?(?:0\.\d{0,4}[1-9]0*|[1-9]\d{0,8}\.\d{1,6})|0\.0+",
+    # and these as the nearest double.
+    "number": r"(?:0|-?[1-9]\d{0,17})(?:\.\d+)?(?:[eE][+-]?\d\d?)?|-0\.0*[1-9]\d*",
+}
+_VERBATIM = ("string", "bool", "null", "integer", "fraction")
+_SIMPLE_KEY = frozenset(map(chr, range(32, 0x250))) - set('"\\`')
+
+
+@dataclass
+class Shape:
+    """What the sample holds at one path."""
+
+    keys: dict[str, "Shape"] = field(default_factory=dict)
+    types: set[type] = field(default_factory=set)
+    nesting: int = 0
+
+    def learn(self, value: Any, path: Path, contract: Contract) -> None:
+        self.types.add(type(value))
+        self.nesting = max(self.nesting, _nesting(value))
+        if isinstance(value, list):
+            self.types.update(map(type, value))
+        if not isinstance(value, dict) or path not in contract.children:
+            return
+        previous = None
+        for key, item in value.items():
+            if key not in self.keys and len(self.keys) < MAX_KEYS and _is_simple(key):
+                order = list(self.keys.items())
+                place = 0 if previous is None else list(self.keys).index(previous) + 1
+                self.keys = dict([*order[:place], (key, Shape()), *order[place:]])
+            if key in self.keys:
+                self.keys[key].learn(item, (*path, key), contract)
+                previous = key
+
+
+def learn_shape(contract: Contract, sample: Iterable[bytes], known: Shape | None = None) -> Shape:
+    shape = known or Shape()
+    for text in sample:
+        try:
+            shape.learn(json.loads(text), (), contract)
+        except (ValueError, RecursionError):
+            continue
+    return shape
+
+
+def fast_select(contract: Contract, shape: Shape, rows: str) -> str | None:
+    """Decodes the rows that have the shape. None when no valid message can have it."""
+    builder = _Builder(contract)
+    found = builder.object(shape, (), "_parsed")
+    if found is None:
+        return None
+    pattern, parsed_type = found
+    whole = literal(rf"^{pattern}[ \r\n]*$")
+    proved = f"length(_body) <= {MAX_BYTES} AND isValidUTF8(_body) AND match(_body, {whole})"
+    parsed = f"JSONExtract(_body, {literal(parsed_type)})" if parsed_type else "0"
+    inner = f"""SELECT *, assumeNotNull(_value) AS _body, {parsed} AS _parsed FROM ({rows})
+        WHERE isNotNull(_value) AND {proved}"""
+    absent = Carrier("CAST(NULL, 'Nullable(String)')", Type("string"))
+    carriers = {slot.column: builder.carriers.get(slot.column, absent) for slot in contract.slots}
+    for slot in contract.slots:
+        if slot.field.type.item and slot.column not in builder.carriers:
+            carriers[slot.column] = Carrier("emptyArrayString()", Type("array", item=absent.type))
+    return typed_select(contract, inner, carriers)
+
+
+def _is_simple(key: str) -> bool:
+    """Whether the key can name an element of a tuple. The engine reserves `null`."""
+    return key != "null" and _SIMPLE_KEY.issuperset(key)
+
+
+def _nesting(value: Any, room: int = MAX_NESTING) -> int:
+    if not room or not isinstance(value, dict | list):
+        return 0
+    items = value.values() if isinstance(value, dict) else value
+    return 1 + max((_nesting(item, room - 1) for item in items), default=0)
+
+
+def _either(tokens: Iterable[str]) -> str:
+    return f"(?:{'|'.join(tokens)})"
+
+
+def _list_of(item: str) -> str:
+    return f"(?:{item}(?:, ?{item})*)?"
+
+
+def _any_value(tokens: Iterable[str], nesting: int, only: str = "") -> str:
+    scalar = _either(_TOKENS[token] for token in tokens)
+    if not nesting and not only:
+        return scalar
+    inner = _any_value(tokens, max(nesting - 1, 0))
+    forms = {
+        "array": rf"\[{_list_of(inner)}\]",
+        "object": rf"\{{{_list_of(f'{_STRING}: ?{inner}')}\}}",
+    }
+    return forms[only] if only else _either([scalar, *forms.values()])
+
+
+class _Builder:
+    def __init__(self, contract: Contract) -> None:
+        self.contract = contract
+        self.carriers: dict[str, Carrier] = {}
+
+    def object(self, shape: Shape, path: Path, parsed: str) -> tuple[str, str] | None:
+        """The pattern of an object with declared keys, and the tuple type that reads it."""
+        declared = self.contract.children[path]
+        if any(self._required((*path, key)) and key not in shape.keys for key in declared):
+            return None
+        if any(self._typed_array((*path, key)) and key not in shape.keys for key in declared):
+            return None
+        members, elements = [], []
+        for key, seen in shape.keys.items():
+            if key not in declared and self.contract.closed:
+                continue
+            place = (*path, key)
+            found = self._value(seen, place, f"tupleElement({parsed}, {literal(key)})")
+            if found is None:
+                return None
+            spelled = "".join(c if c.isalnum() else rf"\x{{{ord(c):x}}}" for c in key)
+            always = self._required(place) or self._typed_array(place)
+            members.append((f'"{spelled}": ?{found[0]}', always))
+            if found[1]:
+                elements.append(f"{name(key)} {found[1]}")
+        return rf"\{{{_members(members)}\}}", f"Tuple({', '.join(elements)})" if elements else ""
+
+    def _under(self, path: Path) -> list[Slot]:
+        return [slot for slot in self.contract.slots if slot.keys[: len(path)] == path]
+
+    def _required(self, path: Path) -> bool:
+        return any(not s.field.type.optional and s.route is None for s in self._under(path))
+
+    def _typed_array(self, path: Path) -> bool:
+        """The typed parser cannot tell an absent array from an empty one."""
+        return any(s.field.type.item and not s.field.type.optional for s in self._under(path))
+
+    def _value(self, seen: Shape, path: Path, parsed: str) -> tuple[str, str] | None:
+        slots = [slot for slot in self._under(path) if slot.keys == path]
+        kinds = {slot.field.type.kind for slot in slots}
+        if path in self.contract.children:
+            if any(self.contract.keeps(slot) for slot in slots) or kinds - {"object", "any"}:
+                return None
+            found = self.object(seen, path, parsed)
+            keys = ", ".join(map(literal, path))
+            present = f"if(JSONHas(_body, {keys}), '', NULL)"
+            self._carry(
+                slots, PRESENT if self._required(path) else Carrier(present, Type("string"))
+            )
+        elif not slots:
+            return _any_value(("string", "bool", "null", "number"), seen.nesting), ""
+        elif len({(slot.field.type.required, slot.field.pattern) for slot in slots}) > 1:
+            found = self._single(slots, ("string", "bool", "integer"), Type("string"), parsed)
+            if kinds & {"array", "object"}:
+                return None
+        else:
+            found = self._field(slots, seen, parsed)
+        # A null is left to the full contract unless no field minds it.
+        nullable = (
+            not self._typed_array(path)
+            and all(slot.field.type.optional for slot in slots)
+            and not self._required(path)
+        )
+        return found and (_either([found[0], "null"]) if nullable else found[0], found[1])
+
+    def _field(self, slots: list[Slot], seen: Shape, parsed: str) -> tuple[str, str]:
+        slot, kind = slots[0], slots[0].field.type
+        if kind.item:
+            item, element = self._single(slots, *self._forms(kind.item, slot, seen), parsed)
+            source = self.carriers[slot.column].type
+            self._carry(slots, Carrier(parsed, Type("array", item=source)))
+            return rf"\[{_list_of(item)}\]", f"Array({element[len('Nullable(') : -1]})"
+        if kind.kind not in ("array", "object", "any"):
+            return self._single(slots, *self._forms(kind, slot, seen), parsed)
+        read = any(self.contract.keeps(s) or s.field.pattern for s in slots)
+        tokens = _VERBATIM if read else ("string", "bool", "null", "number")
+        if kind.kind == "any":
+            scalars = [_TOKENS[token] for token in tokens if token != "null"]
+            nested = [_any_value(tokens, seen.nesting, only) for only in ("array", "object")]
+            pattern = _either(scalars + (nested if seen.nesting else []))
+        else:
+            pattern = _any_value(tokens, seen.nesting, kind.kind)
+        if not read and self._required(slot.keys):
+            self._carry(slots, PRESENT)
+            return _either([pattern, "null"]) if kind.kind == "any" else pattern, ""
+        self._carry(slots, Carrier(parsed, Type("string")))
+        return pattern, "Nullable(String)"
+
+    def _forms(self, kind: Type, slot: Slot, seen: Shape) -> tuple[tuple[str, ...], Type]:
+        """The tokens to admit for a single value, and the type to parse them as."""
+        if not slot.field.pattern and str not in seen.types:
+            if (kind.kind == "int" or slot.field.unit) and float not in seen.types:
+                return ("integer",), Type("int")
+            if kind.kind == "float":
+                return ("number",), Type("float")
+        by_value = not slot.field.pattern and (
+            kind.kind in ("decimal", "float")
+            or (self.contract.coerce and kind.kind in ("int", "uint"))
+        )
+        fraction = "padded" if by_value else "fraction"
+        return ("string", "bool", "integer", "unsigned", fraction), Type("string")
+
+    def _single(
+        self, slots: list[Slot], tokens: tuple[str, ...], source: Type, parsed: str
+    ) -> tuple[str, str]:
+        for slot in slots:
+            forms = json_forms(slot.field.type.item or slot.field.type, slot, self.contract)
+            tokens = tuple(
+                t for t in tokens if (t if t in ("string", "bool") else "number") in forms
+            )
+        self._carry(slots, Carrier(parsed, source))
+        element = {"int": "Int64", "float": "Float64"}.get(source.kind, "String")
+        return _either(
+            [_TOKENS[t] for t in tokens] or [r"[^\x00-\x{10ffff}]"]
+        ), f"Nullable({element})"
+
+    def _carry(self, slots: list[Slot], carrier: Carrier) -> None:
+        self.carriers.update({slot.column: carrier for slot in slots})
+
+
+def _members(members: list[tuple[str, bool]]) -> str:
+    """Members in their order, with a comma between each two that are there."""
+    anchor = next((index for index, (_, always) in enumerate(members) if always), None)
+    if anchor is None:
+        # Whichever comes first anchors the rest. A few choices keep the pattern small.
+        choices = [[(members[i][0], True), *members[i + 1 :]] for i in range(min(len(members), 4))]
+        return _either(map(_members, choices)) + "?"
+    before = "".join(f"(?:{member}, ?)?" for member, _ in members[:anchor])
+    after = "".join(
+        f", ?{member}" if always else f"(?:, ?{member})?"
+        for member, always in members[anchor + 1 :]
+    )
+    return before + members[anchor][0] + after

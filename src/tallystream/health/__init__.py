@@ -1,1 +1,0 @@
-"""Where every message went: the health panels, the audit, and what monitors them."""

@@ -1,1 +1,0 @@
-"""Avro messages and schemas."""

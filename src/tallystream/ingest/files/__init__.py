@@ -1,1 +1,0 @@
-"""Files as a source: their formats, their identity, and loading them."""

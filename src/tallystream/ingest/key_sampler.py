@@ -1,0 +1,167 @@
+"""Samples each batch for keys that the contract does not declare."""
+
+import json
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+import numpy as np
+
+from tallystream.batch.model import JSON, TEXT, Batch
+from tallystream.clickhouse.base import Row
+from tallystream.clickhouse.quoting import literal
+from tallystream.compiler.plans import FIELD_INVALID
+from tallystream.formats.csv.spellings import typed_cell
+from tallystream.formats.guess import guess_field, parse_object
+from tallystream.project.model import Field, Project
+from tallystream.rendering import plain
+from tallystream.storage.database import Database
+from tallystream.storage.drift_keys import KEYS
+
+Path = tuple[str, ...]
+
+
+SAMPLE_ROWS = 200
+
+SAMPLE_BYTES = 2**18
+
+MAX_KEYS = 100
+"""The undeclared keys that are kept for a stream. A map keyed by ids would never end."""
+
+_REFRESH_SECONDS = 3600
+
+_LONGEST = 80
+
+UNNAMED = "(withheld)"
+"""In place of an undeclared key of a private stream, since the key itself may be private."""
+
+
+@dataclass(frozen=True)
+class DeclaredField:
+    name: str
+    field: Field
+    section: str
+
+
+class DeclaredKeys:
+    """The paths that a stream and its routes declare."""
+
+    def __init__(self, project: Project, stream: str) -> None:
+        groups = {f"streams.{stream}.fields": project.streams[stream].fields}
+        self.essential: set[str] = set()
+        """The fields that give a fact its time, key or tenant, which no row can lack."""
+        for fact, name, route in project.routes(stream):
+            own = project.facts[fact]
+            roles = filter(None, [own.time, own.tenant, *own.key])
+            self.essential |= {*route.key, *(route.columns.get(role, role) for role in roles)}
+            groups[f"facts.{fact}.from.{name}.fields"] = route.fields
+        self.named: dict[str, DeclaredField] = {}
+        self._whole: set[Path] = set()
+        for section, fields in groups.items():
+            for name, field in fields.items():
+                self.named.setdefault(name, DeclaredField(name, field, section))
+                self._whole.add(field.keys(name))
+        self._whole.discard(())
+        self._parents = {path[:depth] for path in self._whole for depth in range(len(path))}
+
+    def declares(self, path: Path) -> bool:
+        inside = any(path[:depth] in self._whole for depth in range(1, len(path) + 1))
+        return inside or path in self._parents
+
+    def is_safe(self, path: Path) -> bool:
+        """Whether a path spells nothing but what the project file does."""
+        return path in self._whole or (path[-1] == UNNAMED and path[:-1] in self._parents | {()})
+
+    def undeclared(self, node: Mapping[str, Any], at: Path = ()) -> Iterator[tuple[Path, object]]:
+        """Never looks inside a declared object, whose keys may be as private as its values."""
+        for key, value in node.items():
+            path = (*at, key)
+            if path in self._whole:
+                continue
+            if path not in self._parents:
+                if len(key) <= _LONGEST and key.isprintable():
+                    yield path, value
+            elif isinstance(value, dict):
+                yield from self.undeclared(value, path)
+
+
+class KeySampler:
+    """Looks at a sample of each batch, and writes only when it sees something new."""
+
+    def __init__(self, db: Database, stream: str) -> None:
+        self._db = db
+        self._stream = stream
+        self._keys = DeclaredKeys(db.project, stream)
+        self._private = db.project.is_private(stream)
+        self._paths: set[Path] = set()
+        self._written: dict[tuple[Path, str], float] = {}
+        self._may_hold_private_text = self._private
+
+    def observe(self, batch: Batch) -> None:
+        """Where a row has a fault, it also notes the type of the value at fault."""
+        if self._may_hold_private_text:
+            self._delete_private_text()
+        seen: dict[Path, list[object]] = {}
+        for index, message, is_text in _sample(batch):
+            found = list(self._keys.undeclared(message))
+            if self._private:
+                found = [((*path[:-1], UNNAMED), None) for path, _ in found]
+            fault = batch.faults.get(index)
+            if fault and fault.kind == FIELD_INVALID and fault.field in self._keys.named:
+                path = self._keys.named[fault.field].field.keys(fault.field)
+                found += [(path, _value_at(message, path))] if path else []
+            for path, value in found:
+                if path in self._paths or len(self._paths) < MAX_KEYS or self._keys.declares(path):
+                    self._paths.add(path)
+                    seen.setdefault(path, []).append(typed_cell(value) if is_text else value)
+        rows = {}
+        for path, values in seen.items():
+            row = self._row(path, values)
+            written = self._written.get((path, row["type"]))
+            if written is None or time.monotonic() - written > _REFRESH_SECONDS:
+                rows[path, row["type"]] = row
+        self._db.store.insert(KEYS.name, list(rows.values()))
+        self._written |= dict.fromkeys(rows, time.monotonic())
+
+    def _delete_private_text(self) -> None:
+        """An earlier version stored a private stream's keys. They would expire only in days."""
+        own = f"stream = {literal(self._stream)}"
+        rows = self._db.store.rows(f"SELECT path, example FROM {KEYS.name} WHERE {own}")
+        if any(row["example"] or not self._keys.is_safe(tuple(row["path"])) for row in rows):
+            self._db.store.delete(KEYS.name, own)
+        self._may_hold_private_text = False
+
+    def _row(self, path: Path, values: list[object]) -> Row:
+        given = [value for value in values if value is not None]
+        field, now = guess_field(path[-1], values), datetime.now(UTC)
+        shown = json.dumps(plain(given[0])) if given and not self._private else ""
+        return {
+            "stream": self._stream,
+            "path": list(path),
+            "type": str(field.type) if given else "",
+            "unit": field.unit or "",
+            "example": shown if len(shown) <= _LONGEST else f"{shown[:_LONGEST]}...",
+            "first_seen": now,
+            "last_seen": now,
+        }
+
+
+def _sample(batch: Batch) -> Iterator[tuple[int, dict[str, Any], bool]]:
+    count = min(len(batch), SAMPLE_ROWS)
+    budget = SAMPLE_BYTES
+    values, encodings = batch.rows["value"], batch.rows["encoding"]
+    for index in np.random.default_rng().choice(len(batch), count, replace=False).tolist():
+        encoding, value = encodings[index].as_py(), values[index].as_py()
+        if value and encoding in (JSON, TEXT):
+            if message := parse_object(value):
+                yield index, message, encoding == TEXT
+            if (budget := budget - len(value)) < 0:
+                return
+
+
+def _value_at(node: object, path: Path) -> object:
+    for key in path:
+        node = node.get(key) if isinstance(node, dict) else None
+    return node

@@ -1,0 +1,1 @@
+"""The functions that a metric can apply to a fact's rows."""

@@ -1,0 +1,174 @@
+"""Finds the messages of a stream that can still be judged anew, a block of the ledger at a time."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tallystream.batch.model import TIMESTAMP, WITHHELD, Batch
+from tallystream.batch.outcomes import OUTCOMES
+from tallystream.clickhouse.quoting import literal, one_of
+from tallystream.compiler.plans import DIMENSION_GAP
+from tallystream.sources.originals import originals
+from tallystream.storage import resolvable
+from tallystream.storage.database import Database
+from tallystream.storage.ledger import BLOCK_BITS, LEDGER
+from tallystream.storage.parked import PARKED
+from tallystream.storage.positions import POSITION
+from tallystream.storage.raw import RAW
+from tallystream.storage.rejects import REJECTS
+
+Block = tuple[int, int, int]
+"""A source, a partition and a block's number."""
+_BLOCK = f"source, partition, bitShiftRight(offset, {BLOCK_BITS})"
+
+
+def block_states(db: Database, stream: str) -> dict[Block, int]:
+    """A number for each block that changes whenever its entries do."""
+    rows = db.store.rows(f"""
+        SELECT source, partition, block, sum(cityHash64(revision, entry, label, messages)) AS state
+        FROM (
+            SELECT source, partition, block, revision, entry, label,
+                groupBitmapMerge(offsets) AS messages
+            FROM {LEDGER.name} WHERE stream = {literal(stream)} AND entry IN {one_of(OUTCOMES)}
+            GROUP BY ALL)
+        GROUP BY ALL""")
+    return {(row["source"], row["partition"], row["block"]): row["state"] for row in rows}
+
+
+def block_messages(db: Database, stream: str, block: Block) -> pa.Table:
+    """`Ledger.messages` with whole positions, and each outcome as its index."""
+    found = db.ledger.messages(stream, *block)
+    return pa.table(
+        {
+            "source": pa.repeat(pa.scalar(block[0], pa.uint64()), len(found)),
+            "partition": pa.repeat(pa.scalar(block[1], pa.int32()), len(found)),
+            "offset": found["offset"].cast(pa.int64()),
+            "outcome": pc.index_in(found["outcome"].cast(pa.string()), pa.array(OUTCOMES)),
+            "label": found["label"].cast(pa.string()),
+            "load_id": found["load_id"].cast(pa.string()),
+            "revision": found["revision"].cast(pa.int64()),
+        }
+    )
+
+
+def in_flight(db: Database, stream: str) -> Iterator[pa.Table]:
+    """The positions that have reached raw and not the ledger."""
+    own = f"stream = {literal(stream)}"
+    low = f"toUInt32(bitAnd(offset, {2**BLOCK_BITS - 1}))"
+    found = db.store.query(f"""
+        SELECT source, partition, block, bitmapToArray(bitmapAndnot(landed, done)) AS lows
+        FROM (
+            SELECT {_BLOCK} AS block, groupBitmapState({low}) AS landed
+            FROM {RAW.name} WHERE {own} GROUP BY ALL) AS raw
+        LEFT JOIN (
+            SELECT source, partition, block, groupBitmapMergeState(offsets) AS done
+            FROM {LEDGER.name} WHERE {own} AND entry IN {one_of(OUTCOMES)} GROUP BY ALL) AS ledger
+        USING (source, partition, block)
+        WHERE notEmpty(lows)""")
+    for row in found.to_pylist():
+        offsets = np.array(row["lows"], np.int64) + (row["block"] << BLOCK_BITS)
+        yield pa.table(
+            {
+                "source": pa.repeat(pa.scalar(row["source"], pa.uint64()), len(offsets)),
+                "partition": pa.repeat(pa.scalar(row["partition"], pa.int32()), len(offsets)),
+                "offset": offsets,
+            }
+        )
+
+
+class Holdings:
+    """Raw rows within their retention and parked messages. With `kafka`, all that still exist."""
+
+    def __init__(self, db: Database, stream: str, *, kafka: bool) -> None:
+        self._db = db
+        self._stream = stream
+        self._kafka = kafka
+        self._raw = f"{RAW.name} WHERE stream = {literal(stream)}"
+        self._raw += "" if kafka else f" AND expires_at > now() AND encoding != '{WITHHELD}'"
+
+    def reaches(self, block: Block) -> bool:
+        source, partition, number = block
+        end = (number + 1) << BLOCK_BITS
+        return block in self._stored or self._lows.get((source, partition), end) < end
+
+    def batches(self, block: Block, messages: pa.Table) -> Iterator[Batch]:
+        """Each with the load id that the ledger gives it, and that delivery's arrival."""
+        source, partition, number = block
+        first = number << BLOCK_BITS
+        place = f"""(source, partition) = {literal((source, partition))}
+            AND offset BETWEEN {first} AND {first + 2**BLOCK_BITS - 1}"""
+        raw = self._db.store.query(f"""
+            SELECT offset, toString(load_id) AS load_id, min(arrived_at) AS arrived_at
+            FROM {self._raw} AND {place} AND NOT redelivered GROUP BY ALL""")
+        others = self._db.store.query(
+            " UNION DISTINCT ".join(
+                f"SELECT DISTINCT offset FROM {rows} AND {place}" for rows in self._holders
+            )
+        )
+        positions = messages.select([*POSITION, "load_id"])
+        offsets = positions["offset"].to_numpy()
+        stored = np.isin(offsets, others["offset"].to_numpy() if others else [])
+        undated = stored
+        if not self._needs_arrival(source):
+            undated = undated | np.isin(offsets, self._redelivered(place))
+            undated |= offsets >= self._lows.get((source, partition), 2**63 - 1)
+        if raw:
+            raw = raw.cast(
+                pa.schema({"offset": pa.int64(), "load_id": pa.string(), "arrived_at": TIMESTAMP})
+            )
+            dated = positions.join(raw, ["offset", "load_id"], join_type="inner")
+            yield from originals(self._db, self._stream, dated)
+            undated &= ~np.isin(offsets, dated["offset"].to_numpy())
+        yield from originals(self._db, self._stream, positions.filter(undated))
+
+    def _redelivered(self, place: str) -> np.ndarray:
+        found = self._db.store.query(f"SELECT offset FROM {self._raw} AND {place} AND redelivered")
+        return found["offset"].to_numpy() if found else np.array([], np.int64)
+
+    def _needs_arrival(self, source: int) -> bool:
+        """Whether a message's rows depend on its first arrival, which only the store knows."""
+        plan = self._db.plans[self._stream]
+        return plan.reads_arrival or (plan.reads_sent_at and source not in self._topics)
+
+    @cached_property
+    def _holders(self) -> list[str]:
+        """The other tables that hold the text of messages with rows, as what follows FROM."""
+        with_text = f"encoding NOT IN ('{WITHHELD}', 'parked')"
+        gaps = f"{resolvable.standing(REJECTS, [self._stream])} AND class = '{DIMENSION_GAP}'"
+        tables = [resolvable.standing(PARKED, [self._stream]), *([gaps] if self._kafka else [])]
+        return [f"{rows} AND {with_text}" for rows in tables]
+
+    @cached_property
+    def _stored(self) -> set[Block]:
+        selects = [
+            f"SELECT DISTINCT {_BLOCK} AS block FROM {r}" for r in (self._raw, *self._holders)
+        ]
+        rows = self._db.store.rows(" UNION DISTINCT ".join(selects))
+        return {(row["source"], row["partition"], row["block"]) for row in rows}
+
+    @cached_property
+    def _topics(self) -> set[int]:
+        return {s for s, row in self._db.sources(self._stream).items() if row["kind"] == "topic"}
+
+    @cached_property
+    def _lows(self) -> dict[tuple[int, int], int]:
+        """The first offset that the topic still holds of each source and partition."""
+        if not (self._kafka and self._topics and self._db.project.streams[self._stream].topic):
+            return {}
+        from tallystream.sources.kafka.history import History
+        from tallystream.sources.kafka.topics import Topic, TopicMissing
+
+        with Topic.of(self._db, self._stream) as topic:
+            try:
+                history = History(self._db, self._stream, topic.describe().source)
+                return {
+                    (source, number): it.low
+                    for number, it in topic.offsets().items()
+                    for source, segment in history.segments(number).items()
+                    if segment
+                }
+            except TopicMissing:
+                return {}

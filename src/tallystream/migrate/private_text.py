@@ -1,0 +1,64 @@
+"""Finds what a store still holds of values from before they were known to be private."""
+
+import json
+
+from tallystream.batch.model import PARKED as MEMO
+from tallystream.batch.model import WITHHELD
+from tallystream.clickhouse.base import Store
+from tallystream.clickhouse.engine import Engine
+from tallystream.clickhouse.quoting import literal, one_of
+from tallystream.compiler.copies import readable_names
+from tallystream.project.model import Project
+from tallystream.project.privacy import KAFKA_KEY, holds, origin, own_private_fields, private_fields
+from tallystream.storage.database import Database
+from tallystream.storage.parked import PARKED
+from tallystream.storage.raw import RAW
+from tallystream.storage.rejects import REJECTS
+
+TABLES_WITH_TEXT = (RAW, REJECTS, PARKED)
+
+
+def rows_with_text(stream: str) -> str:
+    return f"stream = {literal(stream)} AND encoding NOT IN {one_of([WITHHELD, MEMO, ''])}"
+
+
+def streams_to_purge(project: Project, store: Store) -> list[str]:
+    """The streams that hold text although another stream marks their messages private.
+
+    That can happen with no change to the store's project: a stream's topic is only a setting, and
+    an earlier version did not count the private fields of other streams.
+    """
+    return [
+        stream
+        for stream in project.streams
+        if project.is_private(stream)
+        and not own_private_fields(project, stream)
+        and any(
+            store.rows(f"SELECT 1 FROM {table.name} WHERE {rows_with_text(stream)} LIMIT 1")
+            for table in TABLES_WITH_TEXT
+        )
+    ]
+
+
+def private_columns(before: Database, project: Project) -> dict[tuple[str, str], list[str]]:
+    """By fact and column, the routes whose stored rows show what `project` keeps private."""
+    found: dict[tuple[str, str], list[str]] = {}
+    for stream in before.project.streams.keys() & project.streams.keys():
+        if not (private := private_fields(project, stream)):
+            continue
+        with before.store.engine() as engine:
+            for fact, name, route in before.project.routes(stream):
+                fields = {**before.project.streams[stream].fields, **route.fields}
+                origins = {"_key": KAFKA_KEY, **{n: origin(n, it) for n, it in fields.items()}}
+                shown = {n for n in origins if any(holds(origins[n], p.origin) for p in private)}
+                implied = {n: n for n, field in fields.items() if not field.private}
+                for column, text in (route.columns or implied).items():
+                    if shown & ({text} if text in origins else _readable(engine, text)):
+                        found.setdefault((fact, column), []).append(name)
+    return found
+
+
+def _readable(engine: Engine, text: str) -> frozenset[str]:
+    statement = literal(f"SELECT ({text}\n)")
+    query = json.loads(engine.fetch(f"SELECT parseQueryToJSON({statement})", "RawBLOB"))
+    return readable_names(query["list_of_selects"]["children"][0]["select"]["children"][0])

@@ -1,0 +1,316 @@
+"""The SQL that fills a target's new table from its redone rows and its old ones.
+
+Redone rows wait in a scratch table, by position and route. One that is `_gone` says that the
+message no longer gives a row. An old row with no redone one is carried over.
+"""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+
+from tallystream.batch.columns import ORIGIN
+from tallystream.clickhouse.base import Settings, Table
+from tallystream.clickhouse.clauses import every
+from tallystream.clickhouse.quoting import literal, name, names, one_of
+from tallystream.clickhouse.types import LABEL, hour_bucket, moment, sql_type
+from tallystream.compiler import rank
+from tallystream.compiler.values import convert
+from tallystream.migrate.create import SCRATCH, target_table
+from tallystream.migrate.work import Work
+from tallystream.project.types import Type
+from tallystream.storage.database import Database
+from tallystream.storage.marks import MARKS
+
+PLACE = ("_source", "_partition", "_offset", "_route")
+MERGING: Settings = {
+    # Both spill to disk, so a table of any size fits.
+    "join_algorithm": "grace_hash",
+    "max_bytes_in_join": 2**29,
+    "max_bytes_before_external_group_by": 2**29,
+    "max_execution_time": 0,
+    "parallel_distributed_insert_select": 0,
+}
+
+
+@dataclass(frozen=True)
+class Shape:
+    columns: dict[str, Type]
+    key: tuple[str, ...]
+    version: tuple[str, ...]
+
+    @classmethod
+    def of(cls, db: Database, target: str) -> "Shape":
+        section, _, own = target.partition(".")
+        if section == "facts":
+            fact = db.layout.facts[own]
+            return cls(fact.columns, fact.key, fact.version)
+        dimension = db.layout.dimensions[own]
+        return cls(dimension.columns, (dimension.key,), tuple(db.project.dimensions[own].version))
+
+    def typed(self, columns: tuple[str, ...]) -> list[tuple[str, Type | None]]:
+        return [(column, self.columns.get(column)) for column in columns]
+
+
+class Renewal:
+    def __init__(self, work: Work, target: str) -> None:
+        self.target = target
+        self.name = target.partition(".")[2]
+        self.fact = work.after.layout.facts[self.name] if target.startswith("facts.") else None
+        self.table = target_table(work.after, target)
+        self.old = work.before.applied.tables.get(target)
+        self._work = work
+        self.now = Shape.of(work.after, target)
+        self.was = Shape.of(work.before, target) if self.old else self.now
+        self._slots = {column: index for index, column in enumerate(self.now.columns)}
+
+    @property
+    def keyed(self) -> bool:
+        """Whether the row of one message can have displaced that of another."""
+        return "_offset" not in self.was.key
+
+    @property
+    def rekeyed(self) -> bool:
+        """Whether rows that were apart can now be one, or the reverse."""
+        same = self.was.typed(self.was.key) == self.now.typed(self.now.key)
+        if self.fact and self.old:
+            was = self._work.before.layout.facts[self.name]
+            same &= "_identity" not in was.key or self._same_identities
+            same &= not was.promised or (self.fact.fixed_time and was.time == self.fact.time)
+        return not same
+
+    @cached_property
+    def redone(self) -> Table:
+        """A dimension's rows go straight to its new table, so this holds only their places."""
+        rows = {c: kind for c, kind in self.table.columns.items() if self.fact and c != "_rank"}
+        return Table(
+            f"{SCRATCH}{self.table.name}",
+            {**rows, **ORIGIN, "_route": LABEL, "_gone": "Bool"},
+            order_by=PLACE,
+            engine="ReplacingMergeTree()",
+            shard_by=PLACE,
+        )
+
+    def merge(self, only: str | None = None) -> str:
+        """With `only`, a condition on positions, it adds to an earlier merge under the same key."""
+        slots = {f"_c{self._slots[column]}": kind for column, kind in self.now.columns.items()}
+        version = [f"_c{self._slots[column]}" for column in self.now.version]
+        values = {column: f"_c{index}" for column, index in self._slots.items()}
+        values |= {column: column for column in PLACE[:3]}
+        values |= {c: f"if(_old, _old{c}, _new{c})" for c in ("_load_id", "_arrived_at")}
+        if self.fact:
+            values |= {"_route": "_route", "_rank": rank.rank(version, slots)}
+            if "_identity" in self.fact.key:
+                values["_identity"] = self._pick("_identity", "_new_identity", self._identity[0])
+        else:
+            tie_break = f"bitAnd(_old_rank, toUInt256('{2**rank.POSITION_BITS - 1}'))"
+            ranked = f"ifNull({rank.rank(version, slots, tie_break)}, {tie_break})"
+            same = self.was.typed(self.was.version) == self.now.typed(self.now.version)
+            values |= {"_deleted": "_old_deleted", "_rank": "_old_rank" if same else ranked}
+        return (
+            f"INSERT INTO {name(self.table.name)} ({names(values)})\n"
+            f"SELECT {', '.join(values.values())}\n"
+            f"FROM (\n{self._joined(only)})\nWHERE _fresh OR (_carried AND _fits)"
+        )
+
+    def marks(self, only: str | None = None) -> list[str]:
+        """Reads see only the hours that have a mark."""
+        if not self.fact or not self.fact.fixed_time:
+            return []
+        time = self.fact.time
+        hour = hour_bucket(name(time), self.fact.columns[time], self._work.after.layout.timezone)
+        return [
+            f"INSERT INTO {MARKS.name} (target, bucket, writer, opened, closed)\n"
+            f"SELECT {literal(self.table.name)}, _hour, 0, 1, 1\n"
+            f"FROM (SELECT DISTINCT {hour} AS _hour FROM {name(self.table.name)} WHERE {only or 1})"
+        ]
+
+    def counts(self) -> str:
+        """What becomes of the old rows. See `draft.Rows`."""
+        live = "true" if self.fact else "NOT _old_deleted"
+        counts = {
+            "old": "_old",
+            "redone": "_old AND _marked AND _within AND NOT _gone",
+            "dropped": "_old AND _marked AND _within AND _gone",
+            "carried": "_carried AND _fits AND _old_within",
+            "unheld": "_old AND NOT _marked",
+            "unfit": "_carried AND NOT _fits",
+            "unrouted": "_old AND NOT _routed",
+        }
+        columns = [f"countIf({test} AND {live}) AS {label}" for label, test in counts.items()]
+        blanks = [
+            f"({literal(column)}, countIf(_carried AND _fits AND {lost}))"
+            for column in self.now.columns
+            if (lost := self._carry(column)[1]) != "false"
+        ]
+        blanked = f"CAST([{', '.join(blanks)}], 'Array(Tuple(name String, rows UInt64))')"
+        return f"SELECT {', '.join(columns)}, {blanked} AS blanked FROM ({self._joined()})"
+
+    def merged(self) -> str | None:
+        """Counts the carried rows that the new key makes versions of another, if it can."""
+        if not self.rekeyed or "_offset" in self.now.key:
+            return None
+        slots = {f"_c{index}": self.now.columns[column] for column, index in self._slots.items()}
+        version = [f"_c{self._slots[column]}" for column in self.now.version]
+        ranked = rank.rank(version, slots) if self.fact else "_old_rank"
+        key = [f"_c{self._slots[c]}" if c in self._slots else "_key" for c in self.now.key]
+        identity = f"if(_fresh, _new_identity, {self._identity[0]})" if "_key" in key else "''"
+        return f"""
+            SELECT sum(_rows) AS merged FROM (
+                SELECT countIf(_carried) - argMax(_carried, {ranked}) AS _rows
+                FROM (SELECT *, {identity} AS _key FROM ({self._joined()}))
+                WHERE _fresh OR (_carried AND _fits) GROUP BY {", ".join(key)})"""
+
+    def unfit(self) -> str:
+        return f"SELECT {names(PLACE)} FROM ({self._joined()}) WHERE _carried AND NOT _fits"
+
+    def in_period(self, time: str) -> str:
+        """The condition for a rebuild's range, on a value of the time column."""
+        start, end = self._work.period or (None, None)
+        if not self.fact or not (start or end):
+            return "true"
+        at = moment(time, self.fact.columns[self.fact.time], self._work.after.layout.timezone)
+        return every(
+            f"{at} >= {literal(start)}" if start else "1",
+            f"{at} < {literal(end)}" if end else "1",
+        )
+
+    def _joined(self, only: str | None = None) -> str:
+        """Every old and redone row, with its columns under the new project as `_c0` onwards."""
+        time = f"{self._slots[self.fact.time]}" if self.fact else ""
+        old_within = self.in_period(f"_o{time}")
+        fresh_within = self.in_period(f"_n{time}")
+        if self.fact and not self.fact.fixed_time:
+            # Any version of a key may be the one that counts within the range.
+            fresh_within = f"({fresh_within} OR NOT _old)"
+        stays = [r for r in self._work.renewed[self.target] if r not in self._work.gone]
+        fits = [self._identity[1]] if "_identity" in self.now.key else []
+        terms = {
+            "_old_within": old_within,
+            "_within": f"(_old AND _old_within) OR (NOT _gone AND {fresh_within})",
+            "_fresh": f"_marked AND NOT _gone AND _within AND {self._returns}"
+            if self.fact
+            else "false",
+            "_routed": f"_route IN {_route_names(stays)}",
+            "_carried": "_old AND _routed AND NOT (_marked AND _within)",
+        }
+        for column, index in self._slots.items():
+            kind, value = self.now.columns[column], self._carry(column)[0]
+            if not kind.optional and not kind.item:
+                is_key = self.fact or column in self.now.key
+                fits.append(f"(isNotNull({value}){'' if is_key else ' OR _old_deleted'})")
+                value = f"assumeNotNull({value})" if is_key else value
+            terms[f"_c{index}"] = self._pick(column, f"_n{index}", value) if self.fact else value
+        terms["_fits"] = " AND ".join(fits) or "true"
+        listed = ",\n    ".join(f"{sql} AS {alias}" for alias, sql in terms.items())
+        return (
+            f"  SELECT *,\n    {listed}\n  FROM ({self._old_rows(only)}) AS old\n"
+            f"  FULL JOIN ({self._redone_rows(only)}) AS redone\n  USING ({', '.join(PLACE)})"
+        )
+
+    def _old_rows(self, only: str | None) -> str:
+        own = [f"{name(c)} AS _o{i}" for c, i in self._slots.items() if c in self.was.columns]
+        extra = ["_load_id", "_arrived_at", *([] if self.fact else ["_deleted"])]
+        extra += ["_identity"] if "_identity" in self.was.key else []
+        own += [f"{column} AS _old{column}" for column in extra]
+        if not self.fact:
+            own.append(f"{self._old_dimension_rank} AS _old_rank")
+        # Under an unchanged key, the new table settles the versions by itself.
+        rows = f"{name(self.old)}{'' if only else ' FINAL'} WHERE {only or 1}" if self.old else ""
+        route = "_route" if self.fact else f"{literal(self.name)} AS _route"
+        return (
+            f"SELECT {', '.join([*PLACE[:3], route, *own])}, materialize(true) AS _old "
+            f"FROM {rows or f'{name(self.table.name)} WHERE 0'}"
+        )
+
+    @cached_property
+    def _old_dimension_rank(self) -> str:
+        if not self.old:
+            return "_rank"
+        before = self._work.before
+        stream = before.project.dimensions[self.name].stream or ""
+        return rank.SourceOrder.of(before.sources(stream)).updated_rank()
+
+    def _redone_rows(self, only: str | None) -> str:
+        own = [f"{name(column)} AS _n{index}" for column, index in self._slots.items() if self.fact]
+        extra = [c for c in ("_load_id", "_arrived_at", "_identity") if c in self.redone.columns]
+        own += [f"{column} AS _new{column}" for column in extra]
+        return (
+            f"SELECT {', '.join([*PLACE, *own])}, _gone, materialize(true) AS _marked "
+            f"FROM {name(self.redone.name)} FINAL WHERE {only or 1}"
+        )
+
+    def _carry(self, column: str) -> tuple[str, str]:
+        """An old row's value in a column, and the condition that one is lost on the way."""
+        kind, was = self.now.columns[column], self.was.columns.get(column)
+        held, nothing = f"_o{self._slots[column]}", "[]" if kind.item else "NULL"
+        if was is None:
+            value, lost = nothing, "false"
+        elif was.required == kind.required:
+            value, lost = held, "false"
+        elif was.item or kind.item:
+            value, lost = nothing, f"notEmpty({held})" if was.item else f"isNotNull({held})"
+        else:
+            value = convert(held, was, kind, self._work.after.layout.timezone)
+            lost = f"isNotNull({held}) AND isNull({value})"
+        if was and (routes := self._work.private_columns.get((self.name, column))) and self.fact:
+            private = f"_route IN {one_of(routes)}"
+            # An item past the end is empty, where `if` would keep the text behind its NULL.
+            kept = f"CAST({value}, {literal(sql_type(kind.nullable))})"
+            value, lost = f"[{kept}][if({private}, 2, 1)]", f"({private} OR {lost})"
+        return f"CAST({value}, {literal(sql_type(kind.nullable))})", lost
+
+    def _pick(self, column: str, redone: str, old: str) -> str:
+        """A redone row has its own value, unless its route keeps the old row's."""
+        kept = self._work.kept
+        routes = [r for r in self._work.renewed[self.target] if column in kept.get(r, ())]
+        keeps = f" AND NOT (_old AND _route IN {_route_names(routes)})" if routes else ""
+        return f"if(_fresh{keeps}, {redone}, {old})"
+
+    @property
+    def _returns(self) -> str:
+        """After an unload, the only rows to come back are those of the keys that it had won."""
+        if self._work.load_id is None or not self.old or not self.keyed:
+            return "true"
+        key = [f"_n{self._slots[c]}" if c in self._slots else "_new_identity" for c in self.now.key]
+        return (
+            f"(_old OR ({', '.join(key)}) IN (SELECT {names(self.now.key)} FROM {name(self.old)} "
+            f"FINAL WHERE _load_id = {literal(self._work.load_id)}))"
+        )
+
+    @cached_property
+    def _same_identities(self) -> bool:
+        if not self.old or "_identity" not in self.was.key:
+            return False
+        was, now = (db.project.facts[self.name] for db in (self._work.before, self._work.after))
+        shared = self.was.typed(tuple(was.key)) == self.now.typed(tuple(now.key))
+        own = all(
+            was.routes[r].key == now.routes[r].key for r in was.routes.keys() & now.routes.keys()
+        )
+        return shared and own
+
+    @cached_property
+    def _identity(self) -> tuple[str, str]:
+        """A carried row's `_identity`, and the condition that its columns are enough to tell it."""
+        if self._same_identities:
+            return "_old_identity", "true"
+        settings, cases, known = self._work.after.project.facts[self.name], [], []
+        for plan in self._work.after.plans.values():
+            for route in (route for route in plan.routes if route.target == self.name):
+                own = settings.routes[route.name]
+                given = own.columns or {column: column for column in self._slots}
+                sources = {text: c for c, text in given.items() if c not in settings.types}
+                columns = [sources.get(text) for text in own.key] or settings.key
+                held = [f"_c{self._slots[c]}" for c in columns if c in self.was.columns and c]
+                if len(held) == len(columns):
+                    sql = route.columns["_identity"]
+                    for index, slot in enumerate(held):
+                        sql = re.sub(rf"(?<=\()_k{index}\b", f"assumeNotNull({slot})", sql)
+                    taken = f"_route = {literal(route.name)}"
+                    cases += [taken, sql]
+                    known.append(" AND ".join([taken, *(f"isNotNull({slot})" for slot in held)]))
+        value = f"multiIf({', '.join(cases)}, '')" if cases else "''"
+        return value, f"({' OR '.join(known) or 'false'})"
+
+
+def _route_names(ids: list[str]) -> str:
+    return one_of(route.partition(".")[2] for route in ids)

@@ -1,0 +1,1 @@
+"""The health page's data, status, drift, gauges and alerts."""

@@ -1,0 +1,64 @@
+"""The ledger's totals for a stream."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from tallystream.clickhouse.quoting import literal
+from tallystream.storage.batches import BATCHES
+from tallystream.storage.database import Database
+from tallystream.storage.ledger import LOST, READ, Span
+from tallystream.storage.ranges import without
+
+
+@dataclass(frozen=True)
+class Status:
+    arrived: int
+    accepted: int
+    skipped: int
+    rejected: int
+    parked: int
+    redelivered: int
+    """Deliveries of messages that had an outcome already."""
+    lost: int
+    """Offsets that Kafka deleted before they were read."""
+    rejects: dict[str, int]
+    skips: dict[str, int]
+    lost_ranges: list[dict[str, int]]
+
+
+def stream_status(db: Database, stream: str) -> Status:
+    totals: Counter[str] = Counter()
+    labels: dict[str, Counter[str]] = {"rejected": Counter(), "skipped": Counter()}
+    for tally in db.ledger.tallies(stream):
+        totals[tally.outcome] += tally.messages
+        if tally.label and tally.outcome in labels:
+            labels[tally.outcome][tally.label] += tally.messages
+    outcomes = {name: totals[name] for name in ("accepted", "skipped", "rejected", "parked")}
+    (again,) = db.store.rows(f"""
+        SELECT sum(redelivered) AS count FROM {BATCHES.name} FINAL
+        WHERE stream = {literal(stream)}""")
+    lost = lost_ranges(db.ledger.spans(stream))
+    return Status(
+        arrived=sum(outcomes.values()),
+        **outcomes,
+        redelivered=again["count"],
+        lost=sum(span.until - span.first for span in lost),
+        rejects=dict(labels["rejected"].most_common()),
+        skips=dict(labels["skipped"].most_common()),
+        lost_ranges=[
+            {"partition": s.partition, "first": s.first, "last": s.until - 1} for s in lost
+        ],
+    )
+
+
+def lost_ranges(spans: list[Span]) -> list[Span]:
+    """What one worker found deleted, another may have read."""
+    ranges: dict[tuple[int, int], dict[str, list[range]]] = {}
+    for span in spans:
+        kinds = ranges.setdefault((span.source, span.partition), {})
+        kinds.setdefault(span.kind, []).append(range(span.first, span.until))
+    return [
+        Span(LOST, source, partition, offsets.start, offsets.stop)
+        for (source, partition), kinds in ranges.items()
+        for offsets in without(kinds.get(LOST, []), kinds.get(READ, []))
+    ]

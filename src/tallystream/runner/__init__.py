@@ -1,1 +1,0 @@
-"""Puts consumers, upkeep and the web server to work: for good, or for one drain."""

@@ -1,0 +1,1 @@
+"""Opens a project, and runs its loads, consumers and upkeep."""

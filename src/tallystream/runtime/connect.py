@@ -1,0 +1,26 @@
+"""The entry points of the Python interface."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import structlog
+
+from tallystream.logs import configure_logs
+from tallystream.query.client import Client
+from tallystream.query.model import Scope
+from tallystream.runtime.workspace import open_database, reopen_for_reading
+
+
+@contextmanager
+def connect(project: str | Path = ".") -> Iterator[Client]:
+    """Opens the project in a folder for reading, as its operator."""
+    _log_to_standard_error()
+    with open_database(Path(project), reading=True) as db:
+        yield Client(db, Scope.operator(), reopen_for_reading)
+
+
+def _log_to_standard_error() -> None:
+    """Left alone, structlog would print into the caller's standard output."""
+    if not structlog.is_configured():
+        configure_logs()

@@ -1,0 +1,101 @@
+"""A scheduled load: consume to the end offsets seen at the start, and settle."""
+
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import structlog
+
+from tallystream.clickhouse.shared import share
+from tallystream.errors import Error, UsageError
+from tallystream.logs import configure_logs
+from tallystream.rollups.settle import Settler
+from tallystream.runtime.consuming import consume
+from tallystream.runtime.loading import checked_load_id, release_parked
+from tallystream.runtime.threads import together
+from tallystream.runtime.workspace import open_database
+from tallystream.sources.kafka.consumer import Goal, Task
+from tallystream.sources.kafka.positions import resume
+from tallystream.sources.kafka.topics import Topic, check_topics
+from tallystream.storage.database import Database
+
+
+@dataclass(frozen=True)
+class Drained:
+    """The messages that one drain read of one stream."""
+
+    stream: str
+    load_id: str
+    accepted: int
+    skipped: int
+    rejected: int
+    parked: int
+    redelivered: int
+    """Messages that an earlier run had completed. They are in none of the other counts."""
+
+
+def drain(
+    project: str | Path = ".", streams: str | Iterable[str] = (), *, load_id: str | None = None
+) -> list[Drained]:
+    """Consumes streams to the end offsets seen at the start, as `tallystream run --drain` does.
+
+    With no `streams`, it takes those that have a topic and are not `on_demand`. Rejected messages
+    are a result, not a failure. After a failure, call it again: nothing is lost or counted twice.
+    """
+    if not structlog.is_configured():
+        configure_logs()
+    with open_shared(Path(project)) as db:
+        return drain_database(db, [streams] if isinstance(streams, str) else streams, load_id)
+
+
+@contextmanager
+def open_shared(project: Path) -> Iterator[Database]:
+    with open_database(project) as db, share(db.store) if db.store.exclusive else nullcontext():
+        yield db
+
+
+def drain_database(
+    db: Database,
+    streams: Iterable[str] = (),
+    load_id: str | None = None,
+    stop: threading.Event | None = None,
+) -> list[Drained]:
+    load_id, stop = checked_load_id(load_id), stop or threading.Event()
+    chosen = list(dict.fromkeys(streams)) or _continuous(db)
+    check_topics(db, chosen)
+    tasks = [_task(db, stream, load_id) for stream in chosen]
+    # Streams that feed dimensions go first, so that the others find their rows.
+    for feeds in (True, False):
+        wave = [task for task in tasks if bool(db.plans[task.stream].feeds) == feeds]
+        together([partial(consume, db, task) for task in wave if not task.done], stop)
+        if not all(task.done for task in wave):
+            raise Error("The drain was stopped before the end. Run it again to go on.")
+    release_parked(db)
+    Settler(db).settle(everything=True)
+    structlog.get_logger().info("drained", streams=chosen, load_id=load_id)
+    return [_result(task) for task in tasks]
+
+
+def _continuous(db: Database) -> list[str]:
+    topical = {name: stream for name, stream in db.project.streams.items() if stream.topic}
+    if not topical:
+        raise UsageError("No stream has a topic. Give one a `topic`, or use `load` for files.")
+    if chosen := [name for name, stream in topical.items() if stream.consume == "always"]:
+        return chosen
+    raise UsageError(f"Every stream is on demand. Name those to drain: {', '.join(topical)}.")
+
+
+def _task(db: Database, stream: str, load_id: str) -> Task:
+    with Topic.of(db, stream) as topic:
+        place = resume(db, stream, topic)
+    goal = Goal(place.source, {number: held.stable for number, held in place.held.items()})
+    return Task(stream, goal, load_id, done=goal.reached(place.next))
+
+
+def _result(task: Task) -> Drained:
+    report = task.report
+    counts = report.accepted, report.skipped, report.rejected, report.parked, report.redelivered
+    return Drained(task.stream, task.load_id, *counts)

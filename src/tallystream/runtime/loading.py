@@ -1,0 +1,168 @@
+"""Sends files through the batch path."""
+
+import io
+import secrets
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from itertools import chain
+from tempfile import SpooledTemporaryFile
+from typing import TYPE_CHECKING, BinaryIO
+
+import numpy as np
+
+from tallystream.batch.model import Batch
+from tallystream.batch.outcomes import UNKNOWN, WITHDRAWN
+from tallystream.batch.report import Report
+from tallystream.clickhouse.quoting import literal, one_of
+from tallystream.errors import UsageError
+from tallystream.formats.chunks import CHUNK_BYTES, Chunk, regrouped
+from tallystream.formats.detect import Shape, shape_of, unpacked
+from tallystream.formats.records import numbered_lines, read_chunks
+from tallystream.ingest.pipeline import Pipeline
+from tallystream.sources.files.edited_copies import CopyCheck, Original
+from tallystream.sources.files.identity import File, Identity, identify, remember
+from tallystream.sources.files.line_sample import LineSampler
+from tallystream.sources.files.opening import display_name, opened
+from tallystream.storage.database import Database
+from tallystream.storage.rejects import REJECTS
+
+if TYPE_CHECKING:
+    from tallystream.formats.avro.schemas import Schema
+
+Progress = Callable[[float], None]
+"""Is told the share of a file that is done."""
+
+
+@dataclass
+class Loaded:
+    file: str
+    already_loaded: int = 0
+    resembles: str | None = None
+    """An earlier file that this one seems to be an edited copy of."""
+    report: Report = field(default_factory=Report)
+
+
+def checked_load_id(given: str | None) -> str:
+    """The id that a user gave, or a new one."""
+    if given is not None and not (given.strip() and given.isprintable()):
+        raise UsageError(f"{given!r} cannot be a load id. Give some printable text.")
+    return given or f"load-{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
+
+
+def load_file(
+    db: Database,
+    pipeline: Pipeline,
+    stream: str,
+    path: str,
+    load_id: str,
+    progress: Progress = lambda _: None,
+    on_copy: Callable[[str, Original], None] = lambda *_: None,
+) -> Loaded:
+    """A file that cannot be read as a whole is refused before any of it is written.
+
+    `on_copy` gets the name of an edited copy and its original, also before anything is written.
+    """
+    settings, name = db.project.streams[stream], display_name(path)
+    loaded = Loaded(name)
+    with (
+        opened(path, private=db.plans[stream].private) as file,
+        SpooledTemporaryFile(CHUNK_BYTES) as digests,
+    ):
+        size = file.seek(0, io.SEEK_END)
+        with unpacked(file, name) as content:
+            is_avro = shape_of(content, name) is Shape.AVRO
+        sampler, lines = LineSampler(), numbered_lines(file, name, settings.csv)
+        identity = identify(
+            db, stream, name, lines if is_avro else sampler.watching(lines), digests
+        )
+        chunks = stream_chunks(db, stream, file, name)
+        first = next(chunks, None)
+        if first is None:
+            return loaded
+        if is_avro:
+            # Its "lines" are whole blocks, which any edit changes.
+            for record in first.records():
+                sampler.add(record.offset, record.value)
+        check = CopyCheck(db, stream, identity, first)
+        if original := check.original(sampler, digests):
+            loaded.resembles = original.name
+            on_copy(name, original)
+        check.remember(sampler)
+        remember(db, stream, identity, digests)
+        for chunk in regrouped(chain([first], chunks), settings.batch.rows, settings.batch.bytes):
+            batch = _batch(stream, chunk, identity.file, load_id)
+            for part, anew in _still_to_do(db, batch, identity):
+                loaded.report += pipeline.process(part, anew=anew)
+                loaded.already_loaded -= len(part)
+            loaded.already_loaded += len(batch)
+            progress(file.tell() / size)
+    return loaded
+
+
+def stream_chunks(db: Database, stream: str, file: BinaryIO, name: str) -> Iterator[Chunk]:
+    slots = db.plans[stream].contract.slots
+    if db.plans[stream].private:
+        # The readers' errors then quote nothing, whichever stream it is that marks a field.
+        hidden = {"private": True}
+        slots = tuple(replace(slot, field=slot.field.model_copy(update=hidden)) for slot in slots)
+    own = {slot.name: slot.field for slot in slots if slot.route is None}
+    routed = {slot.name: slot.field for slot in slots if slot.route}
+
+    def resolve(writer: "Schema") -> "Schema":
+        # fastavro takes a while to import.
+        from tallystream.formats.avro.readers import Readers
+
+        return Readers(db.project, stream, db.plans[stream].contract).resolved(writer)
+
+    return read_chunks(file, name, own, db.project.streams[stream].csv, routed, resolve)
+
+
+def commonest_rejects(db: Database, stream: str, load_id: str) -> list[str]:
+    """A load's main causes of rejection, each with one place where it occurs."""
+    files = db.sources(stream)
+    rows = db.store.rows(f"""
+        SELECT class, field, reason, count() AS messages, min((offset, source)) AS first,
+            first.1 AS line, first.2 AS file
+        FROM {REJECTS.name} FINAL
+        WHERE stream = {literal(stream)} AND load_id = {literal(load_id)} AND NOT resolved
+            AND source IN {one_of(key for key in files if files[key]["kind"] == "file")}
+        GROUP BY class, field, reason ORDER BY messages DESC, first LIMIT 5""")
+    return [
+        f"{row['messages']:,} "
+        f"{': '.join(filter(None, [row['class'], row['field'], row['reason']]))}"
+        f", as at {files[row['file']]['name']}:{row['line']}"
+        for row in rows
+    ]
+
+
+def release_parked(db: Database) -> None:
+    """A load can bring the dimension rows that other messages wait for."""
+    for stream, plan in db.plans.items():
+        if plan.parks:
+            with Pipeline(db, stream) as pipeline:
+                pipeline.release()
+
+
+def _batch(stream: str, chunk: Chunk, file: File, load_id: str) -> Batch:
+    offsets = np.array(chunk.offsets, np.int64)
+    return Batch.of(
+        stream,
+        chunk.row_faults(),
+        source=file.sources_of(offsets),
+        offset=offsets,
+        arrived_at=datetime.now(UTC),
+        load_id=load_id,
+        encoding=chunk.encoding,
+        value=chunk.values,
+    )
+
+
+def _still_to_do(db: Database, batch: Batch, identity: Identity) -> Iterable[tuple[Batch, bool]]:
+    """The parts of a batch that the ledger lacks, each with whether it is judged anew."""
+    offsets = batch.rows["offset"].to_numpy()
+    if offsets[0] > identity.known:
+        return [(batch, False)]
+    missing = np.isin(db.ledger.standing(batch.stream, batch.rows).outcomes, (UNKNOWN, WITHDRAWN))
+    parts = [((offsets == identity.completed) & ~missing, True), (missing, False)]
+    return [(batch.take(np.flatnonzero(rows)), anew) for rows, anew in parts if rows.any()]

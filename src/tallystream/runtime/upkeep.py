@@ -1,0 +1,60 @@
+"""The work beside consuming. Any number of processes may do it at once."""
+
+import threading
+from collections.abc import Callable
+from contextlib import closing
+from functools import partial
+
+import structlog
+
+from tallystream.errors import Unavailable
+from tallystream.ingest.pipeline import Pipeline
+from tallystream.monitoring.sampler import Sampler
+from tallystream.retry import backoff
+from tallystream.rollups.settle import Settler
+from tallystream.runtime.threads import Job
+from tallystream.sources.kafka.worker import reason
+from tallystream.storage.database import Database
+
+log = structlog.get_logger()
+
+RELEASE, SETTLE, SAMPLE, WATCH = 1, 5, 2, 5
+"""Seconds between rounds."""
+
+
+def upkeep(db: Database, consuming: bool) -> list[Job]:
+    # Without the first, an `apply` would go unnoticed for as long as no batch arrives.
+    jobs: list[Job] = [partial(_every, WATCH, "read the store", db.check_current)]
+    if db.project.kafka.get("bootstrap.servers"):
+        jobs.append(partial(_sample, db))
+    if consuming:
+        jobs.append(partial(_every, SETTLE, "settle", Settler(db).settle))
+        jobs += [partial(_release, db, stream) for stream in db.plans]
+    return jobs
+
+
+def _release(db: Database, stream: str, stop: threading.Event) -> None:
+    # A stream that no longer parks may still hold what it parked under an earlier project.
+    once = not db.plans[stream].parks
+    with Pipeline(db, stream) as pipeline:
+        _every(RELEASE, "release parked messages", pipeline.release, stop, once)
+
+
+def _sample(db: Database, stop: threading.Event) -> None:
+    with closing(Sampler(db)) as sampler:
+        _every(SAMPLE, "sample end offsets", sampler.sample, stop)
+
+
+def _every(
+    seconds: int, what: str, work: Callable[[], object], stop: threading.Event, once: bool = False
+) -> None:
+    wait, waits = seconds, backoff()
+    while not stop.wait(wait):
+        try:
+            work()
+            if once:
+                return
+            wait, waits = seconds, backoff()
+        except Unavailable as error:
+            wait = max(seconds, next(waits))
+            log.warning(f"cannot {what}", why=reason(error, private=True), retry_in=wait)

@@ -1,0 +1,138 @@
+"""From a project's folder to a database that is ready for use."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import structlog
+
+from tallystream.clickhouse.base import Store
+from tallystream.clickhouse.connect import connect
+from tallystream.errors import Error
+from tallystream.migrate.create import create_rollups, create_system, drop_unused, unused
+from tallystream.migrate.private_text import streams_to_purge
+from tallystream.migrate.quotients import widen_quotients
+from tallystream.migrate.recovery import at_rest, read_or_empty
+from tallystream.migrate.stored import database, matches, shape, stored_database, stored_project
+from tallystream.project.loader import load_project
+from tallystream.project.model import Project
+from tallystream.storage.applied import Applied
+from tallystream.storage.database import Database, SchemaChanged
+from tallystream.storage.marks import close_abandoned
+
+log = structlog.get_logger()
+
+
+@contextmanager
+def open_database(path: Path, *, reading: bool = False) -> Iterator[Database]:
+    """A process that is only `reading` opens the old tables while a rebuild is under way."""
+    project = load_project(path)
+    with closing(connect(project)) as store:
+        db = attach(project, store, reading=reading and not store.exclusive)
+        if store.exclusive:
+            close_abandoned(store, everything=True)
+            drop_unused(store, unused(db, store.tables()))
+        yield db
+
+
+def attach(
+    project: Project, store: Store, *, impatient: bool = False, reading: bool = False
+) -> Database:
+    """Applies a change that puts no data at stake. Any other raises an Error that points to `plan`.
+
+    If `impatient`, it stops a rebuild that is under way, where others raise Paused.
+    """
+    while True:
+        whole = with_fields(project, read_or_empty(store))
+        applied = at_rest(whole, store, impatient=impatient or store.exclusive, reading=reading)
+        if matches(whole, applied):
+            db = _opened(whole, store, applied)
+            for stream in streams_to_purge(whole, store):
+                log.warning(
+                    "the store holds text of messages that another stream marks private",
+                    stream=stream,
+                    fix="tallystream apply --allow-data-loss",
+                )
+            return db
+        if applied.pending:
+            # Only a reader gets here. To make its own change, it has to wait like any other.
+            reading = False
+            continue
+        # Another process may be making the same change.
+        with suppress(SchemaChanged):
+            return _extended(stored_database(whole, store, applied), whole)
+
+
+def reattach(db: Database) -> Database:
+    """For a worker that has met SchemaChanged. It reads the project file again if it must.
+
+    Its file may be the older one, so it undoes nothing that another process has applied.
+    """
+    applied = at_rest(db.project, db.store, impatient=False)
+    if matches(db.project, applied):
+        return _opened(db.project, db.store, applied)
+    project = with_fields(load_project(db.project._file), applied)
+    if matches(project, applied):
+        return _opened(project, db.store, applied)
+    stored = stored_project(project, applied)
+    if _row_shape(stored) == _row_shape(project):
+        return _opened(stored, db.store, applied)
+    return _extended(database(stored, db.store, applied), project, only_additions=True)
+
+
+def reopen_for_reading(db: Database) -> Database:
+    """The project that the store holds now, whatever the project file says."""
+    applied = at_rest(db.project, db.store, impatient=False, reading=True)
+    project = db.project if matches(db.project, applied) else stored_project(db.project, applied)
+    return _opened(project, db.store, applied)
+
+
+def with_fields(project: Project, applied: Applied | None) -> Project:
+    """Gives Avro streams the fields that they leave out. `applied` spares asking the registry."""
+    if all(stream.fields for stream in project.streams.values()):
+        return project
+    # fastavro takes a while to import.
+    from tallystream.formats.avro.fields import with_schema_fields
+
+    return with_schema_fields(project, applied.definition if applied else None)
+
+
+def _row_shape(project: Project) -> dict[str, Any]:
+    """A project's shape without its metrics, funnels and `by` columns, which no row depends on."""
+    shaped = shape(project)
+    facts = {name: {**fact, "by": []} for name, fact in shaped["facts"].items()}
+    return {**shaped, "facts": facts, "metrics": {}, "funnels": {}}
+
+
+def _opened(project: Project, store: Store, applied: Applied) -> Database:
+    db, held = database(project, store, applied), store.tables()
+    create_system(store, held)
+    create_rollups(db, held)
+    widen_quotients(db)
+    return db
+
+
+def _extended(before: Database, project: Project, *, only_additions: bool = False) -> Database:
+    # A command that finds no change does without the batch path, which takes a while to import.
+    from tallystream.migrate import apply
+    from tallystream.migrate.dimension_check import check_dimensions
+    from tallystream.migrate.plan import compare, plan_change
+
+    widen_quotients(before)
+    after, difference = compare(before, project)
+    reasons = difference.beyond_adding
+    if not reasons or (not only_additions and difference.holds_no_messages()):
+        check_dimensions(after, before.applied, unchanged=False)
+        with plan_change(before, after, difference) as plan:
+            if plan.automatic:
+                history = [line for step in plan.steps for line in step.history]
+                log.info("applying changes", changes=difference.notes, history=history)
+                return apply.run(plan)
+            reasons = [*plan.moves, *plan.losses]
+    listed = "".join(f"\n  - {reason}" for reason in reasons[:5])
+    listed += f"\n  - and {len(reasons) - 5} more" * (len(reasons) > 5)
+    raise Error(
+        f"The project file differs from the store's project, and stored data is affected:{listed}\n"
+        "Run `tallystream plan` to see what the change does, then `tallystream apply`."
+    )

@@ -1,1 +1,0 @@
-"""From a project file to tables: compiling it, and planning and applying changes."""

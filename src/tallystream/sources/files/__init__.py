@@ -1,0 +1,1 @@
+"""Files as a source: opening them, and recognising lines that were loaded before."""

@@ -1,0 +1,255 @@
+"""Looks at a topic from outside: nothing here joins a group or moves an offset."""
+
+import hashlib
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Self
+
+from confluent_kafka import (
+    Consumer,
+    IsolationLevel,
+    KafkaError,
+    KafkaException,
+    Message,
+    TopicCollection,
+    TopicPartition,
+)
+from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-defined]
+
+from tallystream.errors import Error, Unavailable, UsageError
+from tallystream.sources.kafka.clients import (
+    DENIED,
+    UNREADABLE,
+    Settings,
+    create,
+    explain,
+    settings_of,
+)
+from tallystream.storage.database import Database
+
+TIMEOUT = 5.0
+"""Seconds for the answer to one request."""
+STALL = 30.0
+"""Seconds for the next message of a range that is known to hold more."""
+
+_NO_TOPIC_ID = "A" * 22
+_MISSING = (KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError._UNKNOWN_TOPIC)
+
+
+class TopicMissing(Unavailable):
+    """The brokers answer, and have no such topic."""
+
+
+@dataclass(frozen=True)
+class Description:
+    source: int
+    """The topic's identity in the ledger. A recreated topic has another."""
+    partitions: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Offsets:
+    low: int
+    """The first offset that Kafka still holds."""
+    stable: int
+    """The end for a reader of committed messages: no open transaction lies before it."""
+    high: int
+    """The offset that the next message will get."""
+
+
+def source_of(identity: str) -> int:
+    return int.from_bytes(hashlib.sha256(identity.encode()).digest()[:8]) >> 1
+
+
+class Topic:
+    """For one thread at a time. Every call raises Unavailable when Kafka is away."""
+
+    def __init__(self, settings: Settings, name: str, group: str = "tallystream") -> None:
+        self.name = name
+        self.group = group
+        self.settings = settings
+        self._failures: list[KafkaError] = []
+        self._admin = self._new_admin()
+        self._outsider: Consumer | None = None
+
+    @classmethod
+    def of(cls, db: Database, stream: str) -> Self:
+        topic = db.project.stream(stream).topic
+        if not topic:
+            raise UsageError(f"The stream {stream} has no topic. Give it one, or use `load`.")
+        return cls(settings_of(db.project), topic, db.group(stream))
+
+    def describe(self) -> Description:
+        with self._asking():
+            cluster = self._admin.list_topics(self.name, TIMEOUT)
+            found = cluster.topics[self.name]
+            if found.error:
+                raise KafkaException(found.error)
+            topic_id = self._topic_id()
+        identity = f"{cluster.cluster_id}/{self.name}" if topic_id == _NO_TOPIC_ID else topic_id
+        return Description(source_of(identity), tuple(sorted(found.partitions)))
+
+    def offsets(self, partitions: Iterable[int] | None = None) -> dict[int, Offsets]:
+        wanted = self.describe().partitions if partitions is None else tuple(partitions)
+        # In this order, so that low <= stable <= high while the topic grows.
+        low = self._list(wanted, OffsetSpec.earliest())
+        stable = self._list(wanted, OffsetSpec.latest())
+        high = self._list(wanted, OffsetSpec.latest(), IsolationLevel.READ_UNCOMMITTED)
+        return {number: Offsets(low[number], stable[number], high[number]) for number in wanted}
+
+    def epochs(self, partitions: Iterable[int]) -> dict[int, int]:
+        """The current leader epoch of each partition whose broker tells it."""
+        found = self._ask(partitions, OffsetSpec.latest(), IsolationLevel.READ_UNCOMMITTED)
+        return {n: each.leader_epoch for n, each in found.items() if each.leader_epoch is not None}
+
+    def offsets_at(self, moment: datetime, partitions: Iterable[int]) -> dict[int, int]:
+        """Each partition's first message that was sent at or after a moment, or else its end."""
+        ends = self._list(partitions, OffsetSpec.latest())
+        found = self._list(ends, OffsetSpec.for_timestamp(max(0, int(moment.timestamp() * 1000))))
+        return {number: ends[number] if at < 0 else at for number, at in found.items()}
+
+    def committed(self, partitions: Iterable[int] | None = None) -> dict[int, int]:
+        """The group's offsets, for the partitions in which it has one."""
+        wanted = self.describe().partitions if partitions is None else partitions
+        # The admin client's call for this can crash the process.
+        self._outsider = self._outsider or self.consumer()
+        with self._asking():
+            self._outsider.poll(0)
+            asked = [TopicPartition(self.name, number) for number in wanted]
+            found = self._outsider.committed(asked, 2 * TIMEOUT)
+            if errors := [each.error for each in found if each.error]:
+                raise KafkaException(errors[0])
+        return {each.partition: each.offset for each in found if each.offset >= 0}
+
+    def read(
+        self, ranges: Mapping[int, range], size: int = 1000, *, skip_unreadable: bool = False
+    ) -> Iterator[list[Message]]:
+        """The committed messages that Kafka still holds in a range of each partition."""
+        held = self.offsets(set(ranges) & set(self.describe().partitions))
+        ends = {number: min(ranges[number].stop, each.stable) for number, each in held.items()}
+        starts = {number: max(ranges[number].start, each.low) for number, each in held.items()}
+        unread = {number for number in held if starts[number] < ends[number]}
+        if not unread:
+            return
+        with closing(self.consumer()) as consumer, self._asking():
+            consumer.assign(self.at({number: starts[number] for number in unread}))
+            heard = time.monotonic()
+            while unread:
+                kept = []
+                messages = consumer.consume(size, 0.02)
+                for message in messages:
+                    error, number, offset = message.error(), message.partition(), message.offset()
+                    if error and skip_unreadable and error.code() in UNREADABLE:
+                        continue
+                    if error and error.code() != KafkaError._PARTITION_EOF:
+                        raise KafkaException(error)
+                    assert number is not None and offset is not None
+                    if not error and offset < ends[number]:
+                        kept.append(message)
+                    if number in unread and offset + (not error) >= ends[number]:
+                        unread.remove(number)
+                        consumer.pause([TopicPartition(self.name, number)])
+                if kept:
+                    yield kept
+                if messages:
+                    heard = time.monotonic()
+                elif time.monotonic() - heard > STALL:
+                    raise KafkaException(KafkaError(KafkaError._TIMED_OUT))
+
+    def sample(self, size: int) -> list[Message]:
+        """The newest messages, up to about `size`, from all partitions that hold any."""
+        held = {number: each for number, each in self.offsets().items() if each.low < each.stable}
+        share = -(-size // max(len(held), 1))
+        newest = {number: range(each.stable - share, each.stable) for number, each in held.items()}
+        return [message for messages in self.read(newest) for message in messages]
+
+    def consumer(self, settings: Settings | None = None) -> Consumer:
+        """A new client, which joins the group only if it subscribes."""
+        return create(Consumer, self.settings, {"group.id": self.group, **(settings or {})})
+
+    def at(self, offsets: Mapping[int, int]) -> list[TopicPartition]:
+        return [TopicPartition(self.name, number, offset) for number, offset in offsets.items()]
+
+    def close(self) -> None:
+        if self._outsider:
+            self._outsider.close()
+        # An admin client has no `close`: it ends with its last reference.
+        del self._admin
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _new_admin(self) -> AdminClient:
+        return create(AdminClient, self.settings, {"error_cb": self._failures.append})
+
+    def _topic_id(self) -> str:
+        asked = self._admin.describe_topics(TopicCollection([self.name]), request_timeout=TIMEOUT)
+        return str(asked[self.name].result().topic_id)
+
+    def _list(
+        self,
+        partitions: Iterable[int],
+        spec: OffsetSpec,
+        level: IsolationLevel = IsolationLevel.READ_COMMITTED,
+    ) -> dict[int, int]:
+        return {number: each.offset for number, each in self._ask(partitions, spec, level).items()}
+
+    def _ask(
+        self, partitions: Iterable[int], spec: OffsetSpec, level: IsolationLevel
+    ) -> dict[int, Any]:
+        asked = {TopicPartition(self.name, number): spec for number in partitions}
+        if not asked:
+            return {}
+        with self._asking():
+            found = self._admin.list_offsets(asked, isolation_level=level, request_timeout=TIMEOUT)
+            return {place.partition: answer.result() for place, answer in found.items()}
+
+    @contextmanager
+    def _asking(self) -> Iterator[None]:
+        self._admin.poll(0)
+        try:
+            yield
+        except KafkaException as failure:
+            self._admin.poll(0)
+            del self._failures[:-10]
+            error = self._translate(failure.args[0])
+            if not isinstance(error, TopicMissing):
+                # A client never accepts a lower leader epoch, which a restored cluster has.
+                self._admin = self._new_admin()
+            raise error from None
+        self._failures.clear()
+
+    def _translate(self, error: KafkaError) -> Error:
+        brokers = f"Kafka at {self.settings.get('bootstrap.servers')}"
+        if error.code() in _MISSING:
+            return TopicMissing(
+                f"{brokers} has no topic {self.name!r}. Create it, or correct the name."
+            )
+        # A request only times out. Why the connection failed is told to `error_cb`.
+        causes = [each for each in self._failures if each.code() != KafkaError._ALL_BROKERS_DOWN]
+        cause = causes[-1] if causes and error.code() not in DENIED else error
+        if cause.code() in DENIED:
+            return Error(
+                f"{brokers} refuses access to the topic {self.name} or the group {self.group}: "
+                f"{explain(cause)}. Check the `kafka` credentials, and their rights."
+            )
+        return Unavailable(
+            f"Cannot reach {brokers} for the topic {self.name}: {explain(cause)}. Check that it "
+            "runs, and the `kafka` settings."
+        )
+
+
+def check_topics(db: Database, streams: Iterable[str]) -> None:
+    """Names a missing topic or an unreachable broker, which a consumer would wait for."""
+    for stream in streams:
+        with Topic.of(db, stream) as topic:
+            topic.describe()
+        if name := db.project.streams[stream].dead_letters:
+            with Topic(topic.settings, name) as dead_letters:
+                dead_letters.describe()

@@ -1,1 +1,0 @@
-"""Pure functions from the project to SQL."""

@@ -1,0 +1,282 @@
+"""The ledger: the outcome of every message, as bitmaps of offsets that merge by union.
+
+Writing an entry twice changes nothing, and a batch's entries are one insert. A message that is
+judged anew gets a higher revision. Within a revision, the earlier of OUTCOMES wins.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tallystream.batch.outcomes import (
+    OUTCOMES,
+    UNKNOWN,
+)
+from tallystream.clickhouse.base import Store, Table
+from tallystream.clickhouse.engine import Engine
+from tallystream.clickhouse.quoting import literal, one_of
+from tallystream.clickhouse.types import LABEL
+from tallystream.storage.positions import by_partition, changes
+
+BLOCK_BITS = 20
+"""The ledger keeps one bitmap for each block of 2^20 offsets."""
+
+LEDGER = Table(
+    "_ledger",
+    {
+        "stream": LABEL,
+        "source": "UInt64",
+        "partition": "Int32",
+        "block": "Int64",
+        "revision": "UInt32",
+        "entry": LABEL,
+        "label": "String",
+        "load_id": "String",
+        "offsets": "AggregateFunction(groupBitmap, UInt32)",
+        "until": "SimpleAggregateFunction(max, Int64)",
+    },
+    order_by=["stream", "source", "partition", "block", "revision", "entry", "label", "load_id"],
+    engine="AggregatingMergeTree()",
+    settings={"index_granularity": 64},
+)
+
+READ, LOST, PASSED = "read", "lost", "passed"
+"""Spans of offsets: consumed, with any gaps; deleted by Kafka first; left out on request."""
+CUT = "cut"
+"""An empty span: a partition's log was cut back to this offset, and goes on under this source."""
+RESTORED = "restored"
+"""An empty span beside a cut. The log that was cut is an earlier one: that after `first` cuts."""
+FINGERPRINT_BITS = 40
+_CHECKPOINT = "checkpoint"
+_EPOCH_BITS = 32
+
+_BLOCK = 2**BLOCK_BITS
+_IS_OUTCOME = f"entry IN {one_of(OUTCOMES)}"
+_PRECEDENCE = f"indexOf({literal(list(OUTCOMES))}, entry)"
+
+
+@dataclass(frozen=True)
+class Span:
+    """Offsets from `first` up to `until`, exclusive. Spans with one `first` merge into one."""
+
+    kind: str
+    source: int
+    partition: int
+    first: int
+    until: int
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """A message that was read from a topic, by which a later look tells that it is still there."""
+
+    source: int
+    partition: int
+    offset: int
+    epoch: int
+    """Kafka's leader epoch, or -1."""
+    fingerprint: int
+
+    def as_span(self) -> Span:
+        """The form in which it is written, with its batch's spans and in the same insert.
+
+        Spans merge to the highest `until`, so only the last message of each block and epoch stays.
+        """
+        block, low = divmod(self.offset, _BLOCK)
+        first = block << _EPOCH_BITS | self.epoch + 1
+        until = low << FINGERPRINT_BITS | self.fingerprint
+        return Span(_CHECKPOINT, self.source, self.partition, first, until)
+
+    @classmethod
+    def from_span(cls, span: Span) -> "Checkpoint":
+        block, epoch = divmod(span.first, 2**_EPOCH_BITS)
+        low, fingerprint = divmod(span.until, 2**FINGERPRINT_BITS)
+        return cls(span.source, span.partition, block * _BLOCK + low, epoch - 1, fingerprint)
+
+
+@dataclass(frozen=True)
+class Tally:
+    source: int
+    partition: int
+    outcome: str
+    label: str
+    """A reject's class, the value that a skip is counted by, or the routes that wrote rows."""
+    load_id: str
+    messages: int
+
+
+@dataclass(frozen=True)
+class Standing:
+    """For each of some positions: its index in OUTCOMES, or UNKNOWN, and its revision, or -1."""
+
+    outcomes: np.ndarray
+    revisions: np.ndarray
+
+    def take(self, rows: np.ndarray) -> "Standing":
+        return Standing(self.outcomes[rows], self.revisions[rows])
+
+
+def _runs(entries: pa.Table) -> pa.Table:
+    """The first entry and the `length` of each run of like entries at consecutive offsets."""
+    offsets = entries["offset"].to_numpy()
+    starts = changes(offsets - np.arange(len(offsets))) | changes(offsets >> BLOCK_BITS)
+    for column in entries.drop_columns("offset").columns:
+        starts[1:] |= pc.not_equal(column[1:], column[:-1]).to_numpy()
+    heads = np.flatnonzero(starts)
+    return entries.take(heads).append_column("length", pa.array(np.diff(heads, append=len(starts))))
+
+
+class Ledger:
+    def __init__(self, store: Store, into: str = LEDGER.name) -> None:
+        """`write` can fill another table of the ledger's shape."""
+        self._store = store
+        self._into = into
+
+    def write(self, stream: str, entries: pa.Table, spans: Sequence[Span], engine: Engine) -> None:
+        """Records positions, each with its `revision`, `outcome` index, `label` and `load_id`."""
+        selects = [_span_rows(stream, spans)] if spans else []
+        if len(entries):
+            engine.stage("entries", _runs(entries))
+            selects.append(_outcome_rows(stream))
+        if selects:
+            self._store.write(self._into, list(LEDGER.columns), " UNION ALL ".join(selects), engine)
+
+    def write_spans(self, stream: str, spans: Sequence[Span]) -> None:
+        if spans:
+            self._store.execute(f"INSERT INTO {LEDGER.name} {_span_rows(stream, spans)}")
+
+    def standing(self, stream: str, positions: pa.Table) -> Standing:
+        """Looks up a table with the columns `source`, `partition` and `offset`."""
+        standing = Standing(
+            np.full(len(positions), UNKNOWN, np.int8), np.full(len(positions), -1, np.int64)
+        )
+        offsets = positions["offset"].to_numpy()
+        groups = {(source, part): rows for source, part, rows in by_partition(positions)}
+        if not groups:
+            return standing
+        wanted = [
+            (source, partition, offsets[rows]) for (source, partition), rows in groups.items()
+        ]
+        found = self._store.query(_entries_among(stream, wanted))
+        for index, entry in enumerate(found.drop_columns("lows").to_pylist() if found else []):
+            held = found["lows"][index].values.to_numpy().astype(np.int64)
+            if not len(held):
+                continue
+            rows = groups[entry["source"], entry["partition"]]
+            hits = rows[np.isin(offsets[rows], held + (entry["block"] << BLOCK_BITS))]
+            standing.outcomes[hits] = OUTCOMES.index(entry["entry"])
+            standing.revisions[hits] = entry["revision"]
+        return standing
+
+    def tallies(self, stream: str) -> list[Tally]:
+        """Distinct messages by their current outcome."""
+        # A running union, best entry first: what an entry adds is what no better one holds.
+        window = f"""PARTITION BY source, partition, block
+            ORDER BY revision DESC, {_PRECEDENCE}, label, load_id ROWS UNBOUNDED PRECEDING"""
+        rows = self._store.rows(f"""
+            SELECT source, partition, entry AS outcome, label, load_id, sum(added) AS messages
+            FROM (
+                SELECT *, held - lagInFrame(held) OVER ({window}) AS added
+                FROM (
+                    SELECT * EXCEPT merged, groupBitmapOr(merged) OVER ({window}) AS held
+                    FROM ({_merged(stream, "1")})))
+            GROUP BY ALL HAVING messages > 0 ORDER BY ALL""")
+        return [Tally(**row) for row in rows]
+
+    def blocks(self, stream: str) -> list[tuple[int, int, int]]:
+        """The source, partition and number of each block that holds a message."""
+        rows = self._store.rows(f"""
+            SELECT DISTINCT source, partition, block FROM {LEDGER.name}
+            WHERE stream = {literal(stream)} AND {_IS_OUTCOME} ORDER BY ALL""")
+        return [(row["source"], row["partition"], row["block"]) for row in rows]
+
+    def messages(self, stream: str, source: int, partition: int, block: int) -> pa.Table:
+        """The `offset`, `outcome`, `label`, `load_id` and `revision` of a block's messages."""
+        place = f"(source, partition, block) = {literal((source, partition, block))}"
+        return self._store.query(f"""
+            SELECT offset, best.1 AS outcome, best.2 AS label, best.3 AS load_id, best.4 AS revision
+            FROM (
+                SELECT {block << BLOCK_BITS} + toInt64(arrayJoin(bitmapToArray(merged))) AS offset,
+                    argMin((entry, label, load_id, revision),
+                        (-toInt64(revision), {_PRECEDENCE}, label, load_id)) AS best
+                FROM ({_merged(stream, place)}) GROUP BY offset)
+            ORDER BY offset""")
+
+    def spans(self, stream: str) -> list[Span]:
+        return self._spans(stream, f"entry NOT IN {one_of([*OUTCOMES, _CHECKPOINT])}")
+
+    def checkpoints(self, stream: str) -> list[Checkpoint]:
+        """By offset."""
+        spans = self._spans(stream, f"entry = {literal(_CHECKPOINT)}")
+        return sorted(map(Checkpoint.from_span, spans), key=lambda each: each.offset)
+
+    def _spans(self, stream: str, condition: str) -> list[Span]:
+        rows = self._store.rows(f"""
+            SELECT entry AS kind, source, partition, block AS first, max(until) AS until
+            FROM {LEDGER.name} WHERE stream = {literal(stream)} AND {condition}
+            GROUP BY ALL ORDER BY source, partition, first""")
+        return [Span(**row) for row in rows]
+
+
+def _merged(stream: str, condition: str) -> str:
+    return f"""
+        SELECT source, partition, block, revision, entry, label, load_id,
+            groupBitmapMergeState(offsets) AS merged
+        FROM {LEDGER.name} WHERE stream = {literal(stream)} AND {_IS_OUTCOME} AND {condition}
+        GROUP BY ALL"""
+
+
+def _entries_among(stream: str, wanted: list[tuple[int, int, np.ndarray]]) -> str:
+    """The entries that overlap some offsets, the one that wins last."""
+    places, lows, highs = [], [], []
+    for source, partition, offsets in wanted:
+        first, last = int(offsets.min()), int(offsets.max())
+        places.append((source, partition, first >> BLOCK_BITS, last >> BLOCK_BITS))
+        lows.append(first)
+        highs.append(last + 1)
+    within = " OR ".join(
+        f"(source = {source} AND partition = {partition} AND block BETWEEN {first} AND {last})"
+        for source, partition, first, last in places
+    )
+    pairs = [(source, partition) for source, partition, _ in wanted]
+    nth = (
+        f"indexOf(CAST({literal(str(pairs))}, 'Array(Tuple(UInt64, Int32))'), (source, partition))"
+    )
+    low, high = (
+        f"toUInt32(clamp({literal(bounds)}[{nth}] - block * {_BLOCK}, 0, {_BLOCK}))"
+        for bounds in (lows, highs)
+    )
+    return f"""
+        SELECT source, partition, block, revision, entry,
+            bitmapToArray(bitmapSubsetInRange(offsets, {low} AS low, {high})) AS lows
+        FROM {LEDGER.name}
+        WHERE stream = {literal(stream)} AND {_IS_OUTCOME} AND ({within})
+            AND bitmapMax(offsets) >= low
+        ORDER BY revision, {_PRECEDENCE} DESC"""
+
+
+def _outcome_rows(stream: str) -> str:
+    low = f"toUInt32(bitAnd(assumeNotNull(offset), {_BLOCK - 1}))"
+    return f"""
+        SELECT {literal(stream)}, assumeNotNull(source), assumeNotNull(partition),
+            bitShiftRight(assumeNotNull(offset), {BLOCK_BITS}), toUInt32(assumeNotNull(revision)),
+            {literal(list(OUTCOMES))}[any(assumeNotNull(outcome)) + 1], assumeNotNull(label),
+            assumeNotNull(load_id),
+            bitmapBuild(groupArrayArray(range({low}, toUInt32({low} + assumeNotNull(length))))),
+            toInt64(0)
+        FROM entries
+        GROUP BY assumeNotNull(source), assumeNotNull(partition),
+            bitShiftRight(assumeNotNull(offset), {BLOCK_BITS}), assumeNotNull(revision),
+            assumeNotNull(outcome), assumeNotNull(label), assumeNotNull(load_id)"""
+
+
+def _span_rows(stream: str, spans: Sequence[Span]) -> str:
+    rows = ", ".join(literal((s.source, s.partition, s.first, s.kind, s.until)) for s in spans)
+    columns = "source UInt64, partition Int32, first Int64, kind String, until Int64"
+    return f"""
+        SELECT {literal(stream)}, source, partition, first, toUInt32(0) AS revision, kind,
+            '' AS label, '' AS load_id, bitmapBuild(emptyArrayUInt32()), until
+        FROM values({literal(columns)}, {rows})"""

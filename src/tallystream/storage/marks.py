@@ -1,0 +1,133 @@
+"""Marks say which hours of a table a write has touched, and whether that write has ended.
+
+A writer numbers its attempts. For each hour it records the last one that it opened, before the
+rows, and the last one that it closed, after them. Both only grow, so their sum over all writers is
+a version of the hour: a rollup made at a version with no open mark is exact while that stays.
+"""
+
+import json
+import secrets
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from tallystream.clickhouse.base import Store, Table
+from tallystream.clickhouse.quoting import literal, name
+from tallystream.clickhouse.types import LABEL
+from tallystream.storage.ledger import Ledger
+from tallystream.storage.positions import by_partition
+
+_MAX = "SimpleAggregateFunction(max, UInt64)"
+
+MARKS = Table(
+    "_marks",
+    {
+        "target": LABEL,
+        "bucket": "Int64",
+        "writer": "UInt64",
+        "opened": _MAX,
+        "closed": _MAX,
+        "redone": _MAX,
+        "witness": "SimpleAggregateFunction(max, String)",
+    },
+    order_by=["target", "bucket", "writer"],
+    engine="AggregatingMergeTree()",
+)
+
+Touched = Mapping[str, Sequence[int]]
+"""The hour buckets that an attempt writes, by physical table."""
+Witness = tuple[int, int, int, int]
+"""A source, partition, offset and revision that the ledger holds once the attempt is done."""
+
+_WRITERS = f"""
+    SELECT target, bucket, writer, max(opened) AS last_opened, max(closed) AS last_closed,
+        max(witness) AS last_witness
+    FROM {MARKS.name} WHERE {{}} GROUP BY target, bucket, writer"""
+_IS_OPEN = "max(opened) > greatest(max(closed), max(redone))"
+
+
+def versions(table: str, condition: str = "1") -> str:
+    """SQL for each writer's share of the `version` of each `bucket`, and whether it is `open`."""
+    return f"""
+        SELECT bucket, max(opened) + max(closed) + max(redone) AS version, {_IS_OPEN} AS open
+        FROM {MARKS.name} WHERE target = {literal(table)} AND {condition} GROUP BY bucket, writer"""
+
+
+def attempts(store: Store, table: str) -> dict[int, tuple[int, int]]:
+    """The last attempt that each writer of a dimension's table has opened, and has closed."""
+    rows = store.rows(_WRITERS.format(f"target = {literal(table)}"))
+    return {row["writer"]: (row["last_opened"], row["last_closed"]) for row in rows}
+
+
+def witnesses(positions: pa.Table, revisions: np.ndarray) -> list[Witness]:
+    """The last message of each partition: a partition is redone in order."""
+    offsets = positions["offset"].to_numpy()
+    last = [(s, p, rows[offsets[rows].argmax()]) for s, p, rows in by_partition(positions)]
+    return [(s, p, int(offsets[row]), int(revisions[row])) for s, p, row in last]
+
+
+class Writer:
+    """The marks of one thread's attempts."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._unfinished = True
+        self._touched: Touched = {}
+        self.id = 0
+        self.attempt = 0
+
+    def open(self, touched: Touched, stream: str, witnesses: Sequence[Witness]) -> None:
+        if self._unfinished:
+            # A failed insert may still land, so no later attempt may close its mark.
+            self.id, self.attempt = secrets.randbits(63), 0
+        self.attempt += 1
+        self._touched, self._unfinished = touched, True
+        self._mark("opened", f"{self.attempt:020}{json.dumps([stream, witnesses])}")
+
+    def close(self) -> None:
+        self._mark("closed", "")
+        self._unfinished = False
+
+    def _mark(self, column: str, witness: str) -> None:
+        selects = [
+            f"SELECT {literal(table)}, arrayJoin(CAST({literal(list(buckets))}, 'Array(Int64)')), "
+            f"{self.id} AS writer, {self.attempt} AS attempt, {literal(witness)} AS witness"
+            for table, buckets in self._touched.items()
+            if buckets
+        ]
+        if selects:
+            columns = f"target, bucket, writer, {name(column)}, witness"
+            self._store.execute(
+                f"INSERT INTO {MARKS.name} ({columns}) {' UNION ALL '.join(selects)}"
+            )
+
+
+def close_abandoned(store: Store, *, everything: bool = False) -> None:
+    """Closes the marks of attempts whose messages have been redone.
+
+    `everything` is for a process that has just opened a store that no other can be writing to.
+    """
+    attempts = store.rows(f"""
+        SELECT target, writer, last_opened, last_witness, groupArray(bucket) AS buckets
+        FROM ({_WRITERS.format("1")} HAVING {_IS_OPEN}) GROUP BY ALL""")
+    store.insert(
+        MARKS.name,
+        [
+            {"target": a["target"], "bucket": b, "writer": a["writer"], "redone": a["last_opened"]}
+            for a in attempts
+            if everything or _redone(Ledger(store), a["last_witness"])
+            for b in a["buckets"]
+        ],
+    )
+
+
+def _redone(ledger: Ledger, witness: str) -> bool:
+    stream, witnesses = json.loads(witness[20:])
+    if not witnesses:
+        return False
+    sources, partitions, offsets, revisions = zip(*witnesses, strict=True)
+    positions = pa.table(
+        {"source": pa.array(sources, pa.uint64()), "partition": partitions, "offset": offsets}
+    )
+    return bool((ledger.standing(stream, positions).revisions >= revisions).all())

@@ -1,0 +1,52 @@
+"""Tables of message positions: a source, a partition and an offset."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+
+def index_in(rows: pa.Table, positions: pa.Table) -> np.ndarray:
+    """Where each row's position stands among `positions`, or -1."""
+
+    def keys(table: pa.Table) -> pa.ChunkedArray:
+        return pc.binary_join_element_wise(*(table[c].cast(pa.string()) for c in POSITION), ":")
+
+    places: np.ndarray = pc.index_in(keys(rows), keys(positions)).fill_null(-1).to_numpy()
+    return places
+
+
+def within(positions: pa.Table) -> str:
+    """A condition that spans these positions, for a table that is sorted by them."""
+    offsets = positions["offset"].to_numpy()
+    ranges = [
+        f"(source = {source} AND partition = {partition} "
+        f"AND offset BETWEEN {offsets[rows].min()} AND {offsets[rows].max()})"
+        for source, partition, rows in by_partition(positions)
+    ]
+    return f"({' OR '.join(ranges) or 'false'})"
+
+
+POSITION = ("source", "partition", "offset")
+
+Position = tuple[int, int, int]
+
+
+def last_position(rows: pa.Table) -> Position:
+    source, partition, offset = (rows[column][-1].as_py() for column in POSITION)
+    return source, partition, offset
+
+
+def by_partition(rows: pa.Table) -> Iterator[tuple[int, int, np.ndarray]]:
+    """The source, partition and row indexes of each partition in a table of positions."""
+    sources, partitions = rows["source"].to_numpy(), rows["partition"].to_numpy()
+    heads = np.flatnonzero(changes(sources) | changes(partitions))
+    pairs = zip(sources[heads].tolist(), partitions[heads].tolist(), strict=True)
+    for source, partition in dict.fromkeys(pairs):
+        yield source, partition, np.flatnonzero((sources == source) & (partitions == partition))
+
+
+def changes(values: np.ndarray) -> np.ndarray:
+    """Which values differ from the one before."""
+    return np.concatenate([np.ones(min(len(values), 1), bool), values[1:] != values[:-1]])

@@ -1,0 +1,74 @@
+"""Which rows of a fact a read takes, and how it groups them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from tallystream.clickhouse.clauses import every
+from tallystream.clickhouse.quoting import literal, name, one_of
+from tallystream.clickhouse.types import moment
+from tallystream.compiler.layout import FactLayout
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Some rows of a fact, and the columns that group them."""
+
+    fact: FactLayout
+    by: tuple[str, ...]
+    filters: tuple[tuple[str, Sequence[object]], ...]
+    """Each column must hold one of its values. None stands for NULL."""
+
+    @property
+    def columns(self) -> list[str]:
+        return list(dict.fromkeys([*self.by, *(column for column, _ in self.filters)]))
+
+    def groups(self, spell: Callable[[str], str] = name) -> list[str]:
+        return [f"{spell(column)} AS _g{index}" for index, column in enumerate(self.by)]
+
+    def condition(self, spell: Callable[[str], str] = name) -> str:
+        return every(*(_holds(spell(column), values) for column, values in self.filters))
+
+
+@dataclass(frozen=True)
+class Frame:
+    """The range and the buckets of a read."""
+
+    timezone: str
+    grain: str | None = None
+    start: datetime | None = None
+    end: datetime | None = None
+
+    def moment(self, fact: FactLayout) -> str:
+        return moment(name(fact.time), fact.columns[fact.time], self.timezone)
+
+    def condition(self, fact: FactLayout) -> str:
+        time, tests = name(fact.time), []
+        for operator, bound, margin in ((">=", self.start, -2), ("<", self.end, 2)):
+            if bound and fact.columns[fact.time].kind == "date":
+                # The index cannot see through the cast to a moment.
+                near = (bound + timedelta(days=margin)).date()
+                tests += [f"{time} {operator} {literal(near)}"]
+                tests += [f"{self.moment(fact)} {operator} {literal(bound)}"]
+            elif bound:
+                tests += [f"{time} {operator} {literal(bound)}"]
+        return every(*tests)
+
+    def key(self, at: str) -> str:
+        """A local moment's bucket: an hour's epoch second, or the number of its first day."""
+        day = f"toDate32({at})"
+        if self.grain == "hour":
+            # Counted from midnight, since offsets were not always whole hours.
+            midnight = f"toUnixTimestamp64Second(toStartOfDay({at}))"
+            elapsed = f"toUnixTimestamp64Micro({at}) - {midnight} * 1000000"
+            return f"{midnight} + intDiv({elapsed}, 3600000000) * 3600"
+        first = {"day": day, "week": f"toMonday({day})", "month": f"toStartOfMonth({day})"}
+        return f"toInt64({first[self.grain] if self.grain else 0})"
+
+
+def _holds(column: str, values: Sequence[object]) -> str:
+    scalars = [value for value in values if not isinstance(value, list | None)]
+    tests = [f"{column} IN {one_of(scalars)}"] if scalars else []
+    tests += [f"{column} = {literal(value)}" for value in values if isinstance(value, list)]
+    tests += [f"isNull({column})"] if None in values else []
+    return " OR ".join(tests) or "0"

@@ -1,0 +1,18 @@
+"""The tables that every store has, whatever its project."""
+
+from tallystream.storage.applied import APPLIED
+from tallystream.storage.batches import BATCHES
+from tallystream.storage.drift_keys import KEYS
+from tallystream.storage.files import FILE_LINES, FILE_SAMPLES, FILES
+from tallystream.storage.ledger import LEDGER
+from tallystream.storage.marks import MARKS
+from tallystream.storage.parked import PARKED
+from tallystream.storage.raw import RAW
+from tallystream.storage.rejects import REJECTS
+from tallystream.storage.samples import SAMPLES
+from tallystream.storage.sources import SOURCES
+
+SYSTEM = (
+    *(APPLIED, SOURCES, RAW, REJECTS, PARKED, LEDGER, MARKS, BATCHES),
+    *(FILES, FILE_LINES, FILE_SAMPLES, KEYS, SAMPLES),
+)

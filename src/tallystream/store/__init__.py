@@ -1,1 +1,0 @@
-"""The connection to ClickHouse, embedded or on a server."""

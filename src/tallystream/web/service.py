@@ -1,0 +1,36 @@
+"""Runs the consumers and the upkeep together with the web server."""
+
+import threading
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from tallystream.clickhouse.shared import share
+from tallystream.runtime.service import Service, open_with_retries
+from tallystream.sources.kafka.topics import check_topics
+from tallystream.web.server import serving
+
+
+@contextmanager
+def running(
+    project: Path,
+    host: str = "127.0.0.1",
+    port: int = 0,
+    *,
+    consuming: bool = True,
+    stop: threading.Event | None = None,
+) -> Iterator[Service]:
+    """Works in threads until the block ends or `stop` is set, then raises what failed, if any."""
+    stop = stop or threading.Event()
+    with ExitStack() as held:
+        service = Service(open_with_retries(project, held, stop), consuming)
+        held.enter_context(share(service.db.store))
+        check_topics(service.db, service.streams())
+        service.url = held.enter_context(serving(lambda: service.db, host, port, service.troubles))
+        service.ended = held.enter_context(ThreadPoolExecutor(1)).submit(service.work, stop)
+        try:
+            yield service
+        finally:
+            stop.set()
+        service.ended.result()
