@@ -36,7 +36,7 @@ from tallystream.rollups.settle import Settler
 from tallystream.runtime.upkeep import SETTLE
 from tallystream.runtime.workspace import open_database
 from tallystream.storage.database import Database
-from tallystream.storage.marks import Writer
+from tallystream.storage.marks import MarkWriter
 
 ZONE = "Europe/Berlin"
 USERS, SHOPS = 2_000_000, 50
@@ -93,7 +93,7 @@ def fill(db: Database, rows: int, since: datetime, now: datetime) -> None:
     step = 365 * 86400 * 10**6 / rows
     wanted = min(rows, int((micros(now) - micros(since)) / step))
     hours = range(int(since.timestamp()) // 3600, int(now.timestamp()) // 3600 + 1)
-    marks = Writer(db.store)
+    marks = MarkWriter(db.store)
     marks.open({table: [hour * 3600 for hour in hours] if fact.fixed_time else []}, "views", [])
     # A row's `number` counts back from now. A late one arrives with a later day's rows.
     daily, latest = rows // 365, rows * LATEST.days // 365

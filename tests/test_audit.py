@@ -10,7 +10,7 @@ from tallystream.audit import blocks
 from tallystream.clickhouse.cluster import local_database, on_cluster
 from tallystream.clickhouse.quoting import literal
 from tallystream.rollups.settle import Settler
-from tallystream.storage.marks import Writer
+from tallystream.storage.marks import MarkWriter
 from tests.services.kafka import Record
 from tests.support import eventually
 
@@ -218,7 +218,7 @@ def test_a_broken_promise_of_fixed_time_is_found(loaded):
 
 def test_a_batch_on_its_way_and_rejects_past_their_retention_pass(work, monkeypatch):
     project(work)
-    close, seen = Writer.close, []
+    close, seen = MarkWriter.close, []
 
     def close_and_audit(writer):
         close(writer)
@@ -230,7 +230,7 @@ def test_a_batch_on_its_way_and_rejects_past_their_retention_pass(work, monkeypa
         work.feed(db, "orders", ["broken", order(1)], arrived_at=long_ago)
         db.store.delete("_rejects", "1")
         with monkeypatch.context() as patch:
-            patch.setattr(Writer, "close", close_and_audit)
+            patch.setattr(MarkWriter, "close", close_and_audit)
             work.feed(db, "orders", [order(2), "broken"], first=2)
         db.store.delete("_rejects", "1")
     assert seen == [{}]

@@ -17,7 +17,7 @@ from confluent_kafka.serialization import MessageField, SerializationContext
 from tallystream.batch.model import AVRO
 from tallystream.errors import Unavailable
 from tallystream.formats.avro import decode, framing, schemas
-from tallystream.ingest.classifier import Judge
+from tallystream.ingest.classifier import Classifier
 
 NOON = datetime(2026, 1, 1, 12, tzinfo=UTC)
 
@@ -90,18 +90,22 @@ def test_schemas_evolve_within_a_batch_and_bad_records_cost_only_themselves(work
 def test_a_registry_that_is_away_or_refuses_rejects_nothing(work, registry):
     message = serializer(registry, SECOND)({"id": 1, "at": NOON, "note": None, "n": 1})
     project(work, registry, fields={"id": "int", "at": "timestamp"})
-    with work.open() as db, Judge(db, "events") as judge:
+    with work.open() as db, Classifier(db, "events") as classifier:
         batch = work.batch("events", [message], encoding=AVRO)
         for fault, value in (("unavailable", True), ("auth", "someone:else")):
             setattr(registry, fault, value)
             with pytest.raises(Unavailable, match="schema registry"):
-                judge.judge(batch)
+                classifier.classify(batch)
             setattr(registry, fault, None)
-        assert judge.judge(batch).report().accepted == 1
+        assert classifier.classify(batch).report().accepted == 1
         registry.stop()
-        assert judge.judge(batch).report().accepted == 1
-    with work.open() as db, Judge(db, "events") as judge, pytest.raises(Unavailable, match="away"):
-        judge.judge(batch)
+        assert classifier.classify(batch).report().accepted == 1
+    with (
+        work.open() as db,
+        Classifier(db, "events") as classifier,
+        pytest.raises(Unavailable, match="away"),
+    ):
+        classifier.classify(batch)
 
 
 def test_a_schema_may_refer_to_another(work, registry):
@@ -202,11 +206,13 @@ def test_the_engine_and_fastavro_give_the_same_rows(work, monkeypatch):
     project(work, schema="wide.avsc", fields=fields)
 
     def judged(db):
-        with Judge(db, "events") as judge:
-            verdict = judge.judge(batch)
-            rows = judge.engine.rows(f"SELECT * FROM ({verdict.outputs[0].select}) ORDER BY _row")
-            tables = judge.engine.rows("SHOW TEMPORARY TABLES")
-            return verdict.faults, rows, {"name": "records"} in tables
+        with Classifier(db, "events") as classifier:
+            classified = classifier.classify(batch)
+            rows = classifier.engine.rows(
+                f"SELECT * FROM ({classified.outputs[0].select}) ORDER BY _row"
+            )
+            tables = classifier.engine.rows("SHOW TEMPORARY TABLES")
+            return classified.faults, rows, {"name": "records"} in tables
 
     with work.open() as db:
         batch = work.batch("events", bodies, encoding=AVRO)

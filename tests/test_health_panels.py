@@ -30,7 +30,9 @@ def test_a_stalled_parse_ages_freshness_while_flow_goes_on(work, db):
     feed_at(work, db, last_good, "clicks", clicks(3), 0)
     work.feed(db, "clicks", clicks(4, at="yesterday"), 3)
     with (
-        mock.patch("tallystream.ingest.classifier.Judge.judge", side_effect=Unavailable("away")),
+        mock.patch(
+            "tallystream.ingest.classifier.Classifier.classify", side_effect=Unavailable("away")
+        ),
         pytest.raises(Unavailable),
     ):
         work.feed(db, "clicks", clicks(5), 7)

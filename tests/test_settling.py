@@ -9,7 +9,7 @@ from tallystream import Client
 from tallystream.errors import Unavailable
 from tallystream.query.model import Scope
 from tallystream.rollups.settle import PATIENCE, Settler
-from tallystream.storage.marks import Writer
+from tallystream.storage.marks import MarkWriter
 
 PROJECT = """
     streams:
@@ -76,7 +76,7 @@ def test_a_settlement_between_a_mark_and_its_facts(work, db, monkeypatch):
         assert settle(db) == 0
         assert numbers(db) == ({"a": 5}, 1)
 
-    once(monkeypatch, Writer, "open", then_settle)
+    once(monkeypatch, MarkWriter, "open", then_settle)
     work.feed(db, "orders", [order(2)], first=1)
     assert numbers(db) == ({"a": 10}, 2)
     assert settle(db) == 2
@@ -107,7 +107,7 @@ def test_a_crashed_batch_keeps_its_hour_live_until_it_is_redone(work, db, monkey
         raise Unavailable("crashed")
 
     settle(db)
-    once(monkeypatch, Writer, "close", crash)
+    once(monkeypatch, MarkWriter, "close", crash)
     with pytest.raises(Unavailable):
         work.feed(db, "orders", [order(2)], first=1)
     assert settle(db) == 0

@@ -58,7 +58,7 @@ def generated_orders():
     return texts
 
 
-def verdict(text):
+def classified(text):
     """The wire contract, in plain Python."""
     try:
         body = json.loads(text)
@@ -103,7 +103,7 @@ def test_every_raw_row_is_a_fact_or_a_reject_and_a_retry_changes_nothing(shop):
     facts, rejects = stored(shop)
     found = [(row["_offset"], "accepted") for row in facts]
     found += [(row["offset"], row["class"]) for row in rejects]
-    assert sorted(found) == list(enumerate(map(verdict, texts)))
+    assert sorted(found) == list(enumerate(map(classified, texts)))
     assert len(Counter(kind for _, kind in found)) == 4
     assert (drained.accepted, drained.rejected) == (len(facts), len(rejects))
     assert {row["_load_id"] for row in facts} | {row["load_id"] for row in rejects} == {"run-1"}

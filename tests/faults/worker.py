@@ -23,7 +23,7 @@ from tallystream.rollups import settle
 from tallystream.runtime import upkeep
 from tallystream.sources.kafka.consumer import GroupMember
 from tallystream.sources.kafka.dead_letters import DeadLetters
-from tallystream.storage.marks import Writer
+from tallystream.storage.marks import MarkWriter
 
 STEPS = {
     "batch": (
@@ -141,7 +141,7 @@ def plant(bug):
 
     if bug == "dropped-mark":
 
-        @around(Writer, "open")
+        @around(MarkWriter, "open")
         def _(original, writer, touched, *rest):
             kept = {table: hours[1:] or hours for table, hours in touched.items()}
             return original(writer, kept, *rest)

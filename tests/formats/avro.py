@@ -6,7 +6,7 @@ import json
 import fastavro
 
 from tallystream.batch.model import AVRO
-from tallystream.ingest.classifier import Judge
+from tallystream.ingest.classifier import Classifier
 
 MILLIS = {"type": "long", "logicalType": "timestamp-millis"}
 AT = 1_772_368_200_000
@@ -61,11 +61,13 @@ def container(schema, bodies, **metadata):
 def judged(db, work, stream, messages):
     """The rows, and whether the engine decoded all of them."""
     names = [slot.name for slot in db.plans[stream].contract.slots]
-    with Judge(db, stream) as judge:
-        verdict = judge.judge(work.batch(stream, messages, encoding=AVRO))
-        assert not verdict.faults
-        rows = judge.engine.rows(f"SELECT * FROM ({verdict.outputs[0].select}) ORDER BY _row")
-        in_bulk = {"name": "transcoded"} not in judge.engine.rows("SHOW TEMPORARY TABLES")
+    with Classifier(db, stream) as classifier:
+        classified = classifier.classify(work.batch(stream, messages, encoding=AVRO))
+        assert not classified.faults
+        rows = classifier.engine.rows(
+            f"SELECT * FROM ({classified.outputs[0].select}) ORDER BY _row"
+        )
+        in_bulk = {"name": "transcoded"} not in classifier.engine.rows("SHOW TEMPORARY TABLES")
     return [{name: row[f"_c{i}"] for i, name in enumerate(names)} for row in rows], in_bulk
 
 

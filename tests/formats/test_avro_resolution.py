@@ -15,7 +15,7 @@ from tallystream.formats.avro import decode
 from tallystream.formats.avro.resolution import by_reader
 from tallystream.formats.avro.schemas import Schema
 from tallystream.formats.avro.values import to_json
-from tallystream.ingest.classifier import Judge
+from tallystream.ingest.classifier import Classifier
 from tests.formats.avro import (
     AT,
     MILLIS,
@@ -198,12 +198,12 @@ def test_a_chain_of_renames_reads_alike_under_any_name_in_any_order(work, regist
 def test_a_version_registered_after_the_contract_serves_replay_and_files(work, registry):
     first = framed(registry.register("sales-value", VERSIONS[0]), bare("long", AT) + b"\x06")
     write_project(work, registry, sales={"fields": {"at": "timestamp", "total": "int"}})
-    with work.open() as db, Judge(db, "sales") as judge:
+    with work.open() as db, Classifier(db, "sales") as classifier:
         assert work.feed(db, "sales", [first], encoding=AVRO).rejected == 1
-        assert judge.judge(work.batch("sales", [first], encoding=AVRO)).faults
+        assert classifier.classify(work.batch("sales", [first], encoding=AVRO)).faults
         second = bare(VERSIONS[1], {"at": AT, "total": 6, "n": 0})
         second = framed(registry.register("sales-value", VERSIONS[1]), second)
-        assert not judge.judge(work.batch("sales", [first, second], encoding=AVRO)).faults
+        assert not classifier.classify(work.batch("sales", [first, second], encoding=AVRO)).faults
         work.feed(db, "sales", [second], first=1, encoding=AVRO)
     work.cli("replay", "sales")
     (work.folder / "old.avro").write_bytes(container(VERSIONS[0], [first[5:]]))
@@ -224,15 +224,15 @@ def test_versions_that_cannot_be_listed_reject_nothing(work, registry, monkeypat
         return answer(method, path, *rest)
 
     monkeypatch.setattr(registry, "answer", guarded)
-    with work.open() as db, Judge(db, "sales") as judge:
+    with work.open() as db, Classifier(db, "sales") as classifier:
         batch = work.batch("sales", [message], encoding=AVRO)
         with pytest.raises(Unavailable, match="refuses to list the subject sales-value"):
-            judge.judge(batch)
+            classifier.classify(batch)
         forbidden.remove("Sale")
-        assert not judge.judge(batch).faults
+        assert not classifier.classify(batch).faults
         monkeypatch.setattr("tallystream.formats.avro.registry.UNKNOWN_SECONDS", 0)
         registry.stop()
-        assert not judge.judge(batch).faults
+        assert not classifier.classify(batch).faults
 
 
 def test_init_saves_the_newest_schema_of_its_files_as_the_readers(work):

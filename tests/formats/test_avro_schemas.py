@@ -11,7 +11,7 @@ from tallystream.errors import Error
 from tallystream.formats.avro import decode
 from tallystream.formats.avro.fields import schema_fields
 from tallystream.formats.records import read_records
-from tallystream.ingest.classifier import Judge
+from tallystream.ingest.classifier import Classifier
 from tallystream.project.model import Csv
 from tests.formats.avro import (
     AT,
@@ -64,10 +64,12 @@ def test_a_route_tells_the_records_of_a_union_apart(work, registry):
                 where: record = 'shop.Paid'
                 columns: {{at: at, fee: fee}}
         """)
-    with work.open() as db, Judge(db, "events") as judge:
-        report = judge.judge(work.batch("events", [*messages, *bad], encoding=AVRO)).report()
+    with work.open() as db, Classifier(db, "events") as classifier:
+        report = classifier.classify(
+            work.batch("events", [*messages, *bad], encoding=AVRO)
+        ).report()
         assert (report.accepted, report.skipped, report.rejected) == (2, 1, 5)
-        assert {"name": "records"} in judge.engine.rows("SHOW TEMPORARY TABLES")
+        assert {"name": "records"} in classifier.engine.rows("SHOW TEMPORARY TABLES")
 
 
 def test_init_on_a_topic_with_a_subject_for_each_record(work, kafka, registry):

@@ -10,7 +10,7 @@ from tallystream.clickhouse import memory
 from tallystream.clickhouse.engine import Engine
 from tallystream.clickhouse.errors import engine_error
 from tallystream.errors import Unavailable
-from tallystream.ingest.classifier import Judge
+from tallystream.ingest.classifier import Classifier
 from tallystream.ingest.pipeline import Pipeline
 
 AT = "2026-03-01T10:00:00Z"
@@ -108,8 +108,8 @@ def test_a_batch_that_is_too_large_only_as_a_whole_goes_through_in_parts(work, s
         assert commits == [(8, 3 * sum(range(n)), 5 * 7_000_000)]
         assert db.store.rows("SELECT count() AS n FROM _raw") == [{"n": 8}]
         assert db.store.rows("SELECT count() AS n FROM _batches") == [{"n": 3}]
-        with Judge(db, "s") as judge:
-            assert [part.report().accepted for part in judge.judge_in_parts(batch)] == [3, 2]
+        with Classifier(db, "s") as classifier:
+            assert [part.report().accepted for part in classifier.judge_in_parts(batch)] == [3, 2]
 
 
 def test_a_shortage_that_is_not_a_messages_fault_rejects_nothing(work, monkeypatch):

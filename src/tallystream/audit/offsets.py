@@ -151,7 +151,7 @@ class Partitions:
         found: list[range] = []
         for each in ranges:
             for batch in read_range(self._db, self._stream, place.partition, each.start, each.stop):
-                outcomes = self._db.ledger.standing(self._stream, batch.rows).outcomes
+                outcomes = self._db.ledger.states(self._stream, batch.rows).outcomes
                 offsets = batch.rows["offset"].to_numpy()
                 found += runs(np.sort(offsets[outcomes == UNKNOWN]))
         return without(found, [])

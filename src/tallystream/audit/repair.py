@@ -10,12 +10,12 @@ from tallystream.audit.run import Audit, audit
 from tallystream.audit.targets import Target, targets
 from tallystream.batch.model import Batch
 from tallystream.batch.outcomes import UNKNOWN
-from tallystream.ingest.classifier import Judge
+from tallystream.ingest.classifier import Classifier
 from tallystream.ingest.pipeline import Pipeline
 from tallystream.sources.originals import originals
 from tallystream.storage.database import Database
 from tallystream.storage.ledger import Span
-from tallystream.storage.row_writer import FactWriter
+from tallystream.storage.row_writer import RowWriter
 
 
 def repair(db: Database, found: Audit) -> Audit:
@@ -47,22 +47,20 @@ def _restore(db: Database, place: Place, finding: Finding) -> None:
     positions = place.positions(finding.offsets)
     if finding.kind == UNRECORDED:
         # A load that was taken back stays out.
-        positions = positions.filter(
-            db.ledger.standing(place.stream, positions).outcomes == UNKNOWN
-        )
-    with Pipeline(db, place.stream) as pipeline, Judge(db, place.stream) as judge:
+        positions = positions.filter(db.ledger.states(place.stream, positions).outcomes == UNKNOWN)
+    with Pipeline(db, place.stream) as pipeline, Classifier(db, place.stream) as classifier:
         for batch in originals(db, place.stream, positions):
-            rest = _write_route(db, judge, target, batch) if target else batch
-            pipeline.process(rest, anew=True)
+            rest = _write_route(db, classifier, target, batch) if target else batch
+            pipeline.process(rest, reprocess=True)
 
 
-def _write_route(db: Database, judge: Judge, target: Target, batch: Batch) -> Batch:
+def _write_route(db: Database, classifier: Classifier, target: Target, batch: Batch) -> Batch:
     """Leaves the rows of other routes as they are. Returns the messages that give no row today."""
-    verdict = judge.judge(batch)
-    groups = verdict.outputs, verdict.feeds, verdict.deletions
+    classified = classifier.classify(batch)
+    groups = classified.outputs, classified.feeds, classified.deletions
     outputs, feeds, deletions = map(target.outputs, groups)
-    with judge.discreet():
-        own = replace(verdict, outputs=outputs, feeds=feeds, deletions=deletions)
-        FactWriter(db, judge.engine).write(own)
+    with classifier.redact_errors():
+        own = replace(classified, outputs=outputs, feeds=feeds, deletions=deletions)
+        RowWriter(db, classifier.engine).write(own)
     written = np.concatenate([output.rows for output in (*outputs, *feeds, *deletions)])
     return batch.take(np.setdiff1d(np.arange(len(batch)), written))

@@ -17,7 +17,7 @@ from tallystream.audit.targets import Claim, Target, targets
 from tallystream.batch import outcomes as ledger
 from tallystream.clickhouse.base import Table
 from tallystream.clickhouse.quoting import literal
-from tallystream.ingest.classifier import Judge
+from tallystream.ingest.classifier import Classifier
 from tallystream.sources.originals import originals
 from tallystream.storage.database import Database
 from tallystream.storage.parked import PARKED
@@ -59,8 +59,8 @@ class StreamAudit:
         return [*findings, *self._findings()]
 
     @cached_property
-    def _judge(self) -> Judge:
-        return self._open.enter_context(Judge(self._db, self._stream))
+    def _classifier(self) -> Classifier:
+        return self._open.enter_context(Classifier(self._db, self._stream))
 
     def _positions(self, target: Target) -> str:
         return target.positions(self._parts.readable(target.table))
@@ -98,7 +98,7 @@ class StreamAudit:
         wanted = block.place.positions(absent[absent >= first])
         claims: dict[int, Claim] = {}
         for batch in originals(self._db, self._stream, wanted):
-            claims |= target.claims(self._db, self._judge, self._judge.judge(batch))
+            claims |= target.claims(self._db, self._classifier, self._classifier.classify(batch))
         self._note(UNVERIFIED, target.route.id, block, np.setdiff1d(absent, list(claims)))
         return claims
 
@@ -125,7 +125,7 @@ class StreamAudit:
     def _note(self, kind: str, subject: str, block: Block, offsets: np.ndarray) -> None:
         """Leaves out messages that a worker or a command has dealt with since the first look."""
         if len(offsets):
-            now = self._db.ledger.standing(self._stream, block.place.positions(offsets))
+            now = self._db.ledger.states(self._stream, block.place.positions(offsets))
             same = now.revisions == block.revisions[offsets - block.base]
             self._found[kind, subject, block.place] += runs(offsets[same])
 

@@ -8,12 +8,12 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from tallystream.batch.classified import Output, Verdict
+from tallystream.batch.classified import ClassifiedBatch, Output
 from tallystream.clickhouse.quoting import literal, name, names
 from tallystream.clickhouse.types import sql_type
 from tallystream.compiler import rank
 from tallystream.compiler.plans import RoutePlan
-from tallystream.ingest.classifier import Judge
+from tallystream.ingest.classifier import Classifier
 from tallystream.storage.database import Database
 from tallystream.storage.row_writer import fact_rows
 
@@ -60,15 +60,17 @@ class Target:
             GROUP BY _hash""")
         return dict(zip(*found.to_pydict().values(), strict=True)) if found else {}
 
-    def claims(self, db: Database, judge: Judge, verdict: Verdict) -> dict[int, Claim]:
+    def claims(
+        self, db: Database, classifier: Classifier, classified: ClassifiedBatch
+    ) -> dict[int, Claim]:
         """By offset, for the messages of one partition whose key comes out as it did before."""
-        unstamped = bool(verdict.batch.rows["sent_at"].null_count)
+        unstamped = bool(classified.batch.rows["sent_at"].null_count)
         if not self._repeatable(self.key, unstamped):
             return {}
         ranked = self._repeatable(self.version, unstamped)
         claims = {}
-        for select in self._rows(db, verdict):
-            found = judge.engine.query(f"""
+        for select in self._rows(db, classified):
+            found = classifier.engine.query(f"""
                 SELECT _offset, {self.key_hash}, {self.rank if ranked else "''"} FROM ({select})""")
             for offset, key, order in (
                 zip(*found.to_pydict().values(), strict=True) if found else ()
@@ -79,19 +81,19 @@ class Target:
     def outputs(self, outputs: list[Output]) -> list[Output]:
         return [output for output in outputs if output.route.id == self.route.id]
 
-    def _rows(self, db: Database, verdict: Verdict) -> Iterator[str]:
-        for output in self.outputs(verdict.outputs):
+    def _rows(self, db: Database, classified: ClassifiedBatch) -> Iterator[str]:
+        for output in self.outputs(classified.outputs):
             yield fact_rows(db, output)[1]
         if self.is_fact:
             return
         dimension = db.layout.dimensions[self.route.target]
         columns = ", ".join(f"{sql} AS {name(c)}" for c, sql in self.route.columns.items())
         ranked = rank.rank(self.version, dimension.columns, "toUInt256(0)")
-        for output in self.outputs(verdict.feeds):
+        for output in self.outputs(classified.feeds):
             rows = f"SELECT {columns}, _offset FROM ({output.select})"
             yield f"SELECT *, {ranked} AS _rank FROM ({rows})"
         key = f"CAST(_deleted_key, {literal(sql_type(dimension.columns[dimension.key]))})"
-        for output in self.outputs(verdict.deletions):
+        for output in self.outputs(classified.deletions):
             yield f"""
                 SELECT _offset, {key} AS {name(dimension.key)}, toUInt256(0) AS _rank
                 FROM ({output.select})"""

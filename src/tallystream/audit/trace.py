@@ -11,7 +11,7 @@ from tallystream.batch.outcomes import OUTCOMES, UNKNOWN
 from tallystream.clickhouse.base import Row
 from tallystream.clickhouse.quoting import literal, name, names
 from tallystream.errors import UsageError, suggest
-from tallystream.ingest.classifier import Judge
+from tallystream.ingest.classifier import Classifier
 from tallystream.sources.originals import originals
 from tallystream.storage import ledger
 from tallystream.storage.database import Database
@@ -102,11 +102,11 @@ def _row(db: Database, target: Target, place: Place, offset: int) -> Row:
     own = _current(db, target, f"{target.own} AND (_source, _partition, _offset) = {position}")
     if own or not target.key:
         return {"route": target.route.id, "state": "current" if own else "missing", "row": own}
-    with Judge(db, place.stream) as judge:
+    with Classifier(db, place.stream) as classifier:
         claims = [
             claim
             for batch in originals(db, place.stream, place.positions(np.array([offset])))
-            for claim in target.claims(db, judge, judge.judge(batch)).values()
+            for claim in target.claims(db, classifier, classifier.classify(batch)).values()
         ]
     if not claims:
         return {"route": target.route.id, "state": "unverified", "row": None}

@@ -114,7 +114,7 @@ def _wrong_outcomes(db: Database, fixture: Fixture, batches: list[Batch]) -> Ite
     rows = db.store.rows(f"SELECT offset, class, field, reason FROM {REJECTS.name} FINAL")
     rejects = {row["offset"]: row for row in rows}
     for batch in batches:
-        outcomes = db.ledger.standing(batch.stream, batch.rows).outcomes
+        outcomes = db.ledger.states(batch.stream, batch.rows).outcomes
         for index, code in zip(batch.rows["offset"].to_pylist(), outcomes, strict=True):
             message, got = fixture.case.messages[index], OUTCOMES[code]
             reject = rejects[index] if got == "rejected" else {}

@@ -26,18 +26,18 @@ class Output:
 
     route: RoutePlan
     select: str
-    """Over the judge's temporary tables, so it holds until the next batch is judged."""
+    """Over the classifier's temporary tables, so it holds until the next batch is judged."""
     rows: np.ndarray
 
 
 @dataclass
-class Verdict:
+class ClassifiedBatch:
     """Messages go by their index in the batch."""
 
     batch: Batch
     faults: dict[int, Fault] = field(default_factory=dict)
     waits: dict[int, list[Wait]] = field(default_factory=dict)
-    memos: dict[int, list[str]] = field(default_factory=dict)
+    parked_values: dict[int, list[str]] = field(default_factory=dict)
     """For a private stream, members of the JSON object that is parked in place of a message."""
     outputs: list[Output] = field(default_factory=list)
     feeds: list[Output] = field(default_factory=list)
@@ -53,7 +53,7 @@ class Verdict:
     divisible: bool = False
     """Whether the caller can take the batch in halves, if its rows are too large together."""
 
-    def blame(self, faults: dict[int, Fault]) -> None:
+    def reject(self, faults: dict[int, Fault]) -> None:
         """The first class that applies wins and, within a class, the first fault found."""
         for row, fault in faults.items():
             known = self.faults.get(row)

@@ -89,10 +89,10 @@ def init(
             return
         draft = drafting.with_schema_file(draft, file.parent)
         text = draft.whole(servers.written)
-        verdict = drafting.trial(draft, servers.parse_project(text, file))
+        classified = drafting.trial(draft, servers.parse_project(text, file))
     drafting.write_schema_file(draft, file.parent)
     drafting.write_new(file, text)
-    print("\n".join([*drafting.guesses(draft), verdict]))
+    print("\n".join([*drafting.guesses(draft), classified]))
     print(f"\nWrote {file}. Next:")
     for variable in servers.variables:
         print(f"  export {variable}=...   # a secret, so it is not in the file")

@@ -45,7 +45,7 @@ _BODY_FAULTS = {
 
 
 @dataclass(frozen=True)
-class Carrier:
+class DecodedValue:
     """A field's value as a typed decoder has read it, before the contract has."""
 
     sql: str
@@ -56,7 +56,7 @@ class Carrier:
     """What NULL means for a required field."""
 
 
-PRESENT = Carrier("''", Type("string"))
+PRESENT = DecodedValue("''", Type("string"))
 """Of unchecked JSON that is known to be there, and of the right kind."""
 
 
@@ -87,7 +87,7 @@ def first_true(conditions: list[str]) -> str:
     return f"toUInt16(multiIf({cases}0))" if cases else "toUInt16(0)"
 
 
-def typed_select(contract: Contract, rows: str, carriers: Mapping[str, Carrier]) -> str:
+def typed_select(contract: Contract, rows: str, carriers: Mapping[str, DecodedValue]) -> str:
     """For rows whose keys a decoder has proved right. `carriers` are by the slots' columns."""
     # The engine takes longer to plan a test than to run it, so those that cannot hold are left out.
     fields, proved = [], {*_BODY_FAULTS, _HAS_EXTRA}
@@ -130,7 +130,7 @@ def full_select(contract: Contract, rows: str) -> str:
     return _select(contract, fields, fault, "arrayConcat(_repeated, _extra)[1]", inner)
 
 
-def memo_member(memo: Contract) -> str:
+def parked_values_json(memo: Contract) -> str:
     """A member of a JSON object that `full_select(memo, ...)` reads back to the same columns."""
     values = []
     for slot in memo.slots:
@@ -298,7 +298,7 @@ def _from_envelope(slot: Slot, contract: Contract) -> list[str]:
     return _field(slot, value, [f"isNull({given}), {OK if slot.field.type.optional else MISSING}"])
 
 
-def _from_carrier(slot: Slot, carrier: Carrier, contract: Contract) -> list[str]:
+def _from_carrier(slot: Slot, carrier: DecodedValue, contract: Contract) -> list[str]:
     kind = slot.field.type
 
     def read(value: str, source: Type, wanted: Type) -> str:

@@ -105,7 +105,7 @@ class RoutePlan:
     late: tuple[Stage, ...]
     columns: dict[str, str]
     """SQL over the last stage for each stored column."""
-    memo: Contract | None = None
+    parked_contract: Contract | None = None
     """What a private stream parks in place of the message: the values that `late` needs."""
 
     @property

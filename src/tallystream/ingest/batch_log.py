@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import structlog
 
-from tallystream.batch.classified import Verdict
+from tallystream.batch.classified import ClassifiedBatch
 from tallystream.batch.model import Batch
 from tallystream.batch.report import Report
 from tallystream.clickhouse.base import Row
@@ -22,11 +22,13 @@ QUIET_SECONDS = 60
 _COUNTS = ("delivered", "redelivered", "accepted", "skipped", "rejected", "parked", "written")
 
 
-def ledger_entries(verdict: Verdict, revisions: np.ndarray, wanted: np.ndarray) -> pa.Table:
-    entries = verdict.batch.rows.select([*POSITION, "load_id"])
-    entries = entries.append_column("label", verdict.labels())
+def ledger_entries(
+    classified: ClassifiedBatch, revisions: np.ndarray, wanted: np.ndarray
+) -> pa.Table:
+    entries = classified.batch.rows.select([*POSITION, "load_id"])
+    entries = entries.append_column("label", classified.labels())
     entries = entries.append_column("revision", pa.array(revisions))
-    entries = entries.append_column("outcome", pa.array(verdict.outcomes))
+    entries = entries.append_column("outcome", pa.array(classified.outcomes))
     return entries if wanted.all() else entries.filter(wanted)
 
 
@@ -49,15 +51,17 @@ class BatchLog:
         self._said: dict[object, float] = {}
         self._unsaid: Counter[object] = Counter()
 
-    def tell(self, verdict: Verdict, report: Report, seconds: float) -> None:
+    def tell(self, classified: ClassifiedBatch, report: Report, seconds: float) -> None:
         if report.routed:
             self._log.debug("routed", rows=dict(report.routed))
-            tables = sorted({output.route.target for output in verdict.outputs if len(output.rows)})
+            tables = sorted(
+                {output.route.target for output in classified.outputs if len(output.rows)}
+            )
             self._log.debug("flushed", rows=report.written, facts=tables, seconds=round(seconds, 3))
-        dimensions = Counter(w.dimension for waits in verdict.waits.values() for w in waits)
+        dimensions = Counter(w.dimension for waits in classified.waits.values() for w in waits)
         for dimension, count in dimensions.items():
             self._warn("parked", count, dimension=dimension)
-        for fault, count in Counter(verdict.faults.values()).items():
+        for fault, count in Counter(classified.faults.values()).items():
             event = "dimension gap" if fault.kind == DIMENSION_GAP else "rejected"
             self._warn(
                 event, count, **{"class": fault.kind}, field=fault.field, reason=fault.reason

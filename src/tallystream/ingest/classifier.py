@@ -9,14 +9,14 @@ from typing import Self
 
 import numpy as np
 
-from tallystream.batch.classified import Output, Verdict, Wait
+from tallystream.batch.classified import ClassifiedBatch, Output, Wait
 from tallystream.batch.model import PARKED, Batch
 from tallystream.batch.outcomes import SKIPPED
 from tallystream.batch.staging import STAGED, among, array_of, stage
 from tallystream.clickhouse.base import Settings
 from tallystream.clickhouse.errors import EngineError
 from tallystream.clickhouse.memory import BatchTooLarge
-from tallystream.compiler.contract import CARRIED, NAMED, full_select, memo_member
+from tallystream.compiler.contract import CARRIED, NAMED, full_select, parked_values_json
 from tallystream.compiler.plans import DIMENSION_GAP, FIELD_INVALID, Fault, RoutePlan, Stage
 from tallystream.compiler.values import from_text
 from tallystream.dimensions.caches import Cache, open_cache
@@ -30,7 +30,7 @@ from tallystream.telemetry.spans import span
 MAX_LABELS = 100
 """Values that skips are counted by. Further ones count as OTHER, to keep the ledger small."""
 OTHER = "(other)"
-_JUDGING: Settings = {
+_CLASSIFYING: Settings = {
     # Small blocks stay in the processor's cache, and let a batch of wide messages use every core.
     "max_block_size": 16384,
     # Avro records are joined to their envelopes one to one, so a filter would drop nothing.
@@ -39,13 +39,13 @@ _JUDGING: Settings = {
 _STALE = Fault(DIMENSION_GAP, "", "the route changed while the message was parked")
 
 
-class Judge:
+class Classifier:
     """For one stream, and one thread at a time."""
 
     def __init__(self, db: Database, stream: str) -> None:
         self.plan = db.plans[stream]
         self.engine = db.store.engine()
-        self.engine.set({**_JUDGING, "session_timezone": db.project.timezone})
+        self.engine.set({**_CLASSIFYING, "session_timezone": db.project.timezone})
         self._db = db
         self._decoder = Decoder(self.engine, self.plan.contract, Transcoders(db, stream))
         self._labels: set[str] = set()
@@ -54,58 +54,62 @@ class Judge:
             for dimension in {name for route in self.plan.routes for name in route.dimensions}
         }
 
-    def judge(self, batch: Batch, *, divisible: bool = False) -> Verdict:
+    def classify(self, batch: Batch, *, divisible: bool = False) -> ClassifiedBatch:
         """If the batch is `divisible`, it may raise BatchTooLarge."""
-        verdict = Verdict(batch, divisible=divisible)
-        with self.discreet():
-            rows = self._read(verdict)
+        classified = ClassifiedBatch(batch, divisible=divisible)
+        with self.redact_errors():
+            rows = self._read(classified)
             if self.plan.checks:
-                self._run(verdict, self.plan.checks, rows, "checked")
+                self._run(classified, self.plan.checks, rows, "checked")
             for route in self.plan.routes:
-                self._route(verdict, route, rows, route.early)
+                self._route(classified, route, rows, route.early)
             for feed in self.plan.feeds:
-                self._route(verdict, feed, rows, feed.early)
-            self._tombstones(verdict)
-            self._conclude(verdict)
-            self._describe(verdict)
-        return verdict
+                self._route(classified, feed, rows, feed.early)
+            self._tombstones(classified)
+            self._conclude(classified)
+            self._describe(classified)
+        return classified
 
-    def judge_in_parts(self, batch: Batch) -> Iterator[Verdict]:
-        """Nearly always one verdict. Each holds only until the next is asked for."""
+    def judge_in_parts(self, batch: Batch) -> Iterator[ClassifiedBatch]:
+        """Nearly always one classified. Each holds only until the next is asked for."""
         try:
-            verdict = self.judge(batch, divisible=True)
+            classified = self.classify(batch, divisible=True)
         except BatchTooLarge:
             for half in np.array_split(np.arange(len(batch)), 2):
                 yield from self.judge_in_parts(batch.take(half))
         else:
-            yield verdict
+            yield classified
 
-    def resume(self, batch: Batch, waiting: Mapping[str, np.ndarray]) -> Verdict:
+    def resume(self, batch: Batch, waiting: Mapping[str, np.ndarray]) -> ClassifiedBatch:
         """Takes parked messages through the routes that they wait on, which `waiting` lists."""
-        verdict = Verdict(batch)
+        classified = ClassifiedBatch(batch)
         routes = {route.id: route for route in self.plan.routes}
         memos = np.array(batch.rows["encoding"].to_pylist()) == PARKED
-        with self.discreet():
+        with self.redact_errors():
             # The contract passes over these rows, since it has no use for a memo.
             unread = dict.fromkeys(np.flatnonzero(memos).tolist(), _STALE)
             stage(self.engine, batch)
             faults = self._decoder.decode(replace(batch, faults=unread), "read")
-            verdict.blame({row: self._safe(f) for row, f in faults.items() if row not in unread})
+            classified.reject(
+                {row: self._safe(f) for row, f in faults.items() if row not in unread}
+            )
             for name, rows in waiting.items():
                 route = routes.get(name)
-                if route is None or (memos[rows].any() and not route.memo):
-                    verdict.blame(dict.fromkeys(rows.tolist(), _STALE))
+                if route is None or (memos[rows].any() and not route.parked_contract):
+                    classified.reject(dict.fromkeys(rows.tolist(), _STALE))
                     continue
                 if len(whole := rows[~memos[rows]]):
                     chosen = among(self.engine, "resumed", whole)
-                    self._route(verdict, route, passing("read", chosen), route.early)
+                    self._route(classified, route, passing("read", chosen), route.early)
                 if len(rows[memos[rows]]):
-                    self._route(verdict, route, self._recall(verdict, route, rows[memos[rows]]), ())
-            self._conclude(verdict)
-        return verdict
+                    self._route(
+                        classified, route, self._recall(classified, route, rows[memos[rows]]), ()
+                    )
+            self._conclude(classified)
+        return classified
 
     @contextmanager
-    def discreet(self) -> Iterator[None]:
+    def redact_errors(self) -> Iterator[None]:
         """The engine's errors quote values, so for a private stream only their codes pass."""
         try:
             yield
@@ -115,11 +119,11 @@ class Judge:
             text = f"The engine failed on a batch of {self.plan.name} with {error.code}."
             raise type(error)(text, error.code) from None
 
-    def _read(self, verdict: Verdict) -> str:
-        stage(self.engine, verdict.batch)
-        faults = self._decoder.decode(verdict.batch, "read")
-        verdict.blame({row: self._safe(fault) for row, fault in faults.items()})
-        verdict.transcoded = self._decoder.transcoded
+    def _read(self, classified: ClassifiedBatch) -> str:
+        stage(self.engine, classified.batch)
+        faults = self._decoder.decode(classified.batch, "read")
+        classified.reject({row: self._safe(fault) for row, fault in faults.items()})
+        classified.transcoded = self._decoder.transcoded
         return passing("read", "true")
 
     def _safe(self, fault: Fault) -> Fault:
@@ -129,38 +133,42 @@ class Judge:
         unnamed = replace(fault, field="")
         return unnamed if unnamed in NAMED else fault
 
-    def _recall(self, verdict: Verdict, route: RoutePlan, rows: np.ndarray) -> str:
-        assert route.memo
+    def _recall(self, classified: ClassifiedBatch, route: RoutePlan, rows: np.ndarray) -> str:
+        assert route.parked_contract
         memos = f"SELECT * FROM {STAGED} WHERE {among(self.engine, 'resumed', rows)}"
-        table = f"recalled_{len(verdict.outputs)}"
-        self.engine.keep(table, full_select(route.memo, memos))
+        table = f"recalled_{len(classified.outputs)}"
+        self.engine.keep(table, full_select(route.parked_contract, memos))
         found = self.engine.query(f"SELECT groupArray(_row) AS rows FROM {table} WHERE _fault != 0")
-        verdict.blame(dict.fromkeys(array_of(found, "rows").tolist(), _STALE))
+        classified.reject(dict.fromkeys(array_of(found, "rows").tolist(), _STALE))
         return passing(table, "true")
 
-    def _route(self, verdict: Verdict, route: RoutePlan, rows: str, early: Sequence[Stage]) -> None:
-        prefix = f"route_{len(verdict.outputs) + len(verdict.feeds)}"
+    def _route(
+        self, classified: ClassifiedBatch, route: RoutePlan, rows: str, early: Sequence[Stage]
+    ) -> None:
+        prefix = f"route_{len(classified.outputs) + len(classified.feeds)}"
         for index, step in enumerate(early):
-            rows = self._run(verdict, step, rows, f"{prefix}_early_{index}").rows
+            rows = self._run(classified, step, rows, f"{prefix}_early_{index}").rows
         before_lookups = rows
         waiting: list[int] = []
         for index, step in enumerate(route.late):
-            found = self._run(verdict, step, rows, f"{prefix}_late_{index}")
+            found = self._run(classified, step, rows, f"{prefix}_late_{index}")
             for row, key in found.waits.items():
-                verdict.waits.setdefault(row, []).append(Wait(route.id, step.dimension or "", key))
+                classified.waits.setdefault(row, []).append(
+                    Wait(route.id, step.dimension or "", key)
+                )
             waiting += found.waits
             rows = found.rows
-        if route.memo and waiting:
+        if route.parked_contract and waiting:
             memos = self.engine.query(f"""
-                SELECT _row, {memo_member(route.memo)} FROM ({before_lookups})
+                SELECT _row, {parked_values_json(route.parked_contract)} FROM ({before_lookups})
                 WHERE {among(self.engine, "waiting", waiting)}""")
             for row, member in zip(*memos.to_pydict().values(), strict=True):
-                verdict.memos.setdefault(row, []).append(member)
-        outputs = verdict.feeds if route in self.plan.feeds else verdict.outputs
+                classified.parked_values.setdefault(row, []).append(member)
+        outputs = classified.feeds if route in self.plan.feeds else classified.outputs
         outputs.append(Output(route, rows, self._numbers(rows)))
 
-    def _run(self, verdict: Verdict, step: Stage, rows: str, table: str) -> Findings:
-        run = partial(run_stage, self.engine, step, rows, table, divisible=verdict.divisible)
+    def _run(self, classified: ClassifiedBatch, step: Stage, rows: str, table: str) -> Findings:
+        run = partial(run_stage, self.engine, step, rows, table, divisible=classified.divisible)
         if step.dimension is None:
             found = run()
         else:
@@ -170,24 +178,26 @@ class Judge:
                 found = run()
                 if found.unknown and cache.fetch(found.unknown):
                     found = run()
-            verdict.misses += Counter({step.dimension: found.misses})
-        verdict.blame(found.faults)
-        verdict.warnings += found.warnings
+            classified.misses += Counter({step.dimension: found.misses})
+        classified.reject(found.faults)
+        classified.warnings += found.warnings
         return found
 
     def _numbers(self, rows: str) -> np.ndarray:
         return array_of(self.engine.query(f"SELECT groupArray(_row) AS rows FROM ({rows})"), "rows")
 
-    def _tombstones(self, verdict: Verdict) -> None:
-        if not self.plan.feeds or not verdict.batch.rows["value"].null_count:
+    def _tombstones(self, classified: ClassifiedBatch) -> None:
+        if not self.plan.feeds or not classified.batch.rows["value"].null_count:
             return
         # A deletion stores its key. So where that is private, a tombstone stays rejected.
         if any(it.origin == KAFKA_KEY for it in private_fields(self._db.project, self.plan.name)):
             return
         tombstones = f"FROM {STAGED} WHERE isNull(_value) AND isNotNull(_key)"
-        every = set(self._numbers(f"SELECT _row {tombstones}").tolist()) - set(verdict.batch.faults)
+        every = set(self._numbers(f"SELECT _row {tombstones}").tolist()) - set(
+            classified.batch.faults
+        )
         for row in every:
-            del verdict.faults[row]
+            del classified.faults[row]
         for feed in self.plan.feeds:
             dimension = self._db.layout.dimensions[feed.target]
             kind = dimension.columns[dimension.key]
@@ -197,14 +207,14 @@ class Judge:
             unfit = Fault(
                 FIELD_INVALID, dimension.key, f"expected a tombstone's key of type {kind}"
             )
-            verdict.blame(dict.fromkeys(every - set(rows.tolist()), unfit))
-            verdict.deletions.append(Output(feed, select, rows))
+            classified.reject(dict.fromkeys(every - set(rows.tolist()), unfit))
+            classified.deletions.append(Output(feed, select, rows))
 
-    def _conclude(self, verdict: Verdict) -> None:
+    def _conclude(self, classified: ClassifiedBatch) -> None:
         """A failure on any route takes the message from every route."""
-        rejected = np.zeros(len(verdict.batch), bool)
-        rejected[list(verdict.faults)] = True
-        groups = (verdict.outputs, verdict.feeds, verdict.deletions)
+        rejected = np.zeros(len(classified.batch), bool)
+        rejected[list(classified.faults)] = True
+        groups = (classified.outputs, classified.feeds, classified.deletions)
         if any(rejected[output.rows].any() for outputs in groups for output in outputs):
             dropped = among(self.engine, "rejected", np.flatnonzero(rejected))
             for outputs in groups:
@@ -216,18 +226,20 @@ class Judge:
                     )
                     for output in outputs
                 ]
-        verdict.waits = {row: waits for row, waits in verdict.waits.items() if not rejected[row]}
+        classified.waits = {
+            row: waits for row, waits in classified.waits.items() if not rejected[row]
+        }
 
-    def _describe(self, verdict: Verdict) -> None:
+    def _describe(self, classified: ClassifiedBatch) -> None:
         if self.plan.snapshot:
             found = self.engine.rows(f"""
                 SELECT DISTINCT toString({self.plan.snapshot}) AS snapshot FROM read
                 WHERE _fault = 0 AND isNotNull({self.plan.snapshot})
                 ORDER BY snapshot DESC LIMIT {MAX_LABELS}""")
-            verdict.snapshots = [row["snapshot"] for row in found]
-        skipped = verdict.with_outcome(SKIPPED)
+            classified.snapshots = [row["snapshot"] for row in found]
+        skipped = classified.with_outcome(SKIPPED)
         if not self.plan.skip_label or not len(skipped):
-            verdict.skips = {"": skipped} if len(skipped) else {}
+            classified.skips = {"": skipped} if len(skipped) else {}
             return
         labels = self.engine.query(f"""
             SELECT leftUTF8(ifNull(toString({self.plan.skip_label}), ''), 100) AS label,
@@ -241,7 +253,7 @@ class Judge:
             parts.setdefault(label if label in self._labels else OTHER, []).append(
                 rows.values.to_numpy()
             )
-        verdict.skips = {label: np.concatenate(rows) for label, rows in parts.items()}
+        classified.skips = {label: np.concatenate(rows) for label, rows in parts.items()}
 
     def close(self) -> None:
         for cache in self.caches.values():

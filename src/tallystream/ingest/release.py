@@ -7,27 +7,27 @@ import numpy as np
 import pyarrow as pa
 
 from tallystream.batch import outcomes
-from tallystream.batch.classified import Verdict
+from tallystream.batch.classified import ClassifiedBatch
 from tallystream.batch.model import SCHEMA, Batch
 from tallystream.clickhouse.quoting import literal
 from tallystream.compiler.plans import DIMENSION_GAP, Fault
-from tallystream.ingest.classifier import Judge
+from tallystream.ingest.classifier import Classifier
 from tallystream.storage import ledger, positions, resolvable
 from tallystream.storage.database import Database
 from tallystream.storage.holding import Holding
 from tallystream.storage.parked import PARKED
 
-Retry = tuple[Verdict, ledger.Standing, np.ndarray]
-"""A verdict, how its messages stood before it, and the attempts that each has now had."""
+Retry = tuple[ClassifiedBatch, ledger.LedgerState, np.ndarray]
+"""A classified, how its messages stood before it, and the attempts that each has now had."""
 
 
 class Lot:
-    def __init__(self, db: Database, judge: Judge, holding: Holding) -> None:
+    def __init__(self, db: Database, classifier: Classifier, holding: Holding) -> None:
         self._db = db
-        self._judge = judge
+        self._classifier = classifier
         self._holding = holding
-        self._stream = judge.plan.name
-        self._standing = resolvable.standing(PARKED, [self._stream])
+        self._stream = classifier.plan.name
+        self._standing = resolvable.unresolved(PARKED, [self._stream])
         self._looked_at: object = None
 
     def retries(self) -> Iterator[Retry]:
@@ -41,9 +41,12 @@ class Lot:
             FROM {self._standing}""")
         if not summary["parked"]:
             return
-        for cache in self._judge.caches.values():
+        for cache in self._classifier.caches.values():
             cache.refresh()
-        state = summary["fingerprint"], [cache.version for cache in self._judge.caches.values()]
+        state = (
+            summary["fingerprint"],
+            [cache.version for cache in self._classifier.caches.values()],
+        )
         if state == self._looked_at and not summary["due"]:
             return
         condition = f"due_at <= {literal(now)} OR {self._has_come(now)}"
@@ -66,7 +69,7 @@ class Lot:
                 groupUniqArrayIf(wait.key, due_at <= {literal(now)}) AS due
             FROM (SELECT due_at, arrayJoin(waits) AS wait FROM {self._standing})
             GROUP BY dimension"""):
-            if cache := self._judge.caches.get(group["dimension"]):
+            if cache := self._classifier.caches.get(group["dimension"]):
                 if group["due"]:
                     cache.fetch(group["due"])
                 found += [(group["dimension"], key) for key in cache.found(group["keys"])]
@@ -74,29 +77,31 @@ class Lot:
             return "false"
         return f"arrayExists(wait -> (wait.dimension, wait.key) IN {literal(found)}, waits)"
 
-    def _still_parked(self, rows: pa.Table) -> tuple[pa.Table, ledger.Standing]:
+    def _still_parked(self, rows: pa.Table) -> tuple[pa.Table, ledger.LedgerState]:
         """The ledger decides. A crash or another worker may have left a row behind or ahead."""
-        standing = self._db.ledger.standing(self._stream, rows)
+        standing = self._db.ledger.states(self._stream, rows)
         recorded = standing.revisions >= resolvable.ledger_revisions(rows)
         parked = standing.outcomes == outcomes.PARKED
         gone = recorded & ~parked
         self._holding.resolve(PARKED, rows.filter(gone), standing.take(gone))
         return rows.filter(recorded & parked), standing.take(recorded & parked)
 
-    def _retry(self, rows: pa.Table, before: ledger.Standing, now: datetime) -> Retry:
+    def _retry(self, rows: pa.Table, before: ledger.LedgerState, now: datetime) -> Retry:
         waiting: dict[str, list[int]] = {}
         for row, waits in enumerate(rows["waits"].to_pylist()):
             for wait in waits:
                 waiting.setdefault(wait["route"].decode(), []).append(row)
         batch = Batch.stored(self._stream, rows)
-        verdict = self._judge.resume(batch, {name: np.array(own) for name, own in waiting.items()})
+        classified = self._classifier.resume(
+            batch, {name: np.array(own) for name, own in waiting.items()}
+        )
         due = np.array([at <= now for at in rows["due_at"].to_pylist()])
         attempts = rows["attempts"].to_numpy().astype(np.int64) + due
-        for row, waits in list(verdict.waits.items()):
+        for row, waits in list(classified.waits.items()):
             for wait in waits:
                 if attempts[row] >= self._db.project.dimensions[wait.dimension].parking.attempts:
-                    failure = self._judge.caches[wait.dimension].failure(wait.key)
+                    failure = self._classifier.caches[wait.dimension].failure(wait.key)
                     reason = f"the query fails: {failure}" if failure else "no row came"
-                    verdict.blame({row: Fault(DIMENSION_GAP, wait.dimension, reason)})
-                    verdict.waits.pop(row, None)
-        return verdict, before, attempts
+                    classified.reject({row: Fault(DIMENSION_GAP, wait.dimension, reason)})
+                    classified.waits.pop(row, None)
+        return classified, before, attempts

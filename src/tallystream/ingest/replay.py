@@ -29,7 +29,9 @@ def replay(db: Database, stream: str, *, dry_run: bool = False) -> Replayed:
     with Pipeline(db, stream) as pipeline:
         for positions in _rejected(db, stream, tidy=not dry_run):
             for batch in originals(db, stream, positions):
-                report += pipeline.preview(batch) if dry_run else pipeline.process(batch, anew=True)
+                report += (
+                    pipeline.preview(batch) if dry_run else pipeline.process(batch, reprocess=True)
+                )
     return Replayed(report, max(wanted - report.delivered, 0))
 
 
@@ -38,7 +40,7 @@ def _rejected(db: Database, stream: str, *, tidy: bool) -> Iterator[pa.Table]:
     columns, after = [*POSITION, "arrived_at", "load_id", "revision"], None
     while rows := resolvable.page(db.store, REJECTS, stream, columns, after=after):
         after = last_position(rows)
-        standing = db.ledger.standing(stream, rows)
+        standing = db.ledger.states(stream, rows)
         rejected = standing.outcomes == REJECTED
         gone = ~rejected & (standing.revisions >= resolvable.ledger_revisions(rows))
         if tidy and gone.any():

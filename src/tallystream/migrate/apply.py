@@ -128,7 +128,7 @@ def _land(db: Database, stream: str, unfinished: list[pa.Table]) -> None:
     for positions in unfinished:
         with Pipeline(db, stream) as pipeline:
             for batch in originals(db, stream, positions):
-                pipeline.process(batch, anew=True)
+                pipeline.process(batch, reprocess=True)
 
 
 def _send_dead_letters(work: Work, stream: str) -> None:
@@ -142,7 +142,7 @@ def _send_dead_letters(work: Work, stream: str) -> None:
         db.store, work.staged[REJECTS.name], stream, columns, after=after
     ):
         after = last_position(rows)
-        rows = rows.filter(db.ledger.standing(stream, rows).outcomes != REJECTED)
+        rows = rows.filter(db.ledger.states(stream, rows).outcomes != REJECTED)
         for batch in originals(db, stream, rows.select(POSITION)):
             causes = rows.take(index_in(batch.rows, rows)).to_pylist()
             faults = [Fault(it["class"], it["field"], it["reason"]) for it in causes]

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from tallystream.clickhouse.base import Table
 from tallystream.clickhouse.quoting import one_of
-from tallystream.ingest.classifier import Judge
+from tallystream.ingest.classifier import Classifier
 from tallystream.migrate.create import drop_tables
 from tallystream.migrate.holdings import Block, block_messages, block_states
 from tallystream.migrate.redo import AHEAD, Redo
@@ -116,8 +116,8 @@ class Draft:
         def advance() -> None:
             self._progress(f"Judging {stream} anew: {tally.judged:,} messages")
 
-        with Judge(db, stream) as judge:
-            redo = Redo(self.work, judge, renewals, tally, outcomes=outcomes)
+        with Classifier(db, stream) as classifier:
+            redo = Redo(self.work, classifier, renewals, tally, outcomes=outcomes)
             for block in sorted(blocks, key=lambda block: (order.get(block[0], -1), block)):
                 first = block[2] << BLOCK_BITS
                 before = np.flatnonzero(np.unpackbits(done.get((stream, block), _NO_BITS))) + first
@@ -166,8 +166,8 @@ class Draft:
         for (stream, block), routes in lost.items():
             messages = block_messages(self.work.after, stream, block)
             masks = {r: np.isin(messages["offset"].to_numpy(), own) for r, own in routes.items()}
-            with Judge(self.work.after, stream) as judge:
-                Redo(self.work, judge, [], Tally(), outcomes=True).strike(
+            with Classifier(self.work.after, stream) as classifier:
+                Redo(self.work, classifier, [], Tally(), outcomes=True).strike(
                     messages, masks, AHEAD + 1
                 )
 

@@ -137,8 +137,8 @@ class Holdings:
     def _holders(self) -> list[str]:
         """The other tables that hold the text of messages with rows, as what follows FROM."""
         with_text = f"encoding NOT IN ('{WITHHELD}', 'parked')"
-        gaps = f"{resolvable.standing(REJECTS, [self._stream])} AND class = '{DIMENSION_GAP}'"
-        tables = [resolvable.standing(PARKED, [self._stream]), *([gaps] if self._kafka else [])]
+        gaps = f"{resolvable.unresolved(REJECTS, [self._stream])} AND class = '{DIMENSION_GAP}'"
+        tables = [resolvable.unresolved(PARKED, [self._stream]), *([gaps] if self._kafka else [])]
         return [f"{rows} AND {with_text}" for rows in tables]
 
     @cached_property

@@ -2,7 +2,7 @@
 
 import json
 
-from tallystream.batch.model import PARKED as MEMO
+from tallystream.batch.model import PARKED as PARKED_VALUES
 from tallystream.batch.model import WITHHELD
 from tallystream.clickhouse.base import Store
 from tallystream.clickhouse.engine import Engine
@@ -19,7 +19,7 @@ TABLES_WITH_TEXT = (RAW, REJECTS, PARKED)
 
 
 def rows_with_text(stream: str) -> str:
-    return f"stream = {literal(stream)} AND encoding NOT IN {one_of([WITHHELD, MEMO, ''])}"
+    return f"stream = {literal(stream)} AND encoding NOT IN {one_of([WITHHELD, PARKED_VALUES, ''])}"
 
 
 def streams_to_purge(project: Project, store: Store) -> list[str]:

@@ -6,21 +6,21 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tallystream.batch.classified import Output, Verdict
+from tallystream.batch.classified import ClassifiedBatch, Output
 from tallystream.batch.outcomes import ACCEPTED, PARKED, REJECTED, SKIPPED, WITHDRAWN
 from tallystream.batch.staging import among, array_of
 from tallystream.clickhouse.quoting import literal, name, names
-from tallystream.ingest.classifier import Judge
+from tallystream.ingest.classifier import Classifier
 from tallystream.migrate.holdings import Block, Holdings, block_messages
 from tallystream.migrate.renewal import PLACE, Renewal
 from tallystream.migrate.ruling import Ruling, Tally, listing, named
 from tallystream.migrate.work import Work
 from tallystream.storage import parked
 from tallystream.storage.holding import Holding
-from tallystream.storage.ledger import LEDGER, Ledger, Standing
+from tallystream.storage.ledger import LEDGER, Ledger, LedgerState
 from tallystream.storage.positions import POSITION
 from tallystream.storage.rejects import REJECTS
-from tallystream.storage.row_writer import FactWriter, fact_rows
+from tallystream.storage.row_writer import RowWriter, fact_rows
 
 AHEAD = 2
 """How far a staged entry's revision leads. A worker may yet write the one between."""
@@ -30,12 +30,18 @@ class Redo:
     """For one stream."""
 
     def __init__(
-        self, work: Work, judge: Judge, renewals: Iterable[Renewal], tally: Tally, *, outcomes: bool
+        self,
+        work: Work,
+        classifier: Classifier,
+        renewals: Iterable[Renewal],
+        tally: Tally,
+        *,
+        outcomes: bool,
     ) -> None:
         """Without `outcomes` it writes rows alone."""
         self._outcomes = outcomes
-        self._work, self._judge, self._tally = work, judge, tally
-        self._db, self._stream, self._engine = work.after, judge.plan.name, judge.engine
+        self._work, self._classifier, self._tally = work, classifier, tally
+        self._db, self._stream, self._engine = work.after, classifier.plan.name, classifier.engine
         self._renewals: Mapping[str, Renewal] = {
             route: renewal
             for renewal in renewals
@@ -47,7 +53,7 @@ class Redo:
         into = {table: staged.name for table, staged in work.staged.items()}
         self._holding = Holding(work.after, self._stream, self._engine, into)
         self._ledger = Ledger(self._db.store, into[LEDGER.name])
-        self._dimensions = FactWriter(work.after, self._engine)
+        self._dimensions = RowWriter(work.after, self._engine)
 
     def block(self, block: Block, done: np.ndarray, advance: Callable[[], None]) -> np.ndarray:
         """Leaves out the offsets of `done`, and returns it with those that need no second look."""
@@ -70,10 +76,10 @@ class Redo:
         if judges:
             for batch in self._holdings.batches(block, messages.filter(wanted)):
                 rows = offsets.searchsorted(batch.rows["offset"].to_numpy())
-                with self._judge.discreet():
-                    for verdict in self._judge.judge_in_parts(batch):
-                        part = offsets.searchsorted(verdict.batch.rows["offset"].to_numpy())
-                        self._batch(verdict, messages.take(part))
+                with self._classifier.redact_errors():
+                    for classified in self._classifier.judge_in_parts(batch):
+                        part = offsets.searchsorted(classified.batch.rows["offset"].to_numpy())
+                        self._batch(classified, messages.take(part))
                 # Parked and rejected messages can move on while ingestion runs.
                 done = np.union1d(done, offsets[rows][np.isin(outcomes[rows], (ACCEPTED, SKIPPED))])
                 advance()
@@ -109,9 +115,9 @@ class Redo:
             self._record(entries)
             self._resolve(messages, entries)
 
-    def _batch(self, verdict: Verdict, before: pa.Table) -> None:
-        ruling = Ruling(self._work, verdict, before)
-        outputs = {output.route.id: output for output in verdict.outputs}
+    def _batch(self, classified: ClassifiedBatch, before: pa.Table) -> None:
+        ruling = Ruling(self._work, classified, before)
+        outputs = {output.route.id: output for output in classified.outputs}
         for route, renewal in self._renewals.items():
             if renewal.fact and ruling.redone[route].any():
                 columns, select = fact_rows(self._db, self._only(outputs[route], ruling))
@@ -119,7 +125,7 @@ class Redo:
                 select = f"SELECT {names(columns)} FROM ({select})"
                 self._db.store.write(renewal.redone.name, columns, select, self._engine)
             elif not renewal.fact:
-                self._feed(route, verdict, ruling)
+                self._feed(route, classified, ruling)
             self._mark(route, before.filter(ruling.gone[route]), gone=True)
         ruling.count(self._tally)
         if not self._outcomes:
@@ -136,8 +142,10 @@ class Redo:
         entries = ruling.entries(stand)
         moved, outcomes = entries["moved"].to_numpy(), entries["outcome"].to_numpy()
         revisions = entries["revision"].to_numpy() + AHEAD
-        faults = {r: f for r, f in verdict.faults.items() if moved[r] and outcomes[r] == REJECTED}
-        staged = Verdict(verdict.batch, faults, ruling.waits, verdict.memos)
+        faults = {
+            r: f for r, f in classified.faults.items() if moved[r] and outcomes[r] == REJECTED
+        }
+        staged = ClassifiedBatch(classified.batch, faults, ruling.waits, classified.parked_values)
         self._holding.reject(staged, revisions)
         self._holding.park(staged, revisions, np.zeros(len(before), np.int64))
         self._record(entries.filter(moved))
@@ -150,16 +158,16 @@ class Redo:
         chosen = among(self._engine, "redone", rows)
         return Output(output.route, f"SELECT * FROM ({output.select}) WHERE {chosen}", rows)
 
-    def _feed(self, route: str, verdict: Verdict, ruling: Ruling) -> None:
+    def _feed(self, route: str, classified: ClassifiedBatch, ruling: Ruling) -> None:
         """An old tombstone is carried as well, as only it knows the version that it deleted."""
         for group in ("feeds", "deletions"):
-            for output in getattr(verdict, group):
+            for output in getattr(classified, group):
                 if output.route.id == route and len((own := self._only(output, ruling)).rows):
-                    alone = Verdict(verdict.batch)
+                    alone = ClassifiedBatch(classified.batch)
                     getattr(alone, group).append(own)
                     self._dimensions.write(alone)
                     if group == "feeds":
-                        self._mark(route, verdict.batch.rows.take(own.rows), gone=False)
+                        self._mark(route, classified.batch.rows.take(own.rows), gone=False)
 
     def _lands(self, output: Output | None, size: int) -> np.ndarray:
         """The messages whose new row a rebuild's range admits."""
@@ -202,7 +210,7 @@ class Redo:
 
     def _resolve(self, before: pa.Table, entries: pa.Table) -> None:
         old, new = before["outcome"].to_numpy(), entries["outcome"].to_numpy()
-        after = Standing(new, entries["revision"].to_numpy() + AHEAD)
+        after = LedgerState(new, entries["revision"].to_numpy() + AHEAD)
         for table, outcome in ((REJECTS, REJECTED), (parked.PARKED, PARKED)):
             left = (old == outcome) & (new != outcome)
             self._holding.resolve(table, before.filter(left), after.take(left))

@@ -1,4 +1,4 @@
-"""Decides what a new verdict changes, for messages that already have an outcome and rows."""
+"""Decides what a new classified changes, for messages that already have an outcome and rows."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tallystream.batch.classified import Verdict, Wait
+from tallystream.batch.classified import ClassifiedBatch, Wait
 from tallystream.batch.outcomes import ACCEPTED, PARKED, REJECTED, SKIPPED
 from tallystream.compiler.plans import DIMENSION_GAP, Fault
 from tallystream.migrate.create import targets
@@ -57,11 +57,11 @@ def listing(masks: Mapping[str, np.ndarray], size: int) -> pa.Array:
 
 
 class Ruling:
-    """`before` has the ledger's entry for each of the verdict's messages."""
+    """`before` has the ledger's entry for each of the classified's messages."""
 
-    def __init__(self, work: Work, verdict: Verdict, before: pa.Table) -> None:
-        self._work, self._verdict, self._before = work, verdict, before
-        stream = verdict.batch.stream
+    def __init__(self, work: Work, classified: ClassifiedBatch, before: pa.Table) -> None:
+        self._work, self._classified, self._before = work, classified, before
+        stream = classified.batch.stream
         self._plan = work.after.plans[stream]
         self._follows = stream in work.changed
         self._renewed = {route for routes in work.renewed.values() for route in routes}
@@ -69,7 +69,7 @@ class Ruling:
         was_rejected = self._old == REJECTED
         self._gap = was_rejected & pc.equal(before["label"], DIMENSION_GAP).to_numpy()
         self._rowless = was_rejected & ~self._gap
-        self._fails = verdict.outcomes == REJECTED
+        self._fails = classified.outcomes == REJECTED
 
         routes = [
             route
@@ -83,10 +83,10 @@ class Ruling:
             for route in routes
         }
         self._gives = {route: self._mask([]) for route in routes}
-        for output in (*verdict.outputs, *verdict.feeds, *verdict.deletions):
+        for output in (*classified.outputs, *classified.feeds, *classified.deletions):
             self._gives[output.route.id][output.rows] = True
         self._waiting = {route: self._mask([]) for route in routes}
-        for row, waits in verdict.waits.items():
+        for row, waits in classified.waits.items():
             for wait in waits:
                 self._waiting[wait.route][row] = True
 
@@ -124,7 +124,7 @@ class Ruling:
         done = np.isin(self._old, (ACCEPTED, SKIPPED))
         waits = {
             row: [wait for wait in own if not (done[row] and wait.route in self._work.steady)]
-            for row, own in self._verdict.waits.items()
+            for row, own in self._classified.waits.items()
             if not self._gap[row]
         }
         # A row whose dimension has come, for a table that stays, is left to the next release.
@@ -141,17 +141,17 @@ class Ruling:
         `stand` is given a route, the messages that had a row, and those whose row leaves. It
         returns those that have one in the end.
         """
-        old, verdict = self._old, self._verdict
+        old, classified = self._old, self._classified
         has = dict(self._had)
         if self._work.load_id is None:
             has |= {r: stand(r, has[r], self.gone[r]) for r in self.redone}
         rows = np.logical_or.reduce([self._mask([]), *has.values()])
-        taken = rows | ((old == ACCEPTED) & (verdict.outcomes != SKIPPED))
+        taken = rows | ((old == ACCEPTED) & (classified.outcomes != SKIPPED))
         outcomes = np.where(taken, ACCEPTED, SKIPPED)
         outcomes[list(self.waits)] = PARKED
         if self._follows:
             whole = self._renewed >= self._had.keys()
-            stays = self._gap & ~self._fails & ((verdict.outcomes == PARKED) | (not whole))
+            stays = self._gap & ~self._fails & ((classified.outcomes == PARKED) | (not whole))
             outcomes[self._fails | stays] = REJECTED
         else:
             outcomes = np.where(np.isin(old, (PARKED, REJECTED)), old, outcomes)
@@ -159,7 +159,7 @@ class Ruling:
             outcomes = np.where(stays, old, outcomes)
         stays |= (old == SKIPPED) & (outcomes == SKIPPED)
         labels = pc.if_else(
-            np.isin(outcomes, (ACCEPTED, PARKED)), listing(has, len(old)), verdict.labels()
+            np.isin(outcomes, (ACCEPTED, PARKED)), listing(has, len(old)), classified.labels()
         )
         labels = pc.if_else(stays, self._before["label"], labels)
         moved = (outcomes != old) | pc.not_equal(labels, self._before["label"]).to_numpy()
@@ -175,7 +175,7 @@ class Ruling:
         return entries
 
     def count(self, tally: Tally) -> None:
-        old, verdict = self._old, self._verdict
+        old, classified = self._old, self._classified
         tally.judged += len(old)
         tally.taken.update({route: int(mask.sum()) for route, mask in self.redone.items()})
         tally.had.update(
@@ -186,8 +186,8 @@ class Ruling:
             tally.failed += int((stuck & (old == ACCEPTED)).sum())
             return
         rejected = self._fails & (np.isin(old, (ACCEPTED, PARKED)) | self._gap)
-        revived = self._rowless & np.isin(verdict.outcomes, (ACCEPTED, PARKED))
-        tally.rejected.update(verdict.faults[row] for row in np.flatnonzero(rejected).tolist())
+        revived = self._rowless & np.isin(classified.outcomes, (ACCEPTED, PARKED))
+        tally.rejected.update(classified.faults[row] for row in np.flatnonzero(rejected).tolist())
         tally.unskipped += int((self._fails & (old == SKIPPED)).sum())
         tally.revived += int(revived.sum())
         tally.parked += int((self._mask(self.waits) & (old != PARKED)).sum())

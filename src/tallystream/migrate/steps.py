@@ -107,7 +107,9 @@ class _Describer:
             pause = Step("Hold ingestion for a moment, and add what has come in the meantime.")
             building.append(pause)
         elif building:
-            building.insert(0, Step("Pause ingestion, and judge what has come in the meantime."))
+            building.insert(
+                0, Step("Pause ingestion, and classifier what has come in the meantime.")
+            )
         self.plan.steps = [*judging, *building, self._swap(), *ending]
 
     def _messages(self, stream: str) -> Counter[str]:
@@ -125,7 +127,7 @@ class _Describer:
             return None
         where = "raw or Kafka" if work.reads_kafka else "raw"
         step = Step(
-            f"Judge anew what {where} holds of {stream}: "
+            f"Classifier anew what {where} holds of {stream}: "
             f"{tally.judged:,} of {count(total, 'message')}."
         )
         if tally.judged < total:
@@ -181,14 +183,20 @@ class _Describer:
 
     def _stale_memos(self, stream: str) -> int:
         def memos(routes: tuple[RoutePlan, ...]) -> dict[str, object]:
-            return {route.id: route.memo.slots[0].keys for route in routes if route.memo}
+            return {
+                route.id: route.parked_contract.slots[0].keys
+                for route in routes
+                if route.parked_contract
+            }
 
         if stream not in self.before.plans:
             return 0
         was, now = memos(self.before.plans[stream].routes), memos(self.after.plans[stream].routes)
         if was.items() <= now.items():
             return 0
-        [row] = self.store.rows(f"SELECT count() AS n FROM {resolvable.standing(PARKED, [stream])}")
+        [row] = self.store.rows(
+            f"SELECT count() AS n FROM {resolvable.unresolved(PARKED, [stream])}"
+        )
         return int(row["n"])
 
     def _renewal(self, renewal: Renewal) -> Step:

@@ -15,7 +15,7 @@ from tallystream.monitoring.status import stream_status
 from tallystream.storage.database import Database
 from tallystream.storage.parked import PARKED, parked_groups
 from tallystream.storage.rejects import REJECTS
-from tallystream.storage.resolvable import standing
+from tallystream.storage.resolvable import unresolved
 
 Length = Literal["15m", "1h", "6h", "24h", "7d"]
 _SECONDS_AND_STEP: dict[Length, tuple[int, int]] = {
@@ -68,7 +68,7 @@ def rejected_messages(db: Database, stream: str, kind: str, field: str) -> list[
         SELECT source, partition, offset, arrived_at, load_id, reason, toBool({hidden}) AS withheld,
             length(value) AS bytes, toBool(bytes > {MOST_BYTES}) AS cut,
             if(withheld, NULL, hex(substring(value, 1, {MOST_BYTES}))) AS raw
-        FROM {standing(REJECTS, [stream])}
+        FROM {unresolved(REJECTS, [stream])}
             AND class = {literal(kind)} AND field = {literal(field)}
         ORDER BY rejected_at DESC, offset DESC LIMIT {MOST_MESSAGES}""")
     names = {number: row["name"] for number, row in db.sources(stream).items()}
@@ -82,7 +82,7 @@ def _causes(db: Database, streams: list[str], window: panels.Window) -> list[Row
     return db.store.rows(f"""
         SELECT stream, class, field, countIf({window.holds("arrived_at")}) AS in_window,
             count() AS kept, max(rejected_at) AS latest
-        FROM {standing(REJECTS, streams)}
+        FROM {unresolved(REJECTS, streams)}
         GROUP BY ALL ORDER BY in_window DESC, kept DESC, stream, class, field LIMIT 200""")
 
 
@@ -90,7 +90,7 @@ def _parked(db: Database, streams: list[str]) -> list[Row]:
     waits = db.store.rows(f"""
         SELECT stream, arrayJoin(arrayDistinct(waits.dimension)) AS dimension, count() AS messages,
             min(arrived_at) AS since, max(attempts) AS attempts, min(due_at) AS due_at
-        FROM {standing(PARKED, streams)}
+        FROM {unresolved(PARKED, streams)}
         GROUP BY ALL ORDER BY messages DESC, stream, dimension""")
     keys = parked_groups(db.store, streams) if waits else []
     for wait in waits:

@@ -92,8 +92,8 @@ def load_file(
         remember(db, stream, identity, digests)
         for chunk in regrouped(chain([first], chunks), settings.batch.rows, settings.batch.bytes):
             batch = _batch(stream, chunk, identity.file, load_id)
-            for part, anew in _still_to_do(db, batch, identity):
-                loaded.report += pipeline.process(part, anew=anew)
+            for part, reprocess in _still_to_do(db, batch, identity):
+                loaded.report += pipeline.process(part, reprocess=reprocess)
                 loaded.already_loaded -= len(part)
             loaded.already_loaded += len(batch)
             progress(file.tell() / size)
@@ -159,10 +159,12 @@ def _batch(stream: str, chunk: Chunk, file: File, load_id: str) -> Batch:
 
 
 def _still_to_do(db: Database, batch: Batch, identity: Identity) -> Iterable[tuple[Batch, bool]]:
-    """The parts of a batch that the ledger lacks, each with whether it is judged anew."""
+    """The parts of a batch that the ledger lacks, each with whether it is judged reprocess."""
     offsets = batch.rows["offset"].to_numpy()
     if offsets[0] > identity.known:
         return [(batch, False)]
-    missing = np.isin(db.ledger.standing(batch.stream, batch.rows).outcomes, (UNKNOWN, WITHDRAWN))
+    missing = np.isin(db.ledger.states(batch.stream, batch.rows).outcomes, (UNKNOWN, WITHDRAWN))
     parts = [((offsets == identity.completed) & ~missing, True), (missing, False)]
-    return [(batch.take(np.flatnonzero(rows)), anew) for rows, anew in parts if rows.any()]
+    return [
+        (batch.take(np.flatnonzero(rows)), reprocess) for rows, reprocess in parts if rows.any()
+    ]

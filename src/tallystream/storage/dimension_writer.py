@@ -12,12 +12,12 @@ from tallystream.clickhouse.quoting import literal, name, names, one_of
 from tallystream.compiler.rank import SourceOrder, rank, with_version_of
 from tallystream.storage.database import Database
 from tallystream.storage.dimensions import dimension_table
-from tallystream.storage.marks import Writer
+from tallystream.storage.marks import MarkWriter
 from tallystream.storage.stored_rows import stored_rows
 
 
 class DimensionWriter:
-    def __init__(self, db: Database, engine: Engine, marks: Writer) -> None:
+    def __init__(self, db: Database, engine: Engine, marks: MarkWriter) -> None:
         """The caller opens and closes the marks."""
         self._db = db
         self._engine = engine

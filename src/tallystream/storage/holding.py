@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 
 from tallystream.batch import outcomes
-from tallystream.batch.classified import Verdict
-from tallystream.batch.model import PARKED as MEMO
+from tallystream.batch.classified import ClassifiedBatch
+from tallystream.batch.model import PARKED as PARKED_VALUES
 from tallystream.batch.model import TIMESTAMP, WITHHELD, Batch
 from tallystream.clickhouse.base import Table
 from tallystream.clickhouse.engine import Engine
@@ -40,18 +40,18 @@ class Holding:
         self._engine = engine
         self._retention = db.project.streams[stream].retention.rejects
 
-    def reject(self, verdict: Verdict, revisions: np.ndarray) -> None:
-        rows = verdict.with_outcome(outcomes.REJECTED)
+    def reject(self, classified: ClassifiedBatch, revisions: np.ndarray) -> None:
+        rows = classified.with_outcome(outcomes.REJECTED)
         if not len(rows):
             return
-        faults = [verdict.faults[row] for row in rows.tolist()]
-        held = self._storable(verdict.batch.take(rows))
+        faults = [classified.faults[row] for row in rows.tolist()]
+        held = self._storable(classified.batch.take(rows))
         now = datetime.now(UTC)
         self._write(
             REJECTS,
             held,
             {
-                "revision": pa.array(row_revisions(revisions[rows], verdict.outcomes[rows])),
+                "revision": pa.array(row_revisions(revisions[rows], classified.outcomes[rows])),
                 "class": pa.array([fault.kind for fault in faults]),
                 "field": pa.array([fault.field for fault in faults]),
                 "reason": pa.array([fault.reason for fault in faults]),
@@ -59,25 +59,29 @@ class Holding:
             {"rejected_at": now, "expires_at": now + self._retention},
         )
 
-    def park(self, verdict: Verdict, revisions: np.ndarray, attempts: np.ndarray) -> None:
-        rows = verdict.with_outcome(outcomes.PARKED)
+    def park(
+        self, classified: ClassifiedBatch, revisions: np.ndarray, attempts: np.ndarray
+    ) -> None:
+        rows = classified.with_outcome(outcomes.PARKED)
         if not len(rows):
             return
-        batch = verdict.batch.take(rows)
+        batch = classified.batch.take(rows)
         held = self._storable(batch)
         if self._plan.private:
-            memos = [f"{{{','.join(verdict.memos[row])}}}".encode() for row in rows.tolist()]
+            memos = [
+                f"{{{','.join(classified.parked_values[row])}}}".encode() for row in rows.tolist()
+            ]
             held = held.drop_columns("encoding").append_column("value", pa.array(memos))
-            held = held.append_column("encoding", pa.repeat(MEMO, len(rows)))
+            held = held.append_column("encoding", pa.repeat(PARKED_VALUES, len(rows)))
             if self._plan.reads_key:
                 held = held.append_column("key", batch.rows["key"])
-        waits = [verdict.waits[row] for row in rows.tolist()]
+        waits = [classified.waits[row] for row in rows.tolist()]
         now, dimensions = datetime.now(UTC), self._db.project.dimensions
         due = [
             now + min(wait_after(dimensions[wait.dimension].parking, tried) for wait in own)
             for own, tried in zip(waits, attempts[rows].tolist(), strict=True)
         ]
-        revision = row_revisions(revisions[rows], verdict.outcomes[rows], attempts[rows])
+        revision = row_revisions(revisions[rows], classified.outcomes[rows], attempts[rows])
         self._write(
             PARKED,
             held,
@@ -90,7 +94,7 @@ class Holding:
             {"written_at": now},
         )
 
-    def resolve(self, table: Table, positions: pa.Table, standing: ledger.Standing) -> None:
+    def resolve(self, table: Table, positions: pa.Table, standing: ledger.LedgerState) -> None:
         """Records that these messages now stand otherwise in the ledger."""
         if len(positions):
             now = datetime.now(UTC)

@@ -109,14 +109,14 @@ class Tally:
 
 
 @dataclass(frozen=True)
-class Standing:
+class LedgerState:
     """For each of some positions: its index in OUTCOMES, or UNKNOWN, and its revision, or -1."""
 
     outcomes: np.ndarray
     revisions: np.ndarray
 
-    def take(self, rows: np.ndarray) -> "Standing":
-        return Standing(self.outcomes[rows], self.revisions[rows])
+    def take(self, rows: np.ndarray) -> "LedgerState":
+        return LedgerState(self.outcomes[rows], self.revisions[rows])
 
 
 def _runs(entries: pa.Table) -> pa.Table:
@@ -148,9 +148,9 @@ class Ledger:
         if spans:
             self._store.execute(f"INSERT INTO {LEDGER.name} {_span_rows(stream, spans)}")
 
-    def standing(self, stream: str, positions: pa.Table) -> Standing:
+    def states(self, stream: str, positions: pa.Table) -> LedgerState:
         """Looks up a table with the columns `source`, `partition` and `offset`."""
-        standing = Standing(
+        standing = LedgerState(
             np.full(len(positions), UNKNOWN, np.int8), np.full(len(positions), -1, np.int64)
         )
         offsets = positions["offset"].to_numpy()

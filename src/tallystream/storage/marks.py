@@ -37,7 +37,7 @@ MARKS = Table(
 
 Touched = Mapping[str, Sequence[int]]
 """The hour buckets that an attempt writes, by physical table."""
-Witness = tuple[int, int, int, int]
+LastMessage = tuple[int, int, int, int]
 """A source, partition, offset and revision that the ledger holds once the attempt is done."""
 
 _WRITERS = f"""
@@ -60,14 +60,14 @@ def attempts(store: Store, table: str) -> dict[int, tuple[int, int]]:
     return {row["writer"]: (row["last_opened"], row["last_closed"]) for row in rows}
 
 
-def witnesses(positions: pa.Table, revisions: np.ndarray) -> list[Witness]:
+def witnesses(positions: pa.Table, revisions: np.ndarray) -> list[LastMessage]:
     """The last message of each partition: a partition is redone in order."""
     offsets = positions["offset"].to_numpy()
     last = [(s, p, rows[offsets[rows].argmax()]) for s, p, rows in by_partition(positions)]
     return [(s, p, int(offsets[row]), int(revisions[row])) for s, p, row in last]
 
 
-class Writer:
+class MarkWriter:
     """The marks of one thread's attempts."""
 
     def __init__(self, store: Store) -> None:
@@ -77,7 +77,7 @@ class Writer:
         self.id = 0
         self.attempt = 0
 
-    def open(self, touched: Touched, stream: str, witnesses: Sequence[Witness]) -> None:
+    def open(self, touched: Touched, stream: str, witnesses: Sequence[LastMessage]) -> None:
         if self._unfinished:
             # A failed insert may still land, so no later attempt may close its mark.
             self.id, self.attempt = secrets.randbits(63), 0
@@ -130,4 +130,4 @@ def _redone(ledger: Ledger, witness: str) -> bool:
     positions = pa.table(
         {"source": pa.array(sources, pa.uint64()), "partition": partitions, "offset": offsets}
     )
-    return bool((ledger.standing(stream, positions).revisions >= revisions).all())
+    return bool((ledger.states(stream, positions).revisions >= revisions).all())

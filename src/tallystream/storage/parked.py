@@ -7,7 +7,7 @@ from tallystream.clickhouse.base import Row, Store, Table
 from tallystream.clickhouse.quoting import names
 from tallystream.clickhouse.types import TIME
 from tallystream.storage.positions import POSITION
-from tallystream.storage.resolvable import standing
+from tallystream.storage.resolvable import unresolved
 
 PARKED = Table(
     "_parked",
@@ -32,6 +32,6 @@ def parked_groups(store: Store, streams: Sequence[str]) -> list[Row]:
             min(arrived_at) AS since
         FROM (
             SELECT stream, {names(POSITION)}, attempts, arrived_at, arrayJoin(waits) AS wait
-            FROM {standing(PARKED, streams)})
+            FROM {unresolved(PARKED, streams)})
         GROUP BY stream, dimension, key
         ORDER BY messages DESC, stream, dimension, key LIMIT 1000""")

@@ -10,7 +10,7 @@ from tallystream.compiler.plans import CLASSES
 from tallystream.errors import UsageError, suggest
 from tallystream.rendering import plain
 from tallystream.storage.database import Database
-from tallystream.storage.resolvable import AS_BYTES, standing
+from tallystream.storage.resolvable import AS_BYTES, unresolved
 
 REJECTS = Table(
     "_rejects",
@@ -37,7 +37,7 @@ def list_rejects(
     rows = db.store.rows(
         f"""SELECT stream, source, partition, offset, class, field, reason, value AS raw, load_id,
             arrived_at
-        FROM {standing(REJECTS, streams)} AND class IN {one_of([kind] if kind else CLASSES)}
+        FROM {unresolved(REJECTS, streams)} AND class IN {one_of([kind] if kind else CLASSES)}
         ORDER BY arrived_at DESC, stream DESC, source DESC, partition DESC, offset DESC
         {f"LIMIT {limit}" if limit else ""}""",
         AS_BYTES,

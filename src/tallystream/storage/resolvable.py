@@ -27,7 +27,7 @@ def ledger_revisions(rows: pa.Table) -> np.ndarray:
     return revisions
 
 
-def standing(table: Table, streams: Sequence[str]) -> str:
+def unresolved(table: Table, streams: Sequence[str]) -> str:
     """What follows FROM to read the messages that are rejected, or parked, now."""
     return f"{table.name} FINAL WHERE stream IN {one_of(streams)} AND NOT resolved"
 
@@ -42,10 +42,10 @@ def page(
     condition: str = "true",
     limit: int = 10_000,
 ) -> pa.Table:
-    """Standing rows in the order of their positions."""
+    """LedgerState rows in the order of their positions."""
     beyond = f"({names(POSITION)}) > {literal(after)}" if after else "true"
     return store.query(
-        f"""SELECT {names(columns)} FROM {standing(table, [stream])}
+        f"""SELECT {names(columns)} FROM {unresolved(table, [stream])}
         AND {beyond} AND ({condition}) ORDER BY stream, {names(POSITION)} LIMIT {limit}""",
         AS_BYTES if "value" in columns else None,
     )

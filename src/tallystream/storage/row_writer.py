@@ -1,8 +1,8 @@
-"""Writes a verdict's rows to facts and dimensions, between an open and a closed mark."""
+"""Writes a classified's rows to facts and dimensions, between an open and a closed mark."""
 
 from collections.abc import Sequence
 
-from tallystream.batch.classified import Output, Verdict
+from tallystream.batch.classified import ClassifiedBatch, Output
 from tallystream.batch.staging import array_of
 from tallystream.clickhouse.engine import Engine
 from tallystream.clickhouse.quoting import literal
@@ -10,30 +10,30 @@ from tallystream.clickhouse.types import hour_bucket
 from tallystream.compiler import rank
 from tallystream.storage.database import Database
 from tallystream.storage.dimension_writer import DimensionWriter
-from tallystream.storage.marks import Witness, Writer
+from tallystream.storage.marks import LastMessage, MarkWriter
 from tallystream.storage.stored_rows import stored_rows
 
 
 def fact_rows(db: Database, output: Output) -> tuple[list[str], str]:
-    """The stored columns of a route's fact, and a select of them on the judge's engine."""
+    """The stored columns of a route's fact, and a select of them on the classifier's engine."""
     fact = db.layout.facts[output.route.target]
     ours = {"_route": literal(output.route.name), "_rank": rank.rank(fact.version, fact.columns)}
     return stored_rows(output, ours)
 
 
-class FactWriter:
+class RowWriter:
     def __init__(self, db: Database, engine: Engine) -> None:
-        """`engine` is the judge's."""
+        """`engine` is the classifier's."""
         self._db = db
         self._engine = engine
-        self._marks = Writer(db.store)
+        self._marks = MarkWriter(db.store)
         self._dimensions = DimensionWriter(db, engine, self._marks)
 
-    def write(self, verdict: Verdict, witnesses: Sequence[Witness] = ()) -> None:
+    def write(self, classified: ClassifiedBatch, witnesses: Sequence[LastMessage] = ()) -> None:
         """Without `witnesses`, the marks of a crash stay open until the store is opened alone."""
         outputs, feeds, deletions = (
             [output for output in group if len(output.rows)]
-            for group in (verdict.outputs, verdict.feeds, verdict.deletions)
+            for group in (classified.outputs, classified.feeds, classified.deletions)
         )
         touched: dict[str, set[int]] = {}
         for output in outputs:
@@ -42,12 +42,12 @@ class FactWriter:
         for output in (*feeds, *deletions):
             touched[self._db.dimension_table(output.route.target)] = {0}
         buckets = {table: sorted(hours) for table, hours in touched.items()}
-        self._marks.open(buckets, verdict.batch.stream, witnesses)
+        self._marks.open(buckets, classified.batch.stream, witnesses)
         for output in outputs:
             table = self._db.fact_table(output.route.target)
             self._db.store.write(table, *fact_rows(self._db, output), self._engine)
         if feeds or deletions:
-            self._dimensions.write(verdict.batch.stream, feeds, deletions)
+            self._dimensions.write(classified.batch.stream, feeds, deletions)
         self._marks.close()
 
     def _buckets(self, output: Output) -> list[int]:

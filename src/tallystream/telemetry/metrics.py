@@ -33,7 +33,7 @@ _DEAD_LETTERS = _counter("dead_letters", "Rejects sent to the dead-letter topic.
 _RETRIES = _counter("retries", "Batches tried again because a service was away.", "cause")
 _DURATION = Histogram(
     "batch_duration_seconds",
-    "Time to judge and store a batch.",
+    "Time to classifier and store a batch.",
     ["stream"],
     "tallystream",
     registry=REGISTRY,

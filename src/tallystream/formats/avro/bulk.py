@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tallystream.clickhouse.quoting import literal, name
-from tallystream.compiler.contract import INVALID, MISSING, PRESENT, Carrier, json_forms
+from tallystream.compiler.contract import INVALID, MISSING, PRESENT, DecodedValue, json_forms
 from tallystream.compiler.plans import Contract, Slot
 from tallystream.compiler.values import END_MICRO, FIRST_MICRO
 from tallystream.formats.avro.logical import MICROS
@@ -44,7 +44,7 @@ class Bulk:
     header: bytes
     """Of a container whose records are a row number, then a message's body."""
     columns: dict[str, str]
-    carriers: dict[str, Carrier]
+    carriers: dict[str, DecodedValue]
     valid: str
     """False for a row with text that is not UTF-8."""
 
@@ -136,7 +136,7 @@ class _Planner:
                 return {"type": "fixed", "name": label, "size": node.spec["size"]}
         return node.kind
 
-    def _carrier(self, slot: Slot) -> Carrier:
+    def _carrier(self, slot: Slot) -> DecodedValue:
         node, kind, may_lack = self._root, slot.field.type, False
         keys: tuple[str, ...] = ()
         for key in slot.keys:
@@ -162,7 +162,7 @@ class _Planner:
             self._columns[path] = f"Nullable({engine_type})"
             if leaf.kind == "string":
                 self._valid.append(f"ifNull(isValidUTF8({name(path)}), true)")
-            return Carrier(sql, source, INVALID if node.nullable else MISSING)
+            return DecodedValue(sql, source, INVALID if node.nullable else MISSING)
         if leaf.kind != "array" or ((may_lack or node.nullable) and not kind.optional):
             raise _NotInBulk
         engine_type, sql, source = self._leaf(leaf.inner[0], kind.item, slot, "item")
@@ -172,16 +172,18 @@ class _Planner:
         self._columns[path] = f"Array({engine_type})"
         if leaf.inner[0].kind == "string":
             self._valid.append(f"arrayAll(item -> isValidUTF8(item), {name(path)})")
-        return Carrier(name(path), Type("array", item=source))
+        return DecodedValue(name(path), Type("array", item=source))
 
-    def _absent(self, kind: Type) -> Carrier:
+    def _absent(self, kind: Type) -> DecodedValue:
         if not kind.item:
-            return Carrier("CAST(NULL, 'Nullable(String)')", Type("string"))
+            return DecodedValue("CAST(NULL, 'Nullable(String)')", Type("string"))
         if not kind.optional:
             raise _NotInBulk
-        return Carrier("emptyArrayString()", Type("array", item=Type("string")))
+        return DecodedValue("emptyArrayString()", Type("array", item=Type("string")))
 
-    def _default(self, slot: Slot, record: Node, keys: tuple[str, ...], may_lack: bool) -> Carrier:
+    def _default(
+        self, slot: Slot, record: Node, keys: tuple[str, ...], may_lack: bool
+    ) -> DecodedValue:
         """A constant, in the text that the way through JSON reads. `keys` lead to the record."""
         kind = slot.field.type
         value: Any = record.defaults
@@ -202,11 +204,11 @@ class _Planner:
         if not kind.item:
             text = literal(self._text(value, kind, slot))
             sql = f"if({self._is_null(record, keys)}, NULL, {text})" if may_lack else text
-            return Carrier(f"CAST({sql}, 'Nullable(String)')", Type("string"))
+            return DecodedValue(f"CAST({sql}, 'Nullable(String)')", Type("string"))
         if not isinstance(value, list) or (may_lack and (value or not kind.optional)):
             raise _NotInBulk
         texts = ", ".join(literal(self._text(item, kind.item, slot)) for item in value)
-        return Carrier(f"CAST([{texts}], 'Array(String)')", Type("array", item=Type("string")))
+        return DecodedValue(f"CAST([{texts}], 'Array(String)')", Type("array", item=Type("string")))
 
     def _text(self, value: object, kind: Type, slot: Slot) -> str:
         if isinstance(value, dict | list | None):
@@ -226,7 +228,7 @@ class _Planner:
                 return f"isNull({name(path)})"
         raise _NotInBulk
 
-    def _unread(self, slot: Slot, node: Node, may_lack: bool) -> Carrier:
+    def _unread(self, slot: Slot, node: Node, may_lack: bool) -> DecodedValue:
         """Unchecked JSON that nothing reads need only be there."""
         kind = slot.field.type
         fitting = kind.kind == "any" or {n.kind for n in node.branches} <= _UNCHECKED[kind.kind]

@@ -1,4 +1,4 @@
-"""Writer schemas from a schema registry."""
+"""MarkWriter schemas from a schema registry."""
 
 import time
 from collections.abc import Callable

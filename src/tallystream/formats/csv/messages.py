@@ -18,7 +18,7 @@ def csv_as_json(
     """Each row as a JSON object of strings, or None where it is not one row of the fields.
 
     A message is judged by itself, never by its batch. So a date that needs `csv.date_order`, or a
-    number that needs `csv.decimal`, is left as it is for the contract to judge.
+    number that needs `csv.decimal`, is left as it is for the contract to classifier.
     """
     body = [(name, field) for name, field in fields.items() if field.keys(name)]
     columns = [Column(i, name, field.keys(name), field) for i, (name, field) in enumerate(body)]

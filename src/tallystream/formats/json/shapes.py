@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tallystream.clickhouse.quoting import literal, name
-from tallystream.compiler.contract import MAX_BYTES, PRESENT, Carrier, json_forms, typed_select
+from tallystream.compiler.contract import MAX_BYTES, PRESENT, DecodedValue, json_forms, typed_select
 from tallystream.compiler.plans import Contract, Slot
 from tallystream.project.types import Type
 
@@ -92,11 +92,13 @@ def fast_select(contract: Contract, shape: Shape, rows: str) -> str | None:
     parsed = f"JSONExtract(_body, {literal(parsed_type)})" if parsed_type else "0"
     inner = f"""SELECT *, assumeNotNull(_value) AS _body, {parsed} AS _parsed FROM ({rows})
         WHERE isNotNull(_value) AND {proved}"""
-    absent = Carrier("CAST(NULL, 'Nullable(String)')", Type("string"))
+    absent = DecodedValue("CAST(NULL, 'Nullable(String)')", Type("string"))
     carriers = {slot.column: builder.carriers.get(slot.column, absent) for slot in contract.slots}
     for slot in contract.slots:
         if slot.field.type.item and slot.column not in builder.carriers:
-            carriers[slot.column] = Carrier("emptyArrayString()", Type("array", item=absent.type))
+            carriers[slot.column] = DecodedValue(
+                "emptyArrayString()", Type("array", item=absent.type)
+            )
     return typed_select(contract, inner, carriers)
 
 
@@ -135,7 +137,7 @@ def _any_value(tokens: Iterable[str], nesting: int, only: str = "") -> str:
 class _Builder:
     def __init__(self, contract: Contract) -> None:
         self.contract = contract
-        self.carriers: dict[str, Carrier] = {}
+        self.carriers: dict[str, DecodedValue] = {}
 
     def object(self, shape: Shape, path: Path, parsed: str) -> tuple[str, str] | None:
         """The pattern of an object with declared keys, and the tuple type that reads it."""
@@ -179,7 +181,7 @@ class _Builder:
             keys = ", ".join(map(literal, path))
             present = f"if(JSONHas(_body, {keys}), '', NULL)"
             self._carry(
-                slots, PRESENT if self._required(path) else Carrier(present, Type("string"))
+                slots, PRESENT if self._required(path) else DecodedValue(present, Type("string"))
             )
         elif not slots:
             return _any_value(("string", "bool", "null", "number"), seen.nesting), ""
@@ -202,7 +204,7 @@ class _Builder:
         if kind.item:
             item, element = self._single(slots, *self._forms(kind.item, slot, seen), parsed)
             source = self.carriers[slot.column].type
-            self._carry(slots, Carrier(parsed, Type("array", item=source)))
+            self._carry(slots, DecodedValue(parsed, Type("array", item=source)))
             return rf"\[{_list_of(item)}\]", f"Array({element[len('Nullable(') : -1]})"
         if kind.kind not in ("array", "object", "any"):
             return self._single(slots, *self._forms(kind, slot, seen), parsed)
@@ -217,7 +219,7 @@ class _Builder:
         if not read and self._required(slot.keys):
             self._carry(slots, PRESENT)
             return _either([pattern, "null"]) if kind.kind == "any" else pattern, ""
-        self._carry(slots, Carrier(parsed, Type("string")))
+        self._carry(slots, DecodedValue(parsed, Type("string")))
         return pattern, "Nullable(String)"
 
     def _forms(self, kind: Type, slot: Slot, seen: Shape) -> tuple[tuple[str, ...], Type]:
@@ -242,13 +244,13 @@ class _Builder:
             tokens = tuple(
                 t for t in tokens if (t if t in ("string", "bool") else "number") in forms
             )
-        self._carry(slots, Carrier(parsed, source))
+        self._carry(slots, DecodedValue(parsed, source))
         element = {"int": "Int64", "float": "Float64"}.get(source.kind, "String")
         return _either(
             [_TOKENS[t] for t in tokens] or [r"[^\x00-\x{10ffff}]"]
         ), f"Nullable({element})"
 
-    def _carry(self, slots: list[Slot], carrier: Carrier) -> None:
+    def _carry(self, slots: list[Slot], carrier: DecodedValue) -> None:
         self.carriers.update({slot.column: carrier for slot in slots})
 
 

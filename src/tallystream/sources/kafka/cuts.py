@@ -262,7 +262,7 @@ class CutCheck:
             batch = to_batch(self._stream, messages, source=self.history.source)
             batch = self.history.with_sources(batch)
             raw = self._raw_rows(batch)
-            outcomes = self._db.ledger.standing(self._stream, batch.rows).outcomes
+            outcomes = self._db.ledger.states(self._stream, batch.rows).outcomes
             rows = batch.rows.select(["offset", "sent_at", "key", "value"]).to_pylist()
             for message, row, outcome in zip(messages, rows, outcomes, strict=True):
                 match = _by_checkpoints(message, row["offset"], self._checkpoints[partition])
