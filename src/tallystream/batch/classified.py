@@ -92,6 +92,13 @@ class ClassifiedBatch:
             labels.append(label)
         return pa.array(labels).take(codes)
 
+    def ledger_entries(self, revisions: np.ndarray, wanted: np.ndarray) -> pa.Table:
+        entries = self.batch.rows.select(["source", "partition", "offset", "load_id"])
+        entries = entries.append_column("label", self.labels())
+        entries = entries.append_column("revision", pa.array(revisions))
+        entries = entries.append_column("outcome", pa.array(self.outcomes))
+        return entries if wanted.all() else entries.filter(wanted)
+
     def report(self) -> Report:
         counts = np.bincount(self.outcomes, minlength=SKIPPED + 1).tolist()
         routed: Counter[str] = Counter()

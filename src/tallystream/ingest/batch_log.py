@@ -1,45 +1,19 @@
-"""What is recorded and logged about a batch."""
+"""The log lines of a batch."""
 
 import time
 from collections import Counter
 
-import numpy as np
-import pyarrow as pa
 import structlog
 
 from tallystream.batch.classified import ClassifiedBatch
-from tallystream.batch.model import Batch
 from tallystream.batch.report import Report
-from tallystream.clickhouse.base import Row
 from tallystream.compiler.plans import DIMENSION_GAP
 from tallystream.storage.database import Database
-from tallystream.storage.positions import POSITION
 
 log = structlog.get_logger()
 
 QUIET_SECONDS = 60
 """One warning is repeated no sooner than this."""
-_COUNTS = ("delivered", "redelivered", "accepted", "skipped", "rejected", "parked", "written")
-
-
-def ledger_entries(
-    classified: ClassifiedBatch, revisions: np.ndarray, wanted: np.ndarray
-) -> pa.Table:
-    entries = classified.batch.rows.select([*POSITION, "load_id"])
-    entries = entries.append_column("label", classified.labels())
-    entries = entries.append_column("revision", pa.array(revisions))
-    entries = entries.append_column("outcome", pa.array(classified.outcomes))
-    return entries if wanted.all() else entries.filter(wanted)
-
-
-def batch_row(batch: Batch, report: Report, snapshots: list[str]) -> Row:
-    return {
-        "stream": batch.stream,
-        "load_id": batch.rows["load_id"][0].as_py(),
-        "from_topic": batch.rows["sent_at"].null_count < len(batch),
-        **{count: getattr(report, count) for count in _COUNTS},
-        "snapshots": snapshots if report.delivered else [],
-    }
 
 
 class BatchLog:
@@ -51,7 +25,7 @@ class BatchLog:
         self._said: dict[object, float] = {}
         self._unsaid: Counter[object] = Counter()
 
-    def tell(self, classified: ClassifiedBatch, report: Report, seconds: float) -> None:
+    def log_batch(self, classified: ClassifiedBatch, report: Report, seconds: float) -> None:
         if report.routed:
             self._log.debug("routed", rows=dict(report.routed))
             tables = sorted(

@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 
 from tallystream.batch.classified import ClassifiedBatch, Output, Wait
-from tallystream.batch.model import PARKED, Batch
+from tallystream.batch.model import PARKED_VALUES, Batch
 from tallystream.batch.outcomes import SKIPPED
 from tallystream.batch.staging import STAGED, among, array_of, stage
 from tallystream.clickhouse.base import Settings
@@ -84,7 +84,7 @@ class Classifier:
         """Takes parked messages through the routes that they wait on, which `waiting` lists."""
         classified = ClassifiedBatch(batch)
         routes = {route.id: route for route in self.plan.routes}
-        memos = np.array(batch.rows["encoding"].to_pylist()) == PARKED
+        memos = np.array(batch.rows["encoding"].to_pylist()) == PARKED_VALUES
         with self.redact_errors():
             # The contract passes over these rows, since it has no use for a memo.
             unread = dict.fromkeys(np.flatnonzero(memos).tolist(), _STALE)

@@ -3,12 +3,13 @@
 import json
 import time
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Any
 
 import numpy as np
 
+from tallystream.batch.classified import ClassifiedBatch
 from tallystream.batch.model import JSON, TEXT, Batch
 from tallystream.clickhouse.base import Row
 from tallystream.clickhouse.quoting import literal
@@ -98,6 +99,13 @@ class KeySampler:
         self._paths: set[Path] = set()
         self._written: dict[tuple[Path, str], float] = {}
         self._may_hold_private_text = self._private
+
+    def sample(self, classified: ClassifiedBatch) -> None:
+        """Rejects get a sample of their own, since they may be few among many messages."""
+        batch, faults = classified.batch, classified.faults
+        rejects = replace(batch, faults=faults).take(list(faults)) if faults else None
+        for messages in filter(None, (batch, *classified.transcoded, rejects)):
+            self.observe(messages)
 
     def observe(self, batch: Batch) -> None:
         """Where a row has a fault, it also notes the type of the value at fault."""

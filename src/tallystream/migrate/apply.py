@@ -22,7 +22,7 @@ from tallystream.sources.originals import originals
 from tallystream.storage import resolvable
 from tallystream.storage.applied import read_applied
 from tallystream.storage.database import Database, SchemaChanged
-from tallystream.storage.positions import POSITION, index_in, last_position
+from tallystream.storage.positions import POSITION, index_in
 from tallystream.storage.rejects import REJECTS
 
 log = structlog.get_logger()
@@ -132,16 +132,13 @@ def _land(db: Database, stream: str, unfinished: list[pa.Table]) -> None:
 
 
 def _send_dead_letters(work: Work, stream: str) -> None:
-    db, after = work.after, None
+    db = work.after
     if not db.project.streams[stream].dead_letters:
         return
     from tallystream.sources.kafka.dead_letters import DeadLetters
 
     columns = [*POSITION, "class", "field", "reason"]
-    while rows := resolvable.page(
-        db.store, work.staged[REJECTS.name], stream, columns, after=after
-    ):
-        after = last_position(rows)
+    for rows in resolvable.pages(db.store, work.staged[REJECTS.name], stream, columns):
         rows = rows.filter(db.ledger.states(stream, rows).outcomes != REJECTED)
         for batch in originals(db, stream, rows.select(POSITION)):
             causes = rows.take(index_in(batch.rows, rows)).to_pylist()

@@ -2,8 +2,7 @@
 
 import json
 
-from tallystream.batch.model import PARKED as PARKED_VALUES
-from tallystream.batch.model import WITHHELD
+from tallystream.batch.model import PARKED_VALUES, WITHHELD
 from tallystream.clickhouse.base import Store
 from tallystream.clickhouse.engine import Engine
 from tallystream.clickhouse.quoting import literal, one_of

@@ -16,10 +16,10 @@ from tallystream.migrate.renewal import PLACE, Renewal
 from tallystream.migrate.ruling import Ruling, Tally, listing, named
 from tallystream.migrate.work import Work
 from tallystream.storage import parked
-from tallystream.storage.holding import Holding
 from tallystream.storage.ledger import LEDGER, Ledger, LedgerState
+from tallystream.storage.parked import ParkedTable
 from tallystream.storage.positions import POSITION
-from tallystream.storage.rejects import REJECTS
+from tallystream.storage.rejects import REJECTS, RejectsTable
 from tallystream.storage.row_writer import RowWriter, fact_rows
 
 AHEAD = 2
@@ -51,7 +51,8 @@ class Redo:
         self._gone = {route for route, stream in work.gone.items() if stream == self._stream}
         self._holdings = Holdings(work.after, self._stream, kafka=work.reads_kafka)
         into = {table: staged.name for table, staged in work.staged.items()}
-        self._holding = Holding(work.after, self._stream, self._engine, into)
+        self._rejects = RejectsTable(self._db, self._stream, self._engine, into[REJECTS.name])
+        self._parked = ParkedTable(self._db, self._stream, self._engine, into[parked.PARKED.name])
         self._ledger = Ledger(self._db.store, into[LEDGER.name])
         self._dimensions = RowWriter(work.after, self._engine)
 
@@ -146,8 +147,8 @@ class Redo:
             r: f for r, f in classified.faults.items() if moved[r] and outcomes[r] == REJECTED
         }
         staged = ClassifiedBatch(classified.batch, faults, ruling.waits, classified.parked_values)
-        self._holding.reject(staged, revisions)
-        self._holding.park(staged, revisions, np.zeros(len(before), np.int64))
+        self._rejects.write(staged, revisions)
+        self._parked.write(staged, revisions)
         self._record(entries.filter(moved))
         self._resolve(before, entries)
 
@@ -209,8 +210,7 @@ class Redo:
         self._ledger.write(self._stream, entries, (), self._engine)
 
     def _resolve(self, before: pa.Table, entries: pa.Table) -> None:
-        old, new = before["outcome"].to_numpy(), entries["outcome"].to_numpy()
-        after = LedgerState(new, entries["revision"].to_numpy() + AHEAD)
-        for table, outcome in ((REJECTS, REJECTED), (parked.PARKED, PARKED)):
-            left = (old == outcome) & (new != outcome)
-            self._holding.resolve(table, before.filter(left), after.take(left))
+        old = LedgerState(before["outcome"].to_numpy(), before["revision"].to_numpy())
+        new = LedgerState(entries["outcome"].to_numpy(), entries["revision"].to_numpy() + AHEAD)
+        for table in (self._rejects, self._parked):
+            table.resolve_changed(before, old, new)

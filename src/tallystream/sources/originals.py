@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tallystream.batch.model import PARKED, SCHEMA, WITHHELD, Batch
+from tallystream.batch.model import PARKED_VALUES, SCHEMA, WITHHELD, Batch
 from tallystream.clickhouse.base import Table
 from tallystream.clickhouse.quoting import literal, names, one_of
 from tallystream.storage import parked
@@ -43,7 +43,7 @@ def originals(db: Database, stream: str, positions: pa.Table) -> Iterator[Batch]
 
 def with_text(db: Database, batch: Batch) -> Batch:
     """Puts the original in place of each memo, and leaves out those that have none."""
-    is_memo = pc.equal(batch.rows["encoding"], PARKED).to_numpy()
+    is_memo = pc.equal(batch.rows["encoding"], PARKED_VALUES).to_numpy()
     if not is_memo.any():
         return batch
     parts = [batch.take(np.flatnonzero(~is_memo))]
@@ -68,7 +68,7 @@ def _read(db: Database, table: Table, stream: str, positions: pa.Table) -> pa.Ta
     return db.store.query(
         f"""SELECT {names(SCHEMA.names)} FROM {table.name}
         WHERE stream = {literal(stream)} AND {within(positions)} AND offset IN {offsets}
-            AND {standing} AND encoding NOT IN {one_of([PARKED, WITHHELD])}
+            AND {standing} AND encoding NOT IN {one_of([PARKED_VALUES, WITHHELD])}
         ORDER BY arrived_at LIMIT 1 BY {names(POSITION)}""",
         {"output_format_arrow_string_as_string": 0},
     )

@@ -1,6 +1,10 @@
 """The table `_batches`: the counts of each batch, for the health page."""
 
-from tallystream.clickhouse.base import Table
+from datetime import datetime
+
+from tallystream.batch.model import Batch
+from tallystream.batch.report import Report
+from tallystream.clickhouse.base import Store, Table
 from tallystream.clickhouse.types import LABEL, TIME
 
 BATCHES = Table(
@@ -24,3 +28,19 @@ BATCHES = Table(
     engine="ReplacingMergeTree()",
     partition_by="toYYYYMM(at)",
 )
+_COUNTS = ("delivered", "redelivered", "accepted", "skipped", "rejected", "parked", "written")
+
+
+def write_batch(
+    store: Store, batch: Batch, number: int, at: datetime, counts: Report, snapshots: list[str]
+) -> None:
+    """A retry has the same `number` and time, and replaces the row."""
+    if counts.delivered or counts.written:
+        row = {
+            "stream": batch.stream,
+            "load_id": batch.rows["load_id"][0].as_py(),
+            "from_topic": batch.rows["sent_at"].null_count < len(batch),
+            **{count: getattr(counts, count) for count in _COUNTS},
+            "snapshots": snapshots if counts.delivered else [],
+        }
+        store.insert(BATCHES.name, [{**row, "at": at, "id": number}])

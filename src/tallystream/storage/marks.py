@@ -60,7 +60,7 @@ def attempts(store: Store, table: str) -> dict[int, tuple[int, int]]:
     return {row["writer"]: (row["last_opened"], row["last_closed"]) for row in rows}
 
 
-def witnesses(positions: pa.Table, revisions: np.ndarray) -> list[LastMessage]:
+def last_messages(positions: pa.Table, revisions: np.ndarray) -> list[LastMessage]:
     """The last message of each partition: a partition is redone in order."""
     offsets = positions["offset"].to_numpy()
     last = [(s, p, rows[offsets[rows].argmax()]) for s, p, rows in by_partition(positions)]
@@ -77,13 +77,13 @@ class MarkWriter:
         self.id = 0
         self.attempt = 0
 
-    def open(self, touched: Touched, stream: str, witnesses: Sequence[LastMessage]) -> None:
+    def open(self, touched: Touched, stream: str, last_messages: Sequence[LastMessage]) -> None:
         if self._unfinished:
             # A failed insert may still land, so no later attempt may close its mark.
             self.id, self.attempt = secrets.randbits(63), 0
         self.attempt += 1
         self._touched, self._unfinished = touched, True
-        self._mark("opened", f"{self.attempt:020}{json.dumps([stream, witnesses])}")
+        self._mark("opened", f"{self.attempt:020}{json.dumps([stream, last_messages])}")
 
     def close(self) -> None:
         self._mark("closed", "")
@@ -123,10 +123,10 @@ def close_abandoned(store: Store, *, everything: bool = False) -> None:
 
 
 def _redone(ledger: Ledger, witness: str) -> bool:
-    stream, witnesses = json.loads(witness[20:])
-    if not witnesses:
+    stream, last_messages = json.loads(witness[20:])
+    if not last_messages:
         return False
-    sources, partitions, offsets, revisions = zip(*witnesses, strict=True)
+    sources, partitions, offsets, revisions = zip(*last_messages, strict=True)
     positions = pa.table(
         {"source": pa.array(sources, pa.uint64()), "partition": partitions, "offset": offsets}
     )

@@ -1,13 +1,22 @@
 """The table `_parked`: messages that wait for a dimension's row."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import UTC, datetime, timedelta
 
+import numpy as np
+import pyarrow as pa
+
+from tallystream.batch import outcomes
+from tallystream.batch.classified import ClassifiedBatch
 from tallystream.batch.columns import POSITION_COLUMNS, RESOLVABLE_COLUMNS
+from tallystream.batch.model import PARKED_VALUES, SCHEMA, TIMESTAMP
 from tallystream.clickhouse.base import Row, Store, Table
-from tallystream.clickhouse.quoting import names
+from tallystream.clickhouse.quoting import literal, names
 from tallystream.clickhouse.types import TIME
+from tallystream.project.model import Parking
+from tallystream.storage.ledger import LedgerState
 from tallystream.storage.positions import POSITION
-from tallystream.storage.resolvable import unresolved
+from tallystream.storage.resolvable import ResolvableTable, unresolved
 
 PARKED = Table(
     "_parked",
@@ -22,6 +31,86 @@ PARKED = Table(
     engine="ReplacingMergeTree(revision)",
     ttl="written_at + INTERVAL 1 DAY WHERE resolved",
 )
+
+
+_WAITS = pa.list_(pa.struct(dict.fromkeys(("route", "dimension", "key"), pa.string())))
+
+
+class ParkedTable(ResolvableTable):
+    table, outcome, usable_when_ahead = PARKED, outcomes.PARKED, False
+
+    def write(
+        self, classified: ClassifiedBatch, revisions: np.ndarray, attempts: np.ndarray | None = None
+    ) -> None:
+        """`revisions` are those that the ledger will give the batch's messages."""
+        if not len(rows := classified.with_outcome(self.outcome)):
+            return
+        tried = np.zeros(len(rows), np.int64) if attempts is None else attempts[rows]
+        waits = [classified.waits[row] for row in rows.tolist()]
+        now, dimensions = datetime.now(UTC), self._db.project.dimensions
+        due = [
+            now + min(_wait_after(dimensions[wait.dimension].parking, count) for wait in own)
+            for own, count in zip(waits, tried.tolist(), strict=True)
+        ]
+        self._insert(
+            self._messages(classified, rows),
+            LedgerState(classified.outcomes, revisions).take(rows),
+            {
+                "waits": pa.array([[tuple(wait) for wait in own] for own in waits], _WAITS),
+                "attempts": pa.array(tried),
+                "due_at": pa.array(due, TIMESTAMP),
+            },
+            {},
+        )
+
+    def summary(self, now: datetime) -> Row | None:
+        """How many messages are `due`, and a `fingerprint` of all. None if none is parked."""
+        # This is asked every second, and a bare count costs the engine next to nothing.
+        if not self._db.store.rows(f"SELECT count() AS stored FROM {PARKED.name}")[0]["stored"]:
+            return None
+        [summary] = self._db.store.rows(f"""
+            SELECT count() AS parked, countIf(due_at <= {literal(now)}) AS due,
+                sum(cityHash64(source, partition, offset, revision)) AS fingerprint
+            FROM {unresolved(PARKED, [self._stream])}""")
+        return summary if summary["parked"] else None
+
+    def awaited_keys(self, now: datetime) -> list[Row]:
+        """For each `dimension`, the `keys` that messages wait for, and those that are `due`."""
+        return self._db.store.rows(f"""
+            SELECT wait.dimension AS dimension, groupUniqArray(wait.key) AS keys,
+                groupUniqArrayIf(wait.key, due_at <= {literal(now)}) AS due
+            FROM (
+                SELECT due_at, arrayJoin(waits) AS wait FROM {unresolved(PARKED, [self._stream])})
+            GROUP BY dimension""")
+
+    def due(
+        self, now: datetime, found: list[tuple[str, str]]
+    ) -> Iterator[tuple[pa.Table, LedgerState]]:
+        """The messages whose wait is over, or that wait for one of some dimensions' keys."""
+        condition = f"due_at <= {literal(now)}"
+        if found:
+            awaited = f"(wait.dimension, wait.key) IN {literal(found)}"
+            condition += f" OR arrayExists(wait -> {awaited}, waits)"
+        return self.confirmed([*SCHEMA.names, "waits", "attempts", "due_at"], condition)
+
+    def _messages(self, classified: ClassifiedBatch, rows: np.ndarray) -> pa.Table:
+        """A private stream parks the values that its routes need, in place of the text."""
+        batch, plan = classified.batch.take(rows), self._db.plans[self._stream]
+        stored = self._storable(batch)
+        if not plan.private:
+            return stored
+        texts = [f"{{{','.join(classified.parked_values[row])}}}".encode() for row in rows.tolist()]
+        stored = stored.drop_columns("encoding").append_column("value", pa.array(texts))
+        stored = stored.append_column("encoding", pa.repeat(PARKED_VALUES, len(rows)))
+        return stored.append_column("key", batch.rows["key"]) if plan.reads_key else stored
+
+    def _times(self) -> Mapping[str, object]:
+        return {"written_at": datetime.now(UTC)}
+
+
+def _wait_after(parking: Parking, attempts: int) -> timedelta:
+    seconds = parking.wait.total_seconds() * 2 ** min(attempts, 40)
+    return timedelta(seconds=min(seconds, parking.longest_wait.total_seconds()))
 
 
 def parked_groups(store: Store, streams: Sequence[str]) -> list[Row]:

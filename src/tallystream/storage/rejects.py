@@ -1,7 +1,13 @@
 """The table `_rejects`: each rejected message, with its class and reason."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
 
+import numpy as np
+import pyarrow as pa
+
+from tallystream.batch import outcomes
+from tallystream.batch.classified import ClassifiedBatch
 from tallystream.batch.columns import POSITION_COLUMNS, RESOLVABLE_COLUMNS
 from tallystream.clickhouse.base import Row, Table
 from tallystream.clickhouse.quoting import one_of
@@ -10,7 +16,8 @@ from tallystream.compiler.plans import CLASSES
 from tallystream.errors import UsageError, suggest
 from tallystream.rendering import plain
 from tallystream.storage.database import Database
-from tallystream.storage.resolvable import AS_BYTES, unresolved
+from tallystream.storage.ledger import LedgerState
+from tallystream.storage.resolvable import AS_BYTES, ResolvableTable, unresolved
 
 REJECTS = Table(
     "_rejects",
@@ -26,6 +33,30 @@ REJECTS = Table(
     engine="ReplacingMergeTree(revision)",
     ttl="expires_at",
 )
+
+
+class RejectsTable(ResolvableTable):
+    table, outcome, usable_when_ahead = REJECTS, outcomes.REJECTED, True
+
+    def write(self, classified: ClassifiedBatch, revisions: np.ndarray) -> None:
+        """`revisions` are those that the ledger will give the batch's messages."""
+        if not len(rows := classified.with_outcome(self.outcome)):
+            return
+        faults = [classified.faults[row] for row in rows.tolist()]
+        self._insert(
+            self._storable(classified.batch.take(rows)),
+            LedgerState(classified.outcomes, revisions).take(rows),
+            {
+                "class": pa.array([fault.kind for fault in faults]),
+                "field": pa.array([fault.field for fault in faults]),
+                "reason": pa.array([fault.reason for fault in faults]),
+            },
+            {"rejected_at": datetime.now(UTC)},
+        )
+
+    def _times(self) -> Mapping[str, object]:
+        kept = self._db.project.streams[self._stream].retention.rejects
+        return {"expires_at": datetime.now(UTC) + kept}
 
 
 def list_rejects(

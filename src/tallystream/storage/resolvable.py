@@ -1,30 +1,28 @@
-"""Rejected and parked messages. A row stands until one of a higher revision resolves it."""
+"""What `_rejects` and `_parked` share.
 
-from collections.abc import Sequence
+Each holds a row for every message that has its outcome. When the message gets another outcome, a
+row of a higher revision with `resolved` set replaces it.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from typing import ClassVar
 
 import numpy as np
 import pyarrow as pa
 
-from tallystream.batch.outcomes import OUTCOMES
+from tallystream.batch.model import WITHHELD, Batch
+from tallystream.batch.outcomes import precedence
 from tallystream.clickhouse.base import Store, Table
-from tallystream.clickhouse.quoting import literal, names, one_of
-from tallystream.storage.positions import POSITION, Position
+from tallystream.clickhouse.engine import Engine
+from tallystream.clickhouse.quoting import literal, name, names, one_of
+from tallystream.storage.database import Database
+from tallystream.storage.ledger import LedgerState
+from tallystream.storage.positions import POSITION, last_position
 
 AS_BYTES = {"output_format_arrow_string_as_string": 0}
-
-
-def row_revisions(
-    revisions: np.ndarray, outcomes: np.ndarray, attempts: np.ndarray | int = 0
-) -> np.ndarray:
-    """Orders rows as the ledger orders entries, so the two agree whatever workers race."""
-    precedence = len(OUTCOMES) - outcomes.astype(np.int64)
-    packed: np.ndarray = (revisions.astype(np.int64) << 32) | (precedence << 28) | attempts
-    return packed
-
-
-def ledger_revisions(rows: pa.Table) -> np.ndarray:
-    revisions: np.ndarray = rows["revision"].to_numpy().astype(np.int64) >> 32
-    return revisions
+"""For a read of message text, which need not be UTF-8."""
+PAGE_ROWS = 10_000
 
 
 def unresolved(table: Table, streams: Sequence[str]) -> str:
@@ -32,20 +30,91 @@ def unresolved(table: Table, streams: Sequence[str]) -> str:
     return f"{table.name} FINAL WHERE stream IN {one_of(streams)} AND NOT resolved"
 
 
-def page(
-    store: Store,
-    table: Table,
-    stream: str,
-    columns: Sequence[str],
-    *,
-    after: Position | None = None,
-    condition: str = "true",
-    limit: int = 10_000,
-) -> pa.Table:
-    """LedgerState rows in the order of their positions."""
-    beyond = f"({names(POSITION)}) > {literal(after)}" if after else "true"
-    return store.query(
+def pages(
+    store: Store, table: Table, stream: str, columns: Sequence[str], condition: str = "true"
+) -> Iterator[pa.Table]:
+    """A stream's unresolved rows, in the order of their positions."""
+    beyond = "true"
+    while rows := store.query(
         f"""SELECT {names(columns)} FROM {unresolved(table, [stream])}
-        AND {beyond} AND ({condition}) ORDER BY stream, {names(POSITION)} LIMIT {limit}""",
+        AND {beyond} AND ({condition}) ORDER BY stream, {names(POSITION)} LIMIT {PAGE_ROWS}""",
         AS_BYTES if "value" in columns else None,
-    )
+    ):
+        beyond = f"({names(POSITION)}) > {literal(last_position(rows))}"
+        yield rows
+
+
+class ResolvableTable(ABC):
+    """One stream's rows in such a table."""
+
+    table: ClassVar[Table]
+    outcome: ClassVar[int]
+    usable_when_ahead: ClassVar[bool]
+    """Whether a row can be used although the ledger does not have its revision yet."""
+
+    def __init__(self, db: Database, stream: str, engine: Engine, into: str | None = None) -> None:
+        """With `into`, rows are written to a scratch table of the same columns."""
+        self._db = db
+        self._stream = stream
+        self._engine = engine
+        self._into = into or self.table.name
+
+    def resolve_changed(self, positions: pa.Table, before: LedgerState, after: LedgerState) -> None:
+        """Resolves the messages that had this table's outcome, and now have another."""
+        changed = (before.outcomes == self.outcome) & (after.outcomes != self.outcome)
+        self._resolve(positions, after, changed)
+
+    def confirmed(
+        self, columns: Sequence[str], condition: str = "true", *, resolve_others: bool = True
+    ) -> Iterator[tuple[pa.Table, LedgerState]]:
+        """Pages of the rows that the ledger agrees with, and the ledger's state for them.
+
+        A crash or another worker can leave a row behind the ledger, or ahead of it.
+        """
+        wanted = [*columns, "revision"]
+        for rows in pages(self._db.store, self.table, self._stream, wanted, condition):
+            state = self._db.ledger.states(self._stream, rows)
+            recorded = state.revisions >= rows["revision"].to_numpy().astype(np.int64) >> 32
+            agreed = state.outcomes == self.outcome
+            if resolve_others:
+                self._resolve(rows, state, recorded & ~agreed)
+            if (kept := agreed & (recorded | self.usable_when_ahead)).any():
+                yield rows.filter(kept), state.take(kept)
+
+    @abstractmethod
+    def _times(self) -> Mapping[str, object]:
+        """The columns by which a row that is written now expires."""
+
+    def _resolve(self, positions: pa.Table, state: LedgerState, chosen: np.ndarray) -> None:
+        if chosen.any():
+            rows = positions.select(POSITION).filter(chosen)
+            self._insert(rows, state.take(chosen), {}, {"resolved": True})
+
+    def _storable(self, batch: Batch) -> pa.Table:
+        """A private stream's messages are stored without their text."""
+        if not self._db.plans[self._stream].private:
+            return batch.rows
+        withheld = batch.with_column("encoding", pa.repeat(WITHHELD, len(batch)))
+        return withheld.rows.drop_columns(["value", "key", "headers"])
+
+    def _insert(
+        self,
+        rows: pa.Table,
+        state: LedgerState,
+        columns: Mapping[str, pa.Array],
+        constants: Mapping[str, object],
+    ) -> None:
+        # Rows are ordered as the ledger orders its entries, so the two agree when workers race.
+        revisions = (state.revisions.astype(np.int64) << 32) | (precedence(state.outcomes) << 28)
+        revisions |= columns["attempts"].to_numpy() if "attempts" in columns else 0
+        for column, values in {"revision": pa.array(revisions), **columns}.items():
+            rows = rows.append_column(column, values)
+        self._engine.stage("written", rows)
+        constants = {"stream": self._stream, **self._times(), **constants}
+        given = {column: name(column) for column in rows.column_names}
+        given |= {column: literal(value) for column, value in constants.items()}
+        select = ", ".join(
+            f"CAST({sql}, {literal(self.table.type_of(column))}) AS _{column}"
+            for column, sql in given.items()
+        )
+        self._db.store.write(self._into, list(given), f"SELECT {select} FROM written", self._engine)

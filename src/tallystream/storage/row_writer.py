@@ -29,8 +29,8 @@ class RowWriter:
         self._marks = MarkWriter(db.store)
         self._dimensions = DimensionWriter(db, engine, self._marks)
 
-    def write(self, classified: ClassifiedBatch, witnesses: Sequence[LastMessage] = ()) -> None:
-        """Without `witnesses`, the marks of a crash stay open until the store is opened alone."""
+    def write(self, classified: ClassifiedBatch, last_messages: Sequence[LastMessage] = ()) -> None:
+        """Without `last_messages`, a crash leaves marks open until the store is opened alone."""
         outputs, feeds, deletions = (
             [output for output in group if len(output.rows)]
             for group in (classified.outputs, classified.feeds, classified.deletions)
@@ -42,7 +42,7 @@ class RowWriter:
         for output in (*feeds, *deletions):
             touched[self._db.dimension_table(output.route.target)] = {0}
         buckets = {table: sorted(hours) for table, hours in touched.items()}
-        self._marks.open(buckets, classified.batch.stream, witnesses)
+        self._marks.open(buckets, classified.batch.stream, last_messages)
         for output in outputs:
             table = self._db.fact_table(output.route.target)
             self._db.store.write(table, *fact_rows(self._db, output), self._engine)

@@ -1,0 +1,46 @@
+"""A batch on its way through the batch path, with what must outlast a failed attempt at it."""
+
+import secrets
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+
+import numpy as np
+
+from tallystream.batch.model import Batch
+from tallystream.batch.report import Report
+from tallystream.ingest.release import ParkedRetry
+from tallystream.storage.ledger import LedgerState
+
+
+@dataclass
+class PendingBatch:
+    batch: Batch
+    arrived: bool
+    """False for messages that are processed again: by `replay`, a repair or a release."""
+    before: LedgerState | None = None
+    """As the first attempt found it, so that a retry is not taken for a redelivery."""
+    parked: ParkedRetry | None = None
+    """For messages that are released from parking."""
+    raw_write: Future[None] | None = None
+    id: int = field(default_factory=lambda: secrets.randbits(63))
+    at: datetime = field(default_factory=lambda: datetime.now(UTC))
+    halves: list["PendingBatch"] = field(default_factory=list)
+    """Of a batch that is too large as a whole, the halves that are still to be stored."""
+    stored: Report = field(default_factory=Report)
+    """The counts of the halves that are stored."""
+
+    def split(self) -> None:
+        assert self.before
+        if self.raw_write:
+            self.raw_write.result()
+        first = np.arange(len(self.batch)) < len(self.batch) // 2
+        self.halves = [
+            PendingBatch(
+                self.batch.take(np.flatnonzero(half)),
+                self.arrived,
+                self.before.take(half),
+                raw_write=self.raw_write,
+            )
+            for half in (first, ~first)
+        ]
