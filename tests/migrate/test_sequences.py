@@ -7,8 +7,8 @@ import pytest
 
 from tallystream.rollups.settle import Settler
 from tallystream.storage import parked, rejects
-from tests.changes.interruptions import LONG, killed
-from tests.changes.shop import Shop, Spec, leftovers, outcomes, series
+from tests.migrate.interruptions import LONG, killed
+from tests.migrate.shop import Shop, Spec, leftovers, outcomes, series
 
 CHOICES = {
     "timezone": ["UTC", "Europe/Berlin", "Asia/Kolkata"],

@@ -22,7 +22,7 @@ from tests.health import as_grafana_sends, clicks, now, orders, panel, targets, 
 from tests.services.prometheus import prometheus, promtool
 from tests.support import eventually
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 JOB = "tallystream-watched"
 
 

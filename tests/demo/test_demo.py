@@ -13,7 +13,7 @@ import pytest
 from tests.services import need
 from tests.support import eventually
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 
 
 def ledger(output):

@@ -6,8 +6,8 @@ import pytest
 import tallystream
 from tallystream.query.reader import Reader
 from tallystream.web.server import serving
-from tests.changes.interruptions import at, watching
-from tests.changes.sales import sale, start, values, write
+from tests.migrate.interruptions import at, watching
+from tests.migrate.sales import sale, start, values, write
 
 STEPS = [{"name": "any", "fact": "sales"}, {"name": "big", "fact": "sales", "where": "amount > 1"}]
 BOTH = "SELECT (SELECT count() FROM sales) AS sales, (SELECT count() FROM plain) AS plain"

@@ -1,7 +1,7 @@
 import pytest
 
 from tallystream.migrate import recovery
-from tests.changes.interruptions import Clock
+from tests.migrate.interruptions import Clock
 
 
 @pytest.fixture

@@ -1,7 +1,7 @@
 """The order of names in the project file means nothing, but for the fields of a CSV topic."""
 
 from tallystream.migrate.create import project_rollups
-from tests.changes.sales import load, reordered, sale, start, values, write
+from tests.migrate.sales import load, reordered, sale, start, values, write
 
 
 def test_reordering_everything_changes_no_column_rollup_or_parked_value(work):

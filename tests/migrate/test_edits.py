@@ -8,9 +8,9 @@ from operator import getitem
 
 import pytest
 
-from tests.changes.interruptions import LONG, killed
-from tests.changes.sales import load, reordered, sale, start, values, write
-from tests.changes.shop import leftovers
+from tests.migrate.interruptions import LONG, killed
+from tests.migrate.sales import load, reordered, sale, start, values, write
+from tests.migrate.shop import leftovers
 
 REMOVE = object()
 EDITS = [

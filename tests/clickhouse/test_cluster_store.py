@@ -15,8 +15,8 @@ from tallystream.project.model import StoreSettings
 from tallystream.rollups.settle import Settler
 from tallystream.storage import tables
 from tests import orders
+from tests.clickhouse.test_store import PLAIN, VERSIONS, value, write
 from tests.support import Work
-from tests.test_store import PLAIN, VERSIONS, value, write
 
 ROWS = "SELECT number, {0}, number % 80001, toDate32('2026-05-01') FROM numbers(160000)"
 

@@ -13,9 +13,9 @@ from tallystream.errors import Error, Unavailable, UsageError
 from tallystream.project.model import StoreSettings
 from tallystream.rollups.settle import Settler
 from tests import orders
+from tests.clickhouse.test_store import PLAIN, value, write
 from tests.services.http_front import Front
 from tests.support import Work
-from tests.test_store import PLAIN, value, write
 
 PASSWORD = "p@ss/w:rd é"
 ODD_DEFAULTS = {

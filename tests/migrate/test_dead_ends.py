@@ -10,9 +10,9 @@ from tallystream.clickhouse.errors import EngineError
 from tallystream.runtime.workspace import reattach
 from tallystream.storage.applied import read_applied
 from tests import topics
-from tests.changes.interruptions import watching
-from tests.changes.sales import load, sale, start, values, write
-from tests.changes.shop import leftovers
+from tests.migrate.interruptions import watching
+from tests.migrate.sales import load, sale, start, values, write
+from tests.migrate.shop import leftovers
 
 MISSPELT = {"id": "int", "name": "string", "citty": "string"}
 
