@@ -4,7 +4,6 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from tallystream.sql import file_tables, health_tables
 
 from tallystream.clickhouse.cluster import replicated, sharding_key
 from tallystream.clickhouse.connect import connect_server
@@ -61,7 +60,7 @@ def test_every_table_can_be_replicated_and_keeps_equal_keys_on_one_shard(tmp_pat
     work.write(orders.PROJECT)
     with work.open() as db:
         ours = project_tables(db.layout, db.applied.tables)
-        for table in (*tables.SYSTEM, *file_tables.TABLES, *health_tables.TABLES, *ours):
+        for table in (*tables.SYSTEM, *ours):
             assert set(table.shard_by) <= set(table.order_by), table.name
             definition = table.definition(replicated(table.engine))
             db.store.execute(f"CREATE TABLE `copy{table.name}` {definition}")

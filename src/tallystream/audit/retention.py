@@ -24,7 +24,7 @@ def first_original(db: Database, place: Place, parts: Parts, kafka_low: int | No
 
 
 def first_kept_reject(db: Database, place: Place, parts: Parts, facts: Sequence[str]) -> int:
-    """No reject from this offset on can have expired, to classifier by when its neighbours arrived."""
+    """No reject from this offset on can have expired, to judge by when its neighbours arrived."""
     cutoff = datetime.now(UTC) - _shortest(db, place.stream)
     source = db.sources(place.stream).get(place.source)
     if source and source["seen_at"] > cutoff:

@@ -19,8 +19,8 @@ from tallystream.compiler.syntax import BadExpression as BadExpression
 from tallystream.compiler.syntax import Node, Parser, arguments, function
 from tallystream.compiler.values import convert
 from tallystream.errors import suggest
+from tallystream.measures.measure import WIDE_DIGITS
 from tallystream.project.types import Type
-from tallystream.query.metric_sql import WIDE_DIGITS
 
 NEVER = "false"
 

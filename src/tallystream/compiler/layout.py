@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from tallystream.measures.measure import Measure
 from tallystream.project.types import Type
 
 
@@ -47,6 +48,10 @@ class MetricLayout:
     """SQL over the fact's columns that is true or false, never NULL; `1` when all rows count."""
     wide: bool = False
     """Whether the argument is a number that can outgrow its type, and so has 256 bits."""
+
+    @property
+    def measure(self) -> Measure:
+        return Measure(self.function, self.argument, self.type, self.where, self.wide)
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,9 @@
 """A measure over a fact's rows."""
 
 from dataclasses import dataclass
-from typing import Self
 
 from tallystream.clickhouse.quoting import literal
 from tallystream.clickhouse.types import sql_type
-from tallystream.compiler.layout import MetricLayout
 from tallystream.project.types import Type
 
 COMBINE = {"sum": "sum", "avg": "sum", "min": "min", "max": "max"}
@@ -19,10 +17,6 @@ class Measure:
     type: Type | None = None
     where: str = "1"
     wide: bool = False
-
-    @classmethod
-    def of(cls, metric: MetricLayout) -> Self:
-        return cls(metric.function, metric.argument, metric.type, metric.where, metric.wide)
 
     @property
     def condition(self) -> str:
@@ -50,3 +44,7 @@ class Measure:
 
 
 ALL_ROWS = Measure("count")
+
+
+WIDE_DIGITS = 57
+"""The most digits of a measure's value on one row. A sum of 10^19 such values fits in 76."""

@@ -7,7 +7,7 @@ from typing import Any, cast
 
 from tallystream.compiler.layout import FactLayout
 from tallystream.errors import UsageError
-from tallystream.measures.measure import ALL_ROWS, Measure
+from tallystream.measures.measure import ALL_ROWS
 from tallystream.query import metric_sql
 from tallystream.query.access import Access
 from tallystream.query.calendar import Calendar
@@ -96,7 +96,7 @@ def _metric(db: Database, access: Access, name: str) -> MetricEntry:
         db.project.metrics[name].title or _title(name),
         metric.fact,
         metric.function,
-        str(value_type(Measure.of(metric))),
+        str(value_type(metric.measure)),
         *_columns(db, access, access.facts_of(name)),
     )
 

@@ -38,7 +38,7 @@ class Cells:
         self._steps = access.funnels.get(query.name, ())
         self._funnel = db.project.funnels.get(query.name)
         self.steps = [step.name for step in self._steps]
-        self.measure = ALL_ROWS if self._steps else Measure.of(access.metrics[query.name])
+        self.measure = ALL_ROWS if self._steps else access.metrics[query.name].measure
         self.group_types = [facts[0].columns[column] for column in query.by]
 
     def last_batch(self) -> datetime | None:

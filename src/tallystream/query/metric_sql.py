@@ -12,9 +12,6 @@ from tallystream.measures.measure import COMBINE, Measure
 from tallystream.rollups.rollup import instant
 from tallystream.storage.selection import Frame, Selection
 
-WIDE_DIGITS = 57
-"""The most digits of a measure's value on one row. A sum of 10^19 such values fits in 76."""
-
 
 def group_keys(count: int) -> list[str]:
     return [f"_g{index}" for index in range(count)]

@@ -250,7 +250,7 @@ def rollups(layout: Layout, fact: FactLayout, table: str) -> list[Rollup]:
     if not fact.fixed_time:
         return []
     wanted = {ALL_ROWS, *extremes(fact, layout.timezone)}
-    wanted |= {Measure.of(metric) for metric in layout.metrics.values() if metric.fact == fact.name}
+    wanted |= {metric.measure for metric in layout.metrics.values() if metric.fact == fact.name}
     steps = (step for steps in layout.funnels.values() for step in steps)
     wanted |= {Measure("count", where=step.where) for step in steps if step.fact == fact.name}
     measures = sorted(wanted, key=repr)

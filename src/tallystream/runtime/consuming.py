@@ -17,7 +17,7 @@ def consume(
         pipeline.prepare()
         while not (stop.is_set() or task.done):
             try:
-                GroupMember(db, task, pipeline, topic, sleep).run(stop)
+                GroupMember(db, task, pipeline.process, topic, sleep).run(stop)
             except Recreated as error:
                 if task.goal:
                     raise

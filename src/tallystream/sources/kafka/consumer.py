@@ -7,7 +7,7 @@ an election or a restart, so after either we store what was read before it and c
 
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -16,18 +16,22 @@ from itertools import filterfalse
 import structlog
 from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
 
+from tallystream.batch.model import Batch
 from tallystream.batch.report import Report
 from tallystream.errors import Error, Unavailable
-from tallystream.ingest.pipeline import Pipeline
 from tallystream.sources.kafka.buffer import Buffer, Delivery
 from tallystream.sources.kafka.clients import DENIED, UNREADABLE, explain
 from tallystream.sources.kafka.positions import Place, locate, resume
 from tallystream.sources.kafka.topics import Topic, TopicMissing
 from tallystream.sources.kafka.worker import Sleep, Worker
 from tallystream.storage.database import Database
+from tallystream.storage.ledger import Span
 from tallystream.telemetry.spans import span
 
 log = structlog.get_logger()
+
+StoreBatch = Callable[[Batch, Sequence[Span], Callable[[], object]], Report]
+"""Stores a batch with the offsets that it covers, and then calls the commit."""
 
 POLL = 0.1
 """Seconds that one poll waits."""
@@ -92,9 +96,9 @@ class GroupMember:
     """One client's life in the group."""
 
     def __init__(
-        self, db: Database, task: Task, pipeline: Pipeline, topic: Topic, sleep: Sleep
+        self, db: Database, task: Task, store: StoreBatch, topic: Topic, sleep: Sleep
     ) -> None:
-        self._db, self._task, self._pipeline, self._topic = db, task, pipeline, topic
+        self._db, self._task, self._store_batch, self._topic = db, task, store, topic
         self._log = log.bind(stream=task.stream)
         self._consumer = topic.consumer({"error_cb": self._on_error})
         self._worker = Worker(task.stream, db.plans[task.stream].private, sleep)
@@ -300,7 +304,7 @@ class GroupMember:
         size = batch.rows["value"].nbytes
         self._log.info("consumed", messages=len(batch), bytes=size, offsets=delivery.offsets)
         with span("consume", batch.rows["headers"], stream=batch.stream, messages=len(batch)):
-            self._task.report += self._pipeline.process(batch, delivery.spans, delivery.commit)
+            self._task.report += self._store_batch(batch, delivery.spans, delivery.commit)
 
     def _watch(self, epochs: Mapping[int, int]) -> bool:
         """Returns whether a partition has had an election since it had these epochs."""
