@@ -79,10 +79,9 @@ class Expressions:
     def __init__(self, engine: Engine, timezone: str, *, stored: bool = False) -> None:
         """A `stored` project must compile even if it cannot run, so that it can be replaced."""
         self._engine = engine
-        self._parser = Parser(engine)
+        self._parser = Parser(engine, timezone)
         self._stored = stored
         self._timezone = timezone
-        engine.set({"session_timezone": timezone})
 
     def compile(self, text: str, scope: Mapping[str, Variable]) -> Term:
         if text in scope:

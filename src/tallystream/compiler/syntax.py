@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator, Mapping
+from functools import cache
 from typing import Any
 
 from tallystream.clickhouse.engine import Engine
@@ -16,10 +17,17 @@ class BadExpression(Exception):
     """Its text gives the cause and the remedy. The caller knows the line."""
 
 
+@cache
+def _answers(timezone: str) -> dict[str, str]:
+    """The engine's answers by statement, kept since a change compiles its project several times."""
+    return {}
+
+
 class Parser:
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Engine, timezone: str) -> None:
+        engine.set({"session_timezone": timezone})
         self._engine = engine
-        self._answers: dict[str, str] = {}
+        self._answers = _answers(timezone)
 
     def parse(self, text: str) -> Node:
         # The line break ends any comment, and the bracket any attempt at a second clause.
