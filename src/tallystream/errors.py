@@ -27,11 +27,11 @@ class ProjectError(UsageError):
 
 
 class Unavailable(Error):
-    """A service that we depend on is away for now. The same work can be tried again."""
+    """A service that we depend on is unreachable for now. The same work can be tried again."""
 
 
 def suggest(name: str, valid: Iterable[str]) -> str:
-    """The remedy for a name that is not among the valid ones."""
+    """A sentence on what to write in place of a name that is not valid."""
     names = {choice.lower(): choice for choice in valid}
     if not names:
         return "None is defined."

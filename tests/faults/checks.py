@@ -7,7 +7,7 @@ from decimal import Decimal
 from confluent_kafka import KafkaException
 
 from tallystream.clickhouse.connect import connect
-from tallystream.clickhouse.errors import HolderGone
+from tallystream.clickhouse.errors import StoreOwnerExited
 from tallystream.errors import Unavailable
 from tallystream.project.loader import load_project
 from tallystream.storage.ledger import Ledger
@@ -21,7 +21,7 @@ STALLED = 90
 def early_commits(rig):
     """Recounting cannot show these, since a worker resumes from the ledger when that is lower."""
     found = []
-    with suppress(Unavailable, HolderGone, KafkaException):
+    with suppress(Unavailable, StoreOwnerExited, KafkaException):
         committed = {s: rig.kafka.committed(topic, topic) for s, topic in rig.topics.items()}
         with closing(connect(load_project(rig.work.folder))) as store:
             for stream, offsets in committed.items():

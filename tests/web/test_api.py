@@ -15,7 +15,7 @@ from tallystream.clickhouse.errors import StoreUnavailable
 from tallystream.errors import Error
 from tallystream.query.model import Scope
 from tallystream.storage.database import SchemaChanged
-from tallystream.web import api, turns
+from tallystream.web import api, read_limit
 from tests.storefronts import ODD, SECRET, bearer, guarded, local, recount, shops, token
 from tests.support import eventually
 
@@ -130,33 +130,36 @@ def test_one_tenants_slow_queries_stop_neither_others_nor_ingestion(shops, guard
         return guarded.get("/api/v1/query/actions", headers=bearer(token(tenant)))
 
     monkeypatch.setattr(api, "run_query", slow_for_acme)
-    monkeypatch.setattr(turns, "MAX_WAITING_PER_SCOPE", 2)
+    monkeypatch.setattr(read_limit, "MAX_WAITING_PER_SCOPE", 2)
     with ThreadPoolExecutor(6) as pool:
         try:
             asked = [pool.submit(ask, "acme") for _ in range(6)]
             [refused] = eventually(lambda: [each.result() for each in asked if each.done()])
             assert (refused.status_code, refused.headers["retry-after"]) == (429, "5")
-            eventually(lambda: len(running) >= turns.MAX_RUNNING_PER_SCOPE)
+            eventually(lambda: len(running) >= read_limit.MAX_RUNNING_PER_SCOPE)
             shops.add([shops.event(shop="zenith")])
             assert ask("zenith").json()["rows"] == [{"value": len(shops.among(shop="zenith"))}]
             assert guarded.get("/healthz").status_code == 200
-            assert len(running) == turns.MAX_RUNNING_PER_SCOPE
+            assert len(running) == read_limit.MAX_RUNNING_PER_SCOPE
         finally:
             release.set()
     assert sorted(each.result().status_code for each in asked) == [200] * 5 + [429]
 
 
 def test_no_more_than_the_limit_run_and_a_wait_ends(monkeypatch):
-    monkeypatch.setattr(turns, "MAX_WAIT_SECONDS", 0.01)
-    gate = turns.Turns()
+    monkeypatch.setattr(read_limit, "MAX_WAIT_SECONDS", 0.01)
+    gate = read_limit.ReadLimit()
 
     async def read(tenant):
         async with gate.take(Scope.for_tenant(str(tenant))):
             await asyncio.sleep(0.05)
 
     async def two_rounds():
-        tenants = range(turns.MAX_RUNNING + 2)
+        tenants = range(read_limit.MAX_RUNNING + 2)
         return [await asyncio.gather(*map(read, tenants), return_exceptions=True) for _ in "12"]
 
     for outcomes in asyncio.run(two_rounds()):
-        assert list(map(type, outcomes)) == [type(None)] * turns.MAX_RUNNING + [turns.Busy] * 2
+        assert (
+            list(map(type, outcomes))
+            == [type(None)] * read_limit.MAX_RUNNING + [read_limit.Busy] * 2
+        )

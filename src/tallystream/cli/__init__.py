@@ -5,8 +5,8 @@ import io
 import sys
 from collections.abc import Sequence
 
-from tallystream.cli.again import outlasting_holders
 from tallystream.cli.app import app
+from tallystream.cli.restart import restart_if_owner_exits
 from tallystream.errors import Error
 
 COMMANDS = [
@@ -35,7 +35,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        outlasting_holders(
+        restart_if_owner_exits(
             lambda: app(arguments, prog_name="tallystream"),
             sys.argv[1:] if arguments is None else arguments,
         )

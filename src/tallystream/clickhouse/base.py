@@ -48,7 +48,7 @@ SETTINGS: Settings = {
     "output_format_arrow_compression_method": "none",
     "output_format_arrow_string_as_string": 1,
 }
-"""Sent with every statement, so that no result rests on a server's defaults."""
+"""Sent with every statement, so that no result depends on a server's defaults."""
 
 BY_NAME: Settings = {"input_format_skip_unknown_fields": 0}
 """For Native inserts, which match columns by name, and by default drop one that matches none."""
@@ -143,7 +143,7 @@ class Store(ABC):
 
     @abstractmethod
     def engine(self) -> "Engine":
-        """A new connection to the engine in this process, where batches are judged."""
+        """A new connection to the engine in this process, where batches are classified."""
 
     @abstractmethod
     def close(self) -> None: ...

@@ -66,7 +66,7 @@ class ClusterStore(ServerStore):
         super().__init__(settings, database, folder)
 
     def create(self, table: Table) -> None:
-        # Cluster DDL waits for every server, so it is not sent for nothing.
+        # Cluster DDL waits for every server, so it is sent only when needed.
         if table.name in self.tables():
             return
         local = self._local(table.name)
@@ -84,7 +84,7 @@ class ClusterStore(ServerStore):
         )
 
     def drop(self, table: str) -> None:
-        # The name goes last, so that a drop that was cut short is found and done again.
+        # The name goes last, so that a drop that was interrupted is found and done again.
         for target in (self._local(table), self._distributed(table)):
             self.execute(f"DROP TABLE IF EXISTS {target} {self._everywhere} SYNC", ANY_SIZE)
 

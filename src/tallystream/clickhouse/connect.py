@@ -8,7 +8,7 @@ import structlog
 
 from tallystream.clickhouse.base import INCOMING, Store
 from tallystream.clickhouse.embedded import EmbeddedStore, StoreBusy
-from tallystream.clickhouse.errors import HolderGone
+from tallystream.clickhouse.errors import StoreOwnerExited
 from tallystream.clickhouse.shared import GuestStore
 from tallystream.errors import Error
 from tallystream.project.model import Project, StoreSettings
@@ -42,12 +42,12 @@ def connect_server(settings: StoreSettings, database: str, folder: Path) -> Stor
 
 
 def connect_embedded(folder: Path, database: str) -> EmbeddedStore | GuestStore:
-    """Holds the folder, or is a guest of the process that does, or waits until one is possible."""
+    """Opens the folder, or connects to the process that has it open. It waits until one works."""
     waiting = False
     while True:
         with suppress(StoreBusy):
             return EmbeddedStore(folder, database)
-        with suppress(HolderGone):
+        with suppress(StoreOwnerExited):
             return GuestStore(folder, database)
         if not waiting:
             log.warning("waiting for another command to finish with the store", folder=str(folder))

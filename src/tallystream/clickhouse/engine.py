@@ -11,7 +11,7 @@ from tallystream.clickhouse.errors import engine_error
 
 IN_MEMORY = ":memory:"
 _OPTIONS = "memory_worker_period_ms=1000"
-"""By default the engine wakes to look at its memory so often that it is never quite idle."""
+"""By default the engine checks its memory so often that an idle process still uses CPU."""
 
 
 class Engine:

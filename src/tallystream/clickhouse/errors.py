@@ -62,7 +62,7 @@ _REPLICATION = (
     "UNKNOWN_STATUS_OF_INSERT",
     "UNSATISFIED_QUORUM_FOR_PREVIOUS_WRITE",
 )
-PASSING = frozenset(_OVERLOADED + _STORAGE + _INTERRUPTED + _REPLICATION)
+RETRYABLE = frozenset(_OVERLOADED + _STORAGE + _INTERRUPTED + _REPLICATION)
 OUT_OF_RANGE = "FUNCTION_THROW_IF_VALUE_IS_NON_ZERO"
 """What a measure or filter raises where its arithmetic overflows."""
 
@@ -79,11 +79,11 @@ class EngineError(Error):
 
 
 class StoreUnavailable(EngineError, Unavailable):
-    """The store failed in a way that may pass."""
+    """The store failed in a way that may be temporary, so the statement can be tried again."""
 
 
-class HolderGone(Error):
-    """The process that held the embedded store has ended, or shares nothing."""
+class StoreOwnerExited(Error):
+    """The process that had the embedded store open has ended, or does not share it."""
 
 
 def engine_error(text: str) -> EngineError:
@@ -95,4 +95,4 @@ def engine_error(text: str) -> EngineError:
     if code == "READONLY" and "Replica is not active" in text:
         code = "TABLE_IS_READ_ONLY"
     message = re.sub(r"^.*?DB::\w*Exception: ", "", text, count=1).strip()
-    return (StoreUnavailable if code in PASSING else EngineError)(message, code)
+    return (StoreUnavailable if code in RETRYABLE else EngineError)(message, code)

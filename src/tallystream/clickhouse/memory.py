@@ -16,7 +16,7 @@ _TOO_LARGE = ("ARGUMENT_OUT_OF_BOUND", "TOO_LARGE_ARRAY_SIZE", "TOO_LARGE_STRING
 
 
 class BatchTooLarge(Exception):
-    """The rows that a batch gives do not fit in memory together. Those of its halves may."""
+    """The rows that a batch gives do not fit in memory together. Each half's rows may fit."""
 
 
 def limit(engine: Engine) -> int:

@@ -208,7 +208,7 @@ def _explained(error: ClickHouseError, address: str) -> EngineError:
     if re.search(r"SSLError\(\d+, '\[SSL", text) and "EOF" not in text:
         remedy = "Check that this is its HTTPS port, and store.certificate_file if it asks for one."
         return EngineError(f"TLS with {address} failed. {remedy}", "CERTIFICATE")
-    # A proxy or a load balancer answers with a bare status while the server is away.
+    # A proxy or a load balancer answers with a bare status while the server is down.
     if isinstance(error, OperationalError) or re.search(r"HTTP status (408|5\d\d)", text):
         causes = re.search(r"(?<=\[Errno )[-\d]+\] ([\w ]+)|(timed out)|(HTTP status \d+)", text)
         cause = next(filter(None, causes.groups())) if causes else "the connection was lost"

@@ -1,6 +1,7 @@
-"""Lets other processes use the embedded store while one holds it, over a Unix socket.
+"""Lets other processes use the embedded store over a Unix socket, served by its owner.
 
-A request and a reply are each two frames: a JSON header, then bytes.
+The owner is the one process that has the store's folder open. A request and a reply are each two
+frames: a JSON header, then bytes. The socket's path and the headers' keys are those of the release.
 """
 
 import json
@@ -19,7 +20,7 @@ from typing import Any
 from tallystream.clickhouse.base import Settings, Store
 from tallystream.clickhouse.embedded import EmbeddedStore
 from tallystream.clickhouse.engine import Engine
-from tallystream.clickhouse.errors import EngineError, HolderGone, StoreUnavailable
+from tallystream.clickhouse.errors import EngineError, StoreOwnerExited, StoreUnavailable
 from tallystream.errors import Error, Unavailable
 
 Header = dict[str, Any]
@@ -30,7 +31,7 @@ MAX_ADDRESS_BYTES = 100
 
 @contextmanager
 def share(store: Store) -> Iterator[None]:
-    """Serves an embedded store to other processes. Any other store needs no such help."""
+    """Serves an embedded store to other processes. For a server store, it does nothing."""
     if not isinstance(store, EmbeddedStore):
         yield
         return
@@ -42,34 +43,34 @@ def share(store: Store) -> Iterator[None]:
         path.parent.chmod(0o700)
         path.unlink(missing_ok=True)
         with _address(path) as address:
-            host = _Host(address, store)
+            server = _Server(address, store)
     except OSError as error:
         raise Error(f"Cannot share the store through {path}: {error.strerror}.") from None
-    threading.Thread(target=host.serve_forever, args=[2], name="share", daemon=True).start()
+    threading.Thread(target=server.serve_forever, args=[2], name="share", daemon=True).start()
     try:
         yield
     finally:
         path.unlink(missing_ok=True)
-        host.stop()
+        server.stop()
 
 
 class GuestStore(Store):
     """The embedded store of another process.
 
-    A guest never moves on to a later holder, which has closed every open mark in the belief that
-    nobody was writing.
+    It never reconnects to a later owner, which has closed every open mark on the assumption that
+    no process was writing.
     """
 
     def __init__(self, folder: Path, database: str) -> None:
         self.folder = folder.resolve()
         self.database = database
         self._idle: SimpleQueue[Connection] = SimpleQueue()
-        connection, self._greeting = self._dial()
+        connection, self._handshake = self._connect()
         self._idle.put(connection)
-        if self._greeting["database"] != database:
+        if self._handshake["database"] != database:
             self.close()
             raise Error(
-                f"The store in {folder} is held for the project {self._greeting['database']!r}, "
+                f"The store in {folder} is held for the project {self._handshake['database']!r}, "
                 f"not {database!r}. Stop that process, or set another store.path."
             )
 
@@ -102,22 +103,22 @@ class GuestStore(Store):
     @contextmanager
     def _connection(self) -> Iterator[Connection]:
         try:
-            connection, greeting = self._idle.get_nowait(), self._greeting
+            connection, handshake = self._idle.get_nowait(), self._handshake
         except Empty:
-            connection, greeting = self._dial()
+            connection, handshake = self._connect()
         try:
-            if greeting != self._greeting:
-                raise self._gone()
+            if handshake != self._handshake:
+                raise self._owner_exited()
             yield connection
         except BaseException as error:
             # A reply may still be on its way, and the next request would take it for its own.
             connection.close()
             if isinstance(error, EOFError | OSError):
-                raise self._gone() from None
+                raise self._owner_exited() from None
             raise
         self._idle.put(connection)
 
-    def _dial(self) -> tuple[Connection, Header]:
+    def _connect(self) -> tuple[Connection, Header]:
         try:
             with socket.socket(socket.AF_UNIX) as line, _address(_socket_path(self.folder)) as path:
                 line.setblocking(True)
@@ -127,53 +128,55 @@ class GuestStore(Store):
         except PermissionError:
             raise Error(f"Another user's process holds the store in {self.folder}.") from None
         except (EOFError, OSError):
-            raise self._gone() from None
+            raise self._owner_exited() from None
 
-    def _gone(self) -> HolderGone:
-        return HolderGone(
+    def _owner_exited(self) -> StoreOwnerExited:
+        return StoreOwnerExited(
             f"The process that held the store in {self.folder} has ended. Run this command again."
         )
 
 
-class _Host(socketserver.ThreadingUnixStreamServer):
+class _Server(socketserver.ThreadingUnixStreamServer):
     request_queue_size = 128
 
     def __init__(self, address: str, store: EmbeddedStore) -> None:
         super().__init__(address, socketserver.BaseRequestHandler)
         self._store = store
-        self._greeting = {"database": store.database, "holder": secrets.token_hex(8)}
-        self._guests: set[socket.socket] = set()
+        self._handshake = {"database": store.database, "holder": secrets.token_hex(8)}
+        self._clients: set[socket.socket] = set()
 
     def process_request(self, request: Any, client_address: Any) -> None:
-        self._guests.add(request)
+        self._clients.add(request)
         super().process_request(request, client_address)
 
     def finish_request(self, request: Any, client_address: Any) -> None:
         with (
-            ExitStack() as on_leaving,
+            ExitStack() as on_disconnect,
             Connection(request.dup().detach()) as connection,
             suppress(EOFError, OSError),
         ):
-            _send(connection, self._greeting)
+            _send(connection, self._handshake)
             while True:
-                _send(connection, *self._answer(*_receive(connection), on_leaving))
+                _send(connection, *self._answer(*_receive(connection), on_disconnect))
 
     def close_request(self, request: Any) -> None:
-        self._guests.discard(request)
+        self._clients.discard(request)
         request.close()
 
     def stop(self) -> None:
-        """Hangs up, and returns when no guest's statement is running."""
+        """Disconnects, and returns when no client's statement is running."""
         # This wakes the thread that accepts, which would otherwise end at its next poll.
         with suppress(OSError):
             self.socket.shutdown(socket.SHUT_RDWR)
         self.shutdown()
-        for guest in self._guests.copy():
+        for client in self._clients.copy():
             with suppress(OSError):
-                guest.shutdown(socket.SHUT_RDWR)
+                client.shutdown(socket.SHUT_RDWR)
         self.server_close()
 
-    def _answer(self, request: Header, data: bytes, on_leaving: ExitStack) -> tuple[Header, bytes]:
+    def _answer(
+        self, request: Header, data: bytes, on_disconnect: ExitStack
+    ) -> tuple[Header, bytes]:
         try:
             match request["call"]:
                 case "fetch":
@@ -184,13 +187,13 @@ class _Host(socketserver.ThreadingUnixStreamServer):
                 case "freeze":
                     frozen = self._store.freeze()
                     # The copy of a backup that was killed would pin old parts while we run.
-                    on_leaving.callback(self._store.drop_frozen, frozen)
+                    on_disconnect.callback(self._store.drop_frozen, frozen)
                     return {}, frozen.encode()
                 case _:
                     raise EngineError("Another version of Tallystream holds the store. Restart it.")
         except EngineError as error:
-            passing = isinstance(error, Unavailable)
-            return {"error": str(error), "code": error.code, "passing": passing}, b""
+            retryable = isinstance(error, Unavailable)
+            return {"error": str(error), "code": error.code, "passing": retryable}, b""
         return {}, b""
 
 

@@ -46,7 +46,7 @@ class Compiled:
 
 
 def compile_project(project: Project, engine: Engine, gaps: Gaps | None = None) -> Compiled:
-    """Raises ProjectError for a wrong name, type or expression. It uses up `engine`'s settings."""
+    """Raises ProjectError for a wrong name, type or expression. It changes `engine`'s settings."""
     if not project._stored:
         check_implied_columns(project)
     expressions = Expressions(engine, project.timezone, stored=project._stored)
@@ -100,7 +100,7 @@ class _Compiler:
         """The fields that a stream or one of its routes can read, then the envelope."""
         secret = private_fields(self.project, stream)
         if self.project._stored:
-            # Its tables may have been made before another stream's fields counted.
+            # Its tables may have been made before other streams' private fields applied to it.
             secret = own_private_fields(self.project, stream)
 
         def is_private(at: Origin) -> bool:
@@ -162,7 +162,6 @@ class _Compiler:
         used |= {r.scope[read].column for r, _ in routes for term in r.terms for read in term.reads}
         used |= {slot.column for slot in slots if slot.field.unit or (feeds and not slot.route)}
         used |= {column for column in (skip_label, snapshot) if column}
-        enveloped = "_key" in used or any(not slot.keys for slot in slots)
         closed = stream.extra_keys == "reject"
         if closed:
             # The keys of a route that is off are still declared.
@@ -176,7 +175,6 @@ class _Compiler:
             skip_label=skip_label,
             snapshot=snapshot,
             private=project.is_private(name),
-            reads_envelope=bool(enveloped or feeds or stream.dead_letters),
             reads_arrival=not used.isdisjoint({"_arrived_at", "_load_id"}),
             reads_sent_at="_sent_at" in used,
             reads_key="_key" in used and not scope["_key"].private,

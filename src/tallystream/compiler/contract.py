@@ -46,7 +46,7 @@ _BODY_FAULTS = {
 
 @dataclass(frozen=True)
 class DecodedValue:
-    """A field's value as a typed decoder has read it, before the contract has."""
+    """A field's value as a typed decoder has read it, before the contract checks it."""
 
     sql: str
     """NULL where the value is null or absent."""
@@ -57,7 +57,7 @@ class DecodedValue:
 
 
 PRESENT = DecodedValue("''", Type("string"))
-"""Of unchecked JSON that is known to be there, and of the right kind."""
+"""The value of a field of unchecked JSON that is known to be there, and of the right kind."""
 
 
 def slot_faults(slots: list[Slot]) -> list[tuple[str, Fault]]:
@@ -87,18 +87,18 @@ def first_true(conditions: list[str]) -> str:
     return f"toUInt16(multiIf({cases}0))" if cases else "toUInt16(0)"
 
 
-def typed_select(contract: Contract, rows: str, carriers: Mapping[str, DecodedValue]) -> str:
-    """For rows whose keys a decoder has proved right. `carriers` are by the slots' columns."""
+def typed_select(contract: Contract, rows: str, decoded: Mapping[str, DecodedValue]) -> str:
+    """For rows whose keys a decoder has proved right. `decoded` is keyed by slot column."""
     # The engine takes longer to plan a test than to run it, so those that cannot hold are left out.
     fields, proved = [], {*_BODY_FAULTS, _HAS_EXTRA}
     for slot in contract.slots:
         proved.add(f"{slot.state} = {REPEATED}")
         if not slot.keys:
             fields += _from_envelope(slot, contract)
-        elif carriers[slot.column] == PRESENT and not (slot.route or contract.keeps(slot)):
+        elif decoded[slot.column] == PRESENT and not (slot.route or contract.keeps(slot)):
             proved |= {test for test, _ in slot_faults([slot])}
         else:
-            fields += _from_carrier(slot, carriers[slot.column], contract)
+            fields += _from_decoded(slot, decoded[slot.column], contract)
     fault = first_true(["false" if test in proved else test for test, _ in _conditions(contract)])
     return _select(contract, fields, fault, "''", rows)
 
@@ -130,15 +130,15 @@ def full_select(contract: Contract, rows: str) -> str:
     return _select(contract, fields, fault, "arrayConcat(_repeated, _extra)[1]", inner)
 
 
-def parked_values_json(memo: Contract) -> str:
-    """A member of a JSON object that `full_select(memo, ...)` reads back to the same columns."""
+def parked_values_json(parked: Contract) -> str:
+    """A member of a JSON object that `full_select(parked, ...)` reads back to the same columns."""
     values = []
-    for slot in memo.slots:
+    for slot in parked.slots:
         kind, value = slot.field.type, "true" if slot.column == "_memo" else slot.column
         spelled = f"arrayMap(x -> {as_text('x', kind.item)}, {value})" if kind.item else None
         text = f"ifNull(toJSONString({spelled or as_text(value, kind)}), 'null')"
         values.append(f"""concat('"{slot.keys[1]}":', {text})""")
-    return f"""concat('"{memo.slots[0].keys[0]}":{{', {", ',', ".join(values)}, '}}')"""
+    return f"""concat('"{parked.slots[0].keys[0]}":{{', {", ',', ".join(values)}, '}}')"""
 
 
 def _conditions(contract: Contract) -> list[tuple[str, Fault]]:
@@ -298,7 +298,7 @@ def _from_envelope(slot: Slot, contract: Contract) -> list[str]:
     return _field(slot, value, [f"isNull({given}), {OK if slot.field.type.optional else MISSING}"])
 
 
-def _from_carrier(slot: Slot, carrier: DecodedValue, contract: Contract) -> list[str]:
+def _from_decoded(slot: Slot, decoded: DecodedValue, contract: Contract) -> list[str]:
     kind = slot.field.type
 
     def read(value: str, source: Type, wanted: Type) -> str:
@@ -308,14 +308,14 @@ def _from_carrier(slot: Slot, carrier: DecodedValue, contract: Contract) -> list
             return _read_text(as_text(value, source), wanted, slot, contract)
         return convert(value, source, wanted, contract.timezone, unit=slot.field.unit)
 
-    if kind.item and carrier.type.item:
-        item = read("item", carrier.type.item, kind.item)
-        return _field(slot, f"arrayMap(item -> {item}, {carrier.sql})", [])
-    value = read(f"assumeNotNull({carrier.sql})", carrier.type, kind)
+    if kind.item and decoded.type.item:
+        item = read("item", decoded.type.item, kind.item)
+        return _field(slot, f"arrayMap(item -> {item}, {decoded.sql})", [])
+    value = read(f"assumeNotNull({decoded.sql})", decoded.type, kind)
     if kind.optional:
-        value = when(f"isNotNull({carrier.sql})", value)
+        value = when(f"isNotNull({decoded.sql})", value)
     return _field(
-        slot, value, [f"isNull({carrier.sql}), {OK if kind.optional else carrier.null_state}"]
+        slot, value, [f"isNull({decoded.sql}), {OK if kind.optional else decoded.null_state}"]
     )
 
 

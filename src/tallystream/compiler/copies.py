@@ -6,9 +6,10 @@ later engine adds is refused on a private field, and not let through.
 
 import re
 from collections.abc import Mapping
-from typing import Any
 
-Node = dict[str, Any]
+from tallystream.compiler import syntax
+from tallystream.compiler.syntax import Node
+
 Names = frozenset[str]
 
 _TESTS = r"""
@@ -46,14 +47,14 @@ _UP_TO_AT_SIGN = re.compile(r"\^?(\.|\[\^@\])[*+]\??@")
 def readable_names(node: Node, parameters: Mapping[str, Names] | None = None) -> Names:
     """`node` is the expression as the user wrote it, parsed by the engine.
 
-    `parameters` gives, for each parameter of the lambdas around it, the names that it stands for.
+    `parameters` gives, for each parameter of the lambdas around it, the names that it can take.
     """
     parameters = parameters or {}
     if node["type"] == "Identifier":
         return parameters.get(node["name"], frozenset([node["name"]]))
     if node["type"] != "Function":
         return frozenset()
-    function, arguments = _function(node), _arguments(node)
+    function, arguments = _function(node), syntax.arguments(node)
     if _HIDING.fullmatch(function) or _is_range(node) or _is_mail_domain(node):
         return frozenset()
 
@@ -61,8 +62,8 @@ def readable_names(node: Node, parameters: Mapping[str, Names] | None = None) ->
         return frozenset().union(*(readable_names(each, parameters) for each in nodes))
 
     if arguments and _function(arguments[0]) == "lambda":
-        (signature, body), arrays = _arguments(arguments[0]), of(arguments[1:])
-        own = {parameter["name"]: arrays for parameter in _arguments(signature)}
+        (signature, body), arrays = syntax.arguments(arguments[0]), of(arguments[1:])
+        own = {parameter["name"]: arrays for parameter in syntax.arguments(signature)}
         results = readable_names(body, {**parameters, **own})
         # Others, such as arrayFilter, give the items themselves.
         return results if function == "arraymap" else results | arrays
@@ -94,7 +95,7 @@ def _is_mail_domain(node: Node) -> bool:
     """Whether it is one of the usual ways to take what follows an address's `@`."""
     match _function(node), _constants(node):
         case "arrayelement", [None, 2 | -1]:
-            parts = _arguments(node)[0]
+            parts = syntax.arguments(node)[0]
             return _function(parts) in _SPLITS and _constants(parts) == ["@", None]
         case "substringindex" | "substring_index", [None, "@", -1]:
             return True
@@ -106,13 +107,9 @@ def _is_mail_domain(node: Node) -> bool:
 
 
 def _function(node: Node) -> str:
-    return str(node["name"]).lower() if node["type"] == "Function" else ""
-
-
-def _arguments(node: Node) -> list[Node]:
-    return list(node.get("arguments", {}).get("children", []))
+    return syntax.function(node).lower()
 
 
 def _constants(node: Node) -> list[object]:
     """The value of each argument that is a literal, and None for any other."""
-    return [each.get("value", {}).get("value") for each in _arguments(node)]
+    return [each.get("value", {}).get("value") for each in syntax.arguments(node)]

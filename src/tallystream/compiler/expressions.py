@@ -12,7 +12,14 @@ from tallystream.compiler.arithmetic import casts, exact
 from tallystream.compiler.arithmetic.exact import Exact
 from tallystream.compiler.arithmetic.functions import Operand
 from tallystream.compiler.arithmetic.rewrite import Rewriter
-from tallystream.compiler.arithmetic.values import Failures, Value, cast, overflow, with_base
+from tallystream.compiler.arithmetic.values import (
+    Failures,
+    Value,
+    cast,
+    field_kind,
+    overflow,
+    with_base,
+)
 from tallystream.compiler.arithmetic.values import is_true as is_true
 from tallystream.compiler.copies import readable_names
 from tallystream.compiler.syntax import BadExpression as BadExpression
@@ -30,16 +37,6 @@ _TESTS = {
     *("not", "in", "notIn", "like", "notLike", "ilike", "notILike", "isNull", "isNotNull"),
 }
 _DIVISIONS = {"divide", "intDiv", "modulo"}
-_KINDS = {
-    r"UInt64": "uint",
-    r"U?Int\d+": "int",
-    r"B?Float\d+": "float",
-    r"Bool": "bool",
-    r"UUID": "uuid",
-    r"Date|Date32": "date",
-    r"DateTime.*": "timestamp",
-    r"String|FixedString.*|Enum.*|IPv.": "string",
-}
 
 
 @dataclass(frozen=True)
@@ -59,10 +56,10 @@ class Term:
     type: Type | None
     """None for the constant NULL."""
     fails: str = NEVER
-    """Where the user's expression would throw, and `sql` gives a filler instead."""
+    """Where the user's expression would throw, and `sql` gives a placeholder instead."""
     reads: frozenset[str] = frozenset()
     copies: frozenset[str] = frozenset()
-    """The names whose values show through in the result."""
+    """The names whose values can be read from the result."""
     bare: bool = False
     """Whether it is one name, so that it neither throws nor leaves its type."""
     wide: bool = False
@@ -238,7 +235,7 @@ def _typed(operand: Operand, kind: Type, use: str) -> Value:
         # The same check as a column gets before it is stored.
         held = convert(value.sql, kind, kind, "UTC")
         unfit = overflow(f"isNull({held}) AND isNotNull({value.sql})")
-        value = replace(value, failures=(*value.failures, unfit))
+        value = value.failing(unfit)
     return value
 
 
@@ -248,7 +245,7 @@ def _null_or_error(term: Term, kind: Type, failures: Failures) -> Term:
     fails = term.fails
     if any(failure.overflow for failure in failures):
         first = ", ".join(f"{it.condition}, {literal(it.overflow)}" for it in failures)
-        # A sum, since OR would pass over the error wherever its other side is true.
+        # A sum, since OR would skip the error wherever its other side is true.
         fails = f"throwIf(multiIf({first}, false), 'a value is out of range') + ({fails}) > 0"
     if kind.item:
         return replace(term, sql=f"if({fails}, [], {term.sql})", fails=NEVER)
@@ -267,7 +264,6 @@ def _our_type(engine_type: str) -> Type | None:
         item = _our_type(text[len("Array(") : -1]) or Type("string")
         if not item.optional and not item.item:
             return Type("array", item=item)
-    for pattern, kind in _KINDS.items():
-        if re.fullmatch(pattern, text):
-            return Type(kind, optional)
+    if kind := field_kind(text):
+        return Type(kind, optional)
     raise BadExpression(f"a column cannot hold {engine_type}. Take one part, or use toString().")

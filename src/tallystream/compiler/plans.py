@@ -32,13 +32,13 @@ class Fault:
 
 @dataclass(frozen=True)
 class Slot:
-    """A declared field, and the column that holds its value while a batch is judged."""
+    """A declared field, and the column that holds its value while a batch is classified."""
 
     name: str
     field: Field
     column: str
     route: str | None = None
-    """The route that it binds; None for the whole stream."""
+    """The route that declares it; None for the whole stream."""
 
     @property
     def keys(self) -> tuple[str, ...]:
@@ -125,8 +125,6 @@ class StreamPlan:
     skip_label: str | None
     snapshot: str | None
     private: bool
-    reads_envelope: bool
-    """Whether a batch needs its keys and headers."""
     reads_arrival: bool
     """Whether a row's values depend on when its message first arrived."""
     reads_sent_at: bool

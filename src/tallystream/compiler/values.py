@@ -71,13 +71,13 @@ def convert(value: str, source: Type, kind: Type, timezone: str, *, unit: str | 
     """Converts a single value of one type to another."""
     if source.kind == "int" and unit:
         factor = 10 ** UNIT_PLACES[unit]
-        held = f"{value} >= {FIRST_MICRO // factor} AND {value} < {END_MICRO // factor}"
-        return when(held, f"fromUnixTimestamp64Micro({value} * {factor}, 'UTC')")
+        in_range = f"{value} >= {FIRST_MICRO // factor} AND {value} < {END_MICRO // factor}"
+        return when(in_range, f"fromUnixTimestamp64Micro({value} * {factor}, 'UTC')")
     if (source.kind, source.places) != (kind.kind, kind.places):
         return from_text(as_text(value, source), kind, timezone, unit=unit)
     match kind.kind:
         case "timestamp":
-            return _held(value)
+            return _if_in_range(value)
         case "date":
             return when(f"toInt32({value}) BETWEEN -25567 AND 120529", value)
         case "float":
@@ -102,7 +102,7 @@ def _decimal(text: str, places: int) -> str:
         {scientific} AND {wide} = round({wide}, {places}), {narrowed}, NULL)"""
 
 
-def _held(moment: str) -> str:
+def _if_in_range(moment: str) -> str:
     micro = f"toUnixTimestamp64Micro({moment})"
     return when(f"{micro} >= {FIRST_MICRO} AND {micro} < {END_MICRO}", moment)
 
@@ -110,8 +110,8 @@ def _held(moment: str) -> str:
 def _epoch_text(text: str, unit: str) -> str:
     places = UNIT_PLACES[unit]
     micro = f"toInt128(toDecimal128OrZero({text}, {places}) * {10**places})"
-    held = f"{micro} >= {FIRST_MICRO} AND {micro} < {END_MICRO}"
-    return when(held, f"fromUnixTimestamp64Micro(toInt64({micro}), 'UTC')")
+    in_range = f"{micro} >= {FIRST_MICRO} AND {micro} < {END_MICRO}"
+    return when(in_range, f"fromUnixTimestamp64Micro(toInt64({micro}), 'UTC')")
 
 
 def _timestamp(text: str, timezone: str, coerce: bool) -> str:
@@ -122,4 +122,4 @@ def _timestamp(text: str, timezone: str, coerce: bool) -> str:
         zoneless = matches(text, r".{11}[\d:.]+")
         same = f"substring(toString({local}), 12, 5) = substring({text}, 12, 5)"
         valid = f"{valid} AND (NOT {zoneless} OR {same})"
-    return when(valid, _held(f"CAST({local}, {literal(f'Nullable({TIME})')})"))
+    return when(valid, _if_in_range(f"CAST({local}, {literal(f'Nullable({TIME})')})"))

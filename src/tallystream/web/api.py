@@ -15,7 +15,7 @@ from tallystream.query.catalogue import MAX_VALUES, catalogue, column_values
 from tallystream.query.model import MAX_GROUPS, Grain, Query
 from tallystream.query.run import run_query
 from tallystream.rendering import as_csv, plain
-from tallystream.web.deps import Caller, LatestDatabase, Turn
+from tallystream.web.deps import Caller, LatestDatabase, LimitedRead
 from tallystream.web.failures import FAILURES
 from tallystream.web.replies import CatalogueReply, QueryReply, ValuesReply
 
@@ -37,7 +37,7 @@ async def known_parameters(request: Request, _: Caller) -> None:
 router = APIRouter(
     prefix="/api/v1",
     tags=["metrics"],
-    dependencies=[Depends(known_parameters), Turn],
+    dependencies=[Depends(known_parameters), LimitedRead],
     responses=FAILURES,
 )
 

@@ -1,4 +1,4 @@
-"""What a route may ask for: the caller's scope, the database, a turn to read, readiness."""
+"""The routes' dependencies: the caller's scope, the database, the read limit, readiness."""
 
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass, field
@@ -11,8 +11,8 @@ from tallystream.query.latest import Latest
 from tallystream.query.model import Scope
 from tallystream.runtime.workspace import reopen_for_reading
 from tallystream.storage.database import Database
+from tallystream.web.read_limit import Busy, ReadLimit
 from tallystream.web.tokens import VARIABLE, BadToken, verify
-from tallystream.web.turns import Busy, Turns
 
 _bearer = HTTPBearer(
     scheme_name="token",
@@ -27,7 +27,7 @@ class Context:
     current: Callable[[], Database]
     ready: Callable[[], list[str]]
     secret: bytes | None = field(repr=False)
-    turns: Turns = field(default_factory=Turns)
+    read_limit: ReadLimit = field(default_factory=ReadLimit)
 
 
 def _context(request: Request) -> Context:
@@ -58,15 +58,15 @@ async def operator_only(scope: Caller) -> None:
         raise HTTPException(403, "This needs an operator's token, and yours is a tenant's.")
 
 
-async def take_turn(request: Request, scope: Caller) -> AsyncIterator[None]:
+async def limit_read(request: Request, scope: Caller) -> AsyncIterator[None]:
     """For every route that reads the store."""
-    async with _context(request).turns.take(scope):
+    async with _context(request).read_limit.take(scope):
         if await request.is_disconnected():
             raise Busy("The caller left while the query waited.")
         yield
 
 
-Turn = Depends(take_turn, scope="function")
+LimitedRead = Depends(limit_read, scope="function")
 """It ends before the reply is sent, so a slow reader keeps nobody waiting."""
 OperatorOnly = Depends(operator_only)
 

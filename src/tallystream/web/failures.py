@@ -13,8 +13,8 @@ from starlette.exceptions import HTTPException
 from tallystream.errors import Error, Unavailable, UsageError
 from tallystream.query.model import UnknownName
 from tallystream.storage.database import SchemaChanged
+from tallystream.web.read_limit import Busy
 from tallystream.web.tokens import BadToken
-from tallystream.web.turns import Busy
 
 log = structlog.get_logger()
 _RETRY = {"Retry-After": "5"}
@@ -29,7 +29,7 @@ FAILURES: dict[int | str, dict[str, Any]] = {
     for status, description in {
         "4XX": "400: a wrong parameter, or a query past a limit. 401: no valid token. "
         "403: not for this caller. 404: an unknown name. 429: too many queries at once.",
-        "503": "The store is away, or a change is being applied. Try again.",
+        "503": "The store is unreachable, or a change is being applied. Try again.",
     }.items()
 }
 """For a router's `responses`."""

@@ -1,4 +1,4 @@
-"""Keeps other sites' pages away from a server with no secret, and sets each reply's policy."""
+"""Refuses other sites' requests to a server with no secret, and sets the security headers."""
 
 import ipaddress
 import re

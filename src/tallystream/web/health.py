@@ -12,7 +12,7 @@ from tallystream.monitoring.gauges import StoreGauges
 from tallystream.rendering import plain
 from tallystream.telemetry.metrics import REGISTRY
 from tallystream.web.api import known_parameters
-from tallystream.web.deps import CurrentDatabase, OperatorOnly, Readiness, Turn
+from tallystream.web.deps import CurrentDatabase, LimitedRead, OperatorOnly, Readiness
 from tallystream.web.failures import FAILURES, failure
 from tallystream.web.pages import page
 
@@ -20,7 +20,7 @@ from tallystream.web.pages import page
 disable_created_metrics()  # type: ignore[no-untyped-call]
 
 router = APIRouter(tags=["health"], responses=FAILURES)
-_READS = [OperatorOnly, Depends(known_parameters), Turn]
+_READS = [OperatorOnly, Depends(known_parameters), LimitedRead]
 
 Length = Annotated[screen.Length, Parameter(description="How far back from now to look.")]
 Stream = Annotated[str | None, Parameter(description="One stream. Default: all.")]
@@ -77,7 +77,7 @@ def ready(reasons: Readiness) -> Response:
     summary="Give Prometheus its metrics",
 )
 def metrics(request: Request) -> Response:
-    # Not CurrentDatabase, which would fail the whole scrape while the store is away.
+    # Not CurrentDatabase, which would fail the whole scrape while the store is unreachable.
     gauges = StoreGauges(request.app.state.context.current)
     text = generate_latest(REGISTRY) + generate_latest(gauges)
     return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import replace
 
 from tallystream.clickhouse.quoting import literal
 from tallystream.compiler.arithmetic import exact, times
@@ -13,6 +12,7 @@ from tallystream.compiler.arithmetic.values import (
     base_type,
     cast,
     exact_type,
+    field_kind,
     in_any_item,
     is_float,
     is_time,
@@ -26,15 +26,6 @@ from tallystream.project.types import Type
 CAST = re.compile(
     r"_?cast|to(u?int\d+|b?float\d+|uuid|date(32|time|time32|time64)?|decimal\d+|bool)"
 )
-_READ_AS = {
-    r"UInt64": "uint",
-    r"U?Int\d+": "int",
-    r"B?Float\d+": "float",
-    r"Bool": "bool",
-    r"UUID": "uuid",
-    r"Date|Date32": "date",
-    r"DateTime.*": "timestamp",
-}
 
 
 def narrowed(value: Value | Exact, engine_type: str) -> Value:
@@ -95,17 +86,16 @@ def from_epoch(value: Value, result: Value) -> Value:
     limits = f"0 AND {2**32 - 1}" if short else "-9e18 AND 9e18"
     tests = [f"NOT (toFloat64({value.sql}) BETWEEN {limits})"]
     tests += [] if short else [f"toYear({result.sql}) NOT BETWEEN 1 AND 9998"]
-    return replace(result, failures=(*result.failures, undefined(" OR ".join(tests))))
+    return result.failing(undefined(" OR ".join(tests)))
 
 
 def as_float(value: Value | Exact) -> Value:
-    if isinstance(value, Exact):
-        return Value(value.as_float, "Float64", value.failures)
-    return Value(f"toFloat64({value.sql})", "Float64", value.failures)
+    sql = value.as_float if isinstance(value, Exact) else f"toFloat64({value.sql})"
+    return Value(sql, "Float64", value.failures)
 
 
 def finite(value: Value, fail: Callable[[str], Failure] = overflow) -> Value:
-    return replace(value, failures=(*value.failures, fail(f"NOT isFinite({value.sql})")))
+    return value.failing(fail(f"NOT isFinite({value.sql})"))
 
 
 def _by_item(
@@ -135,10 +125,10 @@ def _from_float(value: Value, engine_type: str) -> Value:
         return _attempted(value, attempt, engine_type)
     # By way of its shortest text, since the engine turns the float 19.99 into 19.98.
     attempt = f"toDecimal256OrNull(toString({value.sql}), {kind.places})"
-    return _held(_attempted(value, attempt, f"Nullable(Decimal(76, {kind.places}))"), engine_type)
+    return _fitted(_attempted(value, attempt, f"Nullable(Decimal(76, {kind.places}))"), engine_type)
 
 
-def _held(value: Value, engine_type: str) -> Value:
+def _fitted(value: Value, engine_type: str) -> Value:
     number = exact.of(value)
     assert number
     return exact.to_type(number, engine_type, undefined)
@@ -149,9 +139,9 @@ def _from_text(text: Value, engine_type: str, timezone: str) -> Value | None:
     if kind and base != "Bool" and (kind.decimal or kind.bits > 64):
         places = min(kind.places, 37)
         read = from_text(text.sql, Type("decimal", places=places), timezone)
-        return _held(_attempted(text, read, f"Nullable(Decimal(38, {places}))"), engine_type)
-    name = next((it for pattern, it in _READ_AS.items() if re.fullmatch(pattern, base)), None)
-    if name is None:
+        return _fitted(_attempted(text, read, f"Nullable(Decimal(38, {places}))"), engine_type)
+    name = field_kind(base)
+    if name is None or name == "string":
         return None
     zone = re.search(r"'(.+)'", base)
     read = from_text(text.sql, Type(name), zone[1] if zone else timezone)

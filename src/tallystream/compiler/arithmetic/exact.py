@@ -55,6 +55,13 @@ class Exact:
         return f"toInt{64 if size < 2**63 else 128 if size < 2**127 else 256}({self.units})"
 
     @property
+    def as_units(self) -> Value:
+        return Value(self.units, "", self.failures)
+
+    def failing(self, failure: Failure) -> "Exact":
+        return replace(self, failures=(*self.failures, failure))
+
+    @property
     def as_float(self) -> str:
         return f"(toFloat64({self.units}) / 1e{self.places})"
 
@@ -96,7 +103,7 @@ def to_type(
     assert kind
     if number.places > kind.places:
         lost = fail(f"{remainder(number, _unit(kind.places)).units} != 0")
-        number = truncate(replace(number, failures=(*number.failures, lost)), kind.places)
+        number = truncate(number.failing(lost), kind.places)
     number = rescale(number, kind.places)
     low, high = (1 - 10**digits, 10**digits - 1) if digits else (kind.low, kind.high)
     tests = [f"{number.units} < {_integer(low)}"] if number.low < low else []
@@ -179,8 +186,7 @@ def divisor_checked(a: Exact, b: Exact) -> Exact:
     """`b`, failing where it is zero. NULL divided by zero is NULL."""
     if b.low > 0 or b.high < 0:
         return b
-    zero = undefined(f"{b.units} = 0 AND isNotNull({a.units})")
-    return replace(b, failures=(*b.failures, zero))
+    return b.failing(undefined(f"{b.units} = 0 AND isNotNull({a.units})"))
 
 
 def whole_quotient(a: Exact, b: Exact) -> Exact:
@@ -225,7 +231,7 @@ def rounded(function: str, number: Exact, places: int) -> Exact:
     if dropped <= 0:
         return number
     if dropped >= DIGITS:
-        return replace(number, failures=(*number.failures, overflow("true")))
+        return number.failing(overflow("true"))
     step = 10**dropped
     sql = f"{function}({number.as_width(number.size + step)}, {-dropped})"
     ends = [number.low // step * step, -(-number.high // step) * step]
@@ -241,7 +247,7 @@ def rounded_by_row(function: str, number: Exact, places: Exact) -> Exact:
     size = number.size + 10 ** (most + number.places)
     result = _result(sql, [-size, size], number.places, number, places)
     far = overflow(f"{places.units} < {-most} AND isNotNull({number.units})")
-    return _limited(replace(result, failures=(*result.failures, far)), f"toFloat64({sql})")
+    return _limited(result.failing(far), f"toFloat64({sql})")
 
 
 def _clamped(sql: str, low: int, high: int) -> str:

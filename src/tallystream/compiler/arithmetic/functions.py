@@ -59,6 +59,10 @@ class Operand:
         return isinstance(self.result, Value) and is_float(self.result.type)
 
     @property
+    def is_numeric(self) -> bool:
+        return bool(self.number) or self.is_float
+
+    @property
     def time(self) -> Value | None:
         result = self.result
         return times.widened(result) if isinstance(result, Value) and is_time(result.type) else None
@@ -77,6 +81,10 @@ class Call:
         return key(self.name)
 
     @property
+    def values(self) -> list[Value]:
+        return [operand.value for operand in self.operands]
+
+    @property
     def numbers(self) -> list[Exact]:
         """Empty unless every operand is an integer or a decimal."""
         found = [number for operand in self.operands if (number := operand.number)]
@@ -84,12 +92,16 @@ class Call:
 
     @property
     def is_numeric(self) -> bool:
-        return all(operand.number or operand.is_float for operand in self.operands)
+        return all(operand.is_numeric for operand in self.operands)
 
     def over(self, values: Sequence[Value], engine_type: str = "") -> Value:
         """The engine's own function, over other arguments."""
         sql = f"{self.name}({', '.join(value.sql for value in values)})"
         return Value(sql, engine_type or self.type, _reached(self.key, values))
+
+    def as_wide_time(self, values: Sequence[Value]) -> Value:
+        result = self.over(values, times.wide_type(self.type))
+        return replace(result, sql=cast(result.sql, result.type))
 
 
 _ALIASES = {
@@ -162,7 +174,7 @@ def evaluate(call: Call) -> Result:
         for rule in _RULES:
             if result := rule(call):
                 return result
-    return call.over([operand.value for operand in call.operands])
+    return call.over(call.values)
 
 
 def _reached(function: str, values: Sequence[Value]) -> Failures:
@@ -236,7 +248,7 @@ def _rounding(call: Call) -> Result | None:
     if call.key not in _ROUNDINGS:
         return None
     if call.operands[0].is_float:
-        return casts.finite(call.over([operand.value for operand in call.operands]))
+        return casts.finite(call.over(call.values))
     if not call.numbers:
         return None
     number, places, *_ = *call.numbers, exact.constant(0)
@@ -264,14 +276,14 @@ def _comparable(operands: Sequence[Operand]) -> list[Value]:
     ]
     known = [number for number in numbers if number]
     if len(known) == len(numbers):
-        return [Value(number.units, "", number.failures) for number in exact.aligned(known)]
+        return [number.as_units for number in exact.aligned(known)]
     values = []
     for operand, number in zip(operands, numbers, strict=True):
         value = casts.as_float(operand.result)
         if number and not decimal:
-            value = Value(number.units, "", number.failures)
+            value = number.as_units
         elif operand.is_float:
-            value = replace(value, failures=(*value.failures, overflow(f"isNaN({value.sql})")))
+            value = value.failing(overflow(f"isNaN({value.sql})"))
         values.append(value)
     return values
 
@@ -283,24 +295,22 @@ def _choice(call: Call) -> Result | None:
     last = len(call.operands) - 1
     places = [*range(1, last, 2), last] if call.key in ("if", "multiif") else range(last + 1)
     chosen = {at: call.operands[at] for at in places if not call.operands[at].is_null}
-    values = [operand.value for operand in call.operands]
+    values = call.values
     numbers = [number for operand in chosen.values() if (number := operand.number)]
     if numbers and len(numbers) == len(chosen) and base_type(call.type) != "Bool":
         numbers, choice = exact.common(numbers)
         for at, number in zip(chosen, numbers, strict=True):
-            values[at] = Value(number.units, "", number.failures)
+            values[at] = number.as_units
         result = call.over(values)
         return replace(choice, units=result.sql, failures=result.failures)
-    if re.fullmatch(r"Float64", base_type(call.type)) and call.key != "nullif":
+    if base_type(call.type) == "Float64" and call.key != "nullif":
         for at, operand in chosen.items():
             values[at] = casts.as_float(operand.result)
         return call.over(values)
     if is_time(call.type) and all(operand.time for operand in chosen.values()):
         for at, operand in chosen.items():
             values[at] = operand.time or values[at]
-        wide = times.wide_type(call.type)
-        result = call.over(values, wide)
-        return replace(result, sql=cast(result.sql, wide))
+        return call.as_wide_time(values)
     return None
 
 
@@ -315,9 +325,9 @@ def _text(call: Call) -> Result | None:
     """Text and tests for NULL need no narrow type."""
     result = call.operands[0].result
     if call.key in ("isnull", "isnotnull") and isinstance(result, Exact):
-        return call.over([Value(result.units, "", result.failures)])
+        return call.over([result.as_units])
     if call.key == "tostring" and isinstance(result, Exact) and not result.decimal:
-        return call.over([Value(result.units, "", result.failures)])
+        return call.over([result.as_units])
     return None
 
 
@@ -325,10 +335,10 @@ def _calendar(call: Call) -> Result | None:
     first, *rest = call.operands
     if _MAKE_TIME.fullmatch(call.key) and len(rest) >= 2:
         # The engine moves 30 February into March, and gives 1970 for a year that it cannot hold.
-        made = call.over([operand.value for operand in call.operands])
+        made = call.over(call.values)
         parts = zip(("toYear", "toMonth", "toDayOfMonth"), call.operands, strict=False)
         moved = " OR ".join(f"{part}({made.sql}) != {given.value.sql}" for part, given in parts)
-        return replace(made, failures=(*made.failures, undefined(moved)))
+        return made.failing(undefined(moved))
     if not first.time or is_time(call.type) or not call.key.startswith(("to", "formatdatetime")):
         return None
     if call.key.startswith(("tounixtimestamp64", "totypename")):
@@ -337,8 +347,7 @@ def _calendar(call: Call) -> Result | None:
     if not _SINCE_1970.fullmatch(call.key):
         return result
     limit = "DateTime" if call.key in ("tounixtimestamp", "torelativesecondnum") else "Date"
-    wrapped = overflow(times.outside(first.time, limit) or "false")
-    return replace(result, failures=(*result.failures, wrapped))
+    return result.failing(overflow(times.outside(first.time, limit) or "false"))
 
 
 def _cast(call: Call) -> Result | None:
@@ -347,11 +356,10 @@ def _cast(call: Call) -> Result | None:
     source, *rest = call.operands
     if "Nullable" in source.type and "Nullable" not in call.type:
         null = undefined(f"isNull({source.value.sql})")
-        known = replace(source.result, failures=(*source.result.failures, null))
-        source = replace(source, result=known)
+        source = replace(source, result=source.result.failing(null))
         call = replace(call, operands=[source, *rest])
-    if is_time(call.type) and (source.number or source.is_float):
-        return casts.from_epoch(source.value, call.over([it.value for it in call.operands]))
+    if is_time(call.type) and source.is_numeric:
+        return casts.from_epoch(source.value, call.over(call.values))
     if _FROM_EPOCH.fullmatch(call.key):
         return None
     if source.time and rest and "cast" not in call.key and is_time(call.type):
@@ -379,17 +387,15 @@ def _time_arithmetic(call: Call) -> Result | None:
         if str(call.operands[0].literal).lower() not in ("nanosecond", "nanoseconds", "ns"):
             return result
         seconds = f"dateDiff('second', {moments[0].sql}, {moments[1].sql})"
-        return replace(result, failures=(*result.failures, overflow(f"abs({seconds}) > 9.2e9")))
+        return result.failing(overflow(f"abs({seconds}) > 9.2e9"))
     shift = times.SHIFT.fullmatch(call.key)
     if not is_time(call.type) or not (shift or call.key in _MOVES):
         return None
     bare = "second" if "DateTime" in call.type else "day"
     for at, operand in enumerate(call.operands):
-        if operand.number or operand.is_float:
+        if operand.is_numeric:
             values[at] = times.amount(values[at], shift[1] if shift else bare)
-    wide = times.wide_type(call.type)
-    result = call.over(values, wide)
-    return times.unclamped(replace(result, sql=cast(result.sql, wide)))
+    return times.unclamped(call.as_wide_time(values))
 
 
 def _total(call: Call) -> Result | None:
@@ -422,7 +428,7 @@ def _estimated(call: Call) -> Result | None:
         return casts.finite(call.over([_as_floats(operand.value) for operand in call.operands]))
     if call.key not in _ESTIMATED or not kind:
         return None
-    values = [operand.value for operand in call.operands]
+    values = call.values
     items = [item for value in values if (item := item_type(value.type))]
     if not items or not all(map(exact_type, items)):
         return None
@@ -431,15 +437,14 @@ def _estimated(call: Call) -> Result | None:
     result, estimate = call.over(values), call.over([_as_floats(value) for value in values]).sql
     far = f"abs(toFloat64(_result) - _estimate) >= {2 ** (kind.bits - 2) / 10**kind.places}"
     pairs = f"{result.sql}, {estimate}" if item_type(call.type) else f"[{result.sql}], [{estimate}]"
-    wrapped = overflow(f"arrayExists((_result, _estimate) -> {far}, {pairs})")
-    return replace(result, failures=(*result.failures, wrapped))
+    return result.failing(overflow(f"arrayExists((_result, _estimate) -> {far}, {pairs})"))
 
 
 def _number_theory(call: Call) -> Result | None:
     if call.key in _POWERS and call.numbers:
         result = call.over([call.operands[0].value])
         clamped = overflow(f"{call.numbers[0].units} NOT BETWEEN 0 AND {_POWERS[call.key]}")
-        return replace(result, failures=(*result.failures, clamped))
+        return result.failing(clamped)
     if call.key != "lcm" or not call.numbers:
         return None
     a, b = map(exact.absolute, call.numbers)

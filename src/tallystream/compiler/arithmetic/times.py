@@ -1,7 +1,6 @@
 """Arithmetic on dates and times, which the engine wraps or clamps."""
 
 import re
-from dataclasses import replace
 
 from tallystream.compiler.arithmetic.values import Value, base_type, cast, overflow, with_base
 
@@ -57,8 +56,7 @@ def amount(number: Value, unit: str) -> Value:
 
 def unclamped(time: Value) -> Value:
     """The engine clamps a result to the years 0 and 9999."""
-    clamped = overflow(f"toYear({time.sql}) NOT BETWEEN 1 AND 9998")
-    return replace(time, failures=(*time.failures, clamped))
+    return time.failing(overflow(f"toYear({time.sql}) NOT BETWEEN 1 AND 9998"))
 
 
 def outside(time: Value, engine_type: str) -> str | None:

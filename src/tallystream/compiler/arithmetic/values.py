@@ -6,6 +6,17 @@ from dataclasses import dataclass, replace
 
 from tallystream.clickhouse.quoting import literal
 
+_KINDS = {
+    r"UInt64": "uint",
+    r"U?Int\d+": "int",
+    r"B?Float\d+": "float",
+    r"Bool": "bool",
+    r"UUID": "uuid",
+    r"Date|Date32": "date",
+    r"DateTime.*": "timestamp",
+    r"String|FixedString.*|Enum.*|IPv.": "string",
+}
+
 
 @dataclass(frozen=True)
 class Failure:
@@ -18,7 +29,7 @@ class Failure:
 
 
 Failures = tuple[Failure, ...]
-"""In the order of evaluation. Only the first that holds is real: the rest saw a wrong value."""
+"""In the order of evaluation. Only the first that is true counts: the rest saw a wrong value."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +39,9 @@ class Value:
     sql: str
     type: str
     failures: Failures = ()
+
+    def failing(self, failure: Failure) -> "Value":
+        return replace(self, failures=(*self.failures, failure))
 
 
 def overflow(condition: str) -> Failure:
@@ -55,7 +69,7 @@ def is_true(sql: str) -> str:
 
 
 def cast(sql: str, engine_type: str) -> str:
-    """For a value that the type can hold. It is NULL only on a row that fails, if the type is."""
+    """For a value that the type can hold. It does not throw on the NULL of a row that fails."""
     known = sql if "Nullable" in engine_type or item_type(engine_type) else f"assumeNotNull({sql})"
     return f"CAST({known}, {literal(engine_type)})"
 
@@ -74,6 +88,11 @@ def with_base(engine_type: str, base: str) -> str:
 def item_type(engine_type: str) -> str | None:
     found = re.fullmatch(r"Array\((.*)\)", engine_type)
     return found[1] if found else None
+
+
+def field_kind(base: str) -> str | None:
+    """The project file's type for an engine type that is neither a decimal nor an array."""
+    return next((kind for pattern, kind in _KINDS.items() if re.fullmatch(pattern, base)), None)
 
 
 def is_float(engine_type: str) -> bool:

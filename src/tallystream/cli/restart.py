@@ -1,19 +1,19 @@
-"""Carries a command past the end of the process whose embedded store it was using."""
+"""Restarts a command when the process that shared the embedded store with it has exited."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from tallystream.cli.output import note
-from tallystream.clickhouse.errors import HolderGone
+from tallystream.clickhouse.errors import StoreOwnerExited
 
 
-def outlasting_holders(command: Callable[[], object], arguments: Sequence[str]) -> None:
-    """Starts the command again, which is safe for each of them unless it has read from a pipe."""
+def restart_if_owner_exits(command: Callable[[], object], arguments: Sequence[str]) -> None:
+    """Every command is safe to run again, unless it has read from a pipe."""
     while True:
         try:
             command()
             return
-        except HolderGone:
+        except StoreOwnerExited:
             if any(map(_is_pipe, arguments)):
                 raise
             note("The process that held the store has ended. Starting this command again.")

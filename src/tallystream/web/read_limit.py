@@ -18,7 +18,7 @@ class Busy(Error):
     """Too many reads are running or waiting."""
 
 
-class Turns:
+class ReadLimit:
     """For one event loop. A request that waits holds no thread."""
 
     def __init__(self) -> None:
