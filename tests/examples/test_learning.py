@@ -117,7 +117,7 @@ def test_every_metric_equals_a_recount_across_a_restart_of_postgres(
         postgres.stop()
         # These students are not cached, and the last five have no row.
         send(school.records(range(300, 600), range(50, 105)))
-        eventually(lambda: "Postgres is away" in site.log())
+        eventually(lambda: "Postgres is unreachable" in site.log())
         postgres.start()
         eventually(caught_up, 120)
 

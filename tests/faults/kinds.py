@@ -164,7 +164,7 @@ class Faults:
         self._rig.registry.start()
 
     def postgres_down(self):
-        with self._until_logged("", "Postgres is away"):
+        with self._until_logged("", "Postgres is unreachable"):
             self._rig.postgres.stop()
         self._rig.postgres.start()
 

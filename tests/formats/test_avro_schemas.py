@@ -10,6 +10,7 @@ from tallystream.batch.model import AVRO
 from tallystream.errors import Error
 from tallystream.formats.avro import decode
 from tallystream.formats.avro.fields import schema_fields
+from tallystream.formats.base import FileOptions
 from tallystream.formats.records import read_records
 from tallystream.ingest.classifier import Classifier
 from tallystream.project.model import Csv
@@ -154,13 +155,15 @@ def test_faults_that_change_no_byte_are_passed_over(work, registry, monkeypatch)
         assert work.feed(db, "numeric", [other], encoding=AVRO).rejected == 1
         monkeypatch.setattr(decode, "plan_bulk", lambda *_: None)
         assert judged(db, work, "s", messages) == ([row], False)
-    (loaded,) = read_records(io.BytesIO(container(schema, [body])), "f.avro", {}, Csv())
+    (loaded,) = read_records(
+        io.BytesIO(container(schema, [body])), "f.avro", FileOptions({}, Csv())
+    )
     assert json.loads(loaded.value)["f0"] == 1
 
 
 def test_a_file_with_binary_metadata_loads_and_a_cut_one_does_not():
     data = container(record("R", n="int"), [b"\2", b"\4"], marker=bytes(range(256)))
-    found = read_records(io.BytesIO(data), "f.avro", {}, Csv())
+    found = read_records(io.BytesIO(data), "f.avro", FileOptions({}, Csv()))
     assert [each.value for each in found] == [b'{"n":1}', b'{"n":2}']
     with pytest.raises(Error, match="cut short"):
-        list(read_records(io.BytesIO(data[:-3]), "f.avro", {}, Csv()))
+        list(read_records(io.BytesIO(data[:-3]), "f.avro", FileOptions({}, Csv())))

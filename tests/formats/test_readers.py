@@ -14,6 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tallystream.errors import Error
+from tallystream.formats.base import FileOptions
 from tallystream.formats.chunks import KEPT_BYTES, MAX_BYTES, TOO_LARGE, regrouped
 from tallystream.formats.json import files as json_files
 from tallystream.formats.records import read_chunks, read_records
@@ -31,7 +32,7 @@ LINES = "".join(f"{json.dumps(row)}\n" for row in ROWS)
 
 def records(data, name="f.csv", fields=FIELDS, **options):
     data = data.encode() if isinstance(data, str) else data
-    return list(read_records(io.BytesIO(data), name, fields, Csv(**options)))
+    return list(read_records(io.BytesIO(data), name, FileOptions(fields, Csv(**options))))
 
 
 def objects(*arguments, **options):
@@ -162,7 +163,7 @@ def test_cells_are_read_as_the_csv_module_wrote_them(rows, delimiter):
 @pytest.mark.parametrize("rows", [1, 2, 3, 100])
 def test_regrouping_keeps_each_fault_with_its_row(rows):
     data = io.BytesIO(b"a,b\n1,1\n2\n\n3,3\n4\n5,5\n")
-    chunks = list(regrouped(read_chunks(data, "f.csv", {}, Csv()), rows, 2**20))
+    chunks = list(regrouped(read_chunks(data, "f.csv", FileOptions({}, Csv())), rows, 2**20))
     assert max(len(chunk.values) for chunk in chunks) == min(rows, 5)
     assert [chunk.offsets[row] for chunk in chunks for row in chunk.row_faults()] == [3, 6]
 

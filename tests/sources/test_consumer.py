@@ -60,7 +60,7 @@ def test_an_outage_pauses_backs_off_and_commits_nothing(work, real_kafka, outage
         real_kafka.produce(topic, events(10, 60))
         eventually(lambda: len(sleeps) >= 8 and said(logs, "paused"))
         assert sleeps[:8] == [1, 2, 4, 8, 16, 32, 60, 60]
-        assert task.trouble() and real_kafka.committed(topic, topic) == {0: 10}
+        assert task.retry_reason() and real_kafka.committed(topic, topic) == {0: 10}
 
         # Retention passes the two batches that are held, and ten messages more at least.
         real_kafka.delete_records(topic, 40)
@@ -69,7 +69,7 @@ def test_an_outage_pauses_backs_off_and_commits_nothing(work, real_kafka, outage
         [lost] = spans(db, LOST)
         assert lost.stop == 40 and 20 < lost.start <= 30
         assert numbers(db) == [n for n in range(60) if n not in lost]
-        assert not task.trouble()
+        assert not task.retry_reason()
     assert task.report.redelivered == 0
     assert said(logs, "consumed")[0]["offsets"] == {0: "0-9"}
 
@@ -99,7 +99,7 @@ def test_a_batch_that_is_stored_and_loses_its_partition_counts_once(work, real_k
     project(work, real_kafka, topic, QUICK)
     outage.set()
     with work.open() as db, capture_logs() as logs, consuming(db, sleep=Sleeps()) as first:
-        eventually(lambda: first.trouble())
+        eventually(lambda: first.retry_reason())
         with consuming(db, sleep=Sleeps()):
             # The first worker goes on polling, or the group could not be rebalanced.
             eventually(lambda: len(said(logs, "assigned")) == 3)

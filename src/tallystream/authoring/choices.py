@@ -9,7 +9,7 @@ from tallystream.formats.guess import is_money, words
 from tallystream.project.types import NUMBERS
 
 MIN_FOR_KEY = 10
-"""Fewer messages than this bear out no key."""
+"""A sample with fewer messages than this is too small to confirm a key."""
 MAX_BY = 5
 
 _WHEN_IT_HAPPENED = ("occurred", "event", "timestamp", "time", "ts", "created", "started", "date")

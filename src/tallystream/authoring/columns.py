@@ -23,7 +23,7 @@ Path = tuple[str, ...]
 MAX_FIELDS = 200
 MAX_DEPTH = 5
 MOSTLY = 0.75
-"""The share of messages that makes the rest of them broken, and not another form."""
+"""If this share of messages has one form, the rest count as broken."""
 _UNTYPED = ("string", "any", "bool", "object", "array")
 _MAX_CHILDREN = 50
 """An object with more keys than this is a map, whose keys are data."""

@@ -109,7 +109,7 @@ def guesses(draft: Draft) -> Iterator[str]:
 
 
 def trial(draft: Draft, project: Project) -> str:
-    """Sends the sample through the project's contract, and says how it fared."""
+    """Sends the sample through the project's contract, and says what was rejected."""
     records = draft.sample.records(project.streams[draft.name].fields)
     report, now = Report(), datetime.now(UTC)
     with (
@@ -123,8 +123,8 @@ def trial(draft: Draft, project: Project) -> str:
                 columns = {"value": chunk.values, "encoding": chunk.encoding, "arrived_at": now}
                 batch = Batch.of(draft.name, chunk.row_faults(), source=0, offset=rows, **columns)
                 report += pipeline.preview(batch)
-        except Ambiguous as doubt:
-            return f"One choice is left to you, under streams.{draft.name}. {doubt}"
+        except Ambiguous as error:
+            return f"One choice is left to you, under streams.{draft.name}. {error}"
     if not report.rejected:
         return "The project accepts every message of the sample."
     classes = ", ".join(f"{count:,} {name}" for name, count in report.rejects.most_common())

@@ -9,14 +9,15 @@ from pathlib import Path
 from typing import BinaryIO
 
 from tallystream.authoring.avro_samples import fields_wanted, read_topic, schema_of_files
-from tallystream.batch.model import JSON
+from tallystream.batch.model import AVRO, JSON
 from tallystream.errors import Error
 from tallystream.formats.avro.files import writer_schema
 from tallystream.formats.avro.resolution import by_reader
 from tallystream.formats.avro.schemas import Schema
+from tallystream.formats.base import FileOptions
 from tallystream.formats.chunks import Record
-from tallystream.formats.detect import Shape, shape_of, unpacked
-from tallystream.formats.records import read_records
+from tallystream.formats.known import format_of_file
+from tallystream.formats.records import read_records, unpacked
 from tallystream.project.model import Csv, Field, Project
 from tallystream.sources.files.opening import STANDARD_INPUT, display_name, opened
 
@@ -51,9 +52,9 @@ def sample_files(paths: Sequence[str]) -> Iterator[Sample]:
             return by_reader(writer, reader, fields_wanted(reader, origin)).schema
 
         def records(fields: Mapping[str, Field]) -> Iterator[Record]:
+            options = FileOptions(fields, Csv(), resolve=resolve)
             return chain.from_iterable(
-                _beginning(read_records(file, name, fields, Csv(), resolve), len(files))
-                for file, name in files
+                _beginning(read_records(file, name, options), len(files)) for file, name in files
             )
 
         first = Path(files[0][1]).name
@@ -72,7 +73,7 @@ def _beginning(records: Iterator[Record], files: int) -> Iterator[Record]:
 
 def _avro_schema(file: BinaryIO, name: str) -> Schema | None:
     with unpacked(file, name) as content:
-        return writer_schema(content, name) if shape_of(content, name) is Shape.AVRO else None
+        return writer_schema(content, name) if format_of_file(content, name).name == AVRO else None
 
 
 def _name_of_file(path: str) -> str:

@@ -1,4 +1,4 @@
-"""A project on a store of its own, which is thrown away afterwards."""
+"""A project on a store of its own, which is deleted afterwards."""
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager

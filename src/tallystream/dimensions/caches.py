@@ -15,6 +15,7 @@ from tallystream.compiler import lookups
 from tallystream.compiler.plans import Contract, Fault, Slot
 from tallystream.compiler.values import from_text
 from tallystream.errors import Error, Unavailable
+from tallystream.formats.base import FileOptions
 from tallystream.formats.chunks import regrouped
 from tallystream.formats.decoder import Decoder
 from tallystream.formats.records import read_chunks
@@ -27,7 +28,7 @@ FILE_ROWS, FILE_BYTES = 100_000, 16 * 2**20
 
 class Cache(ABC):
     version = 0
-    """Grows whenever rows may have come."""
+    """Increases whenever rows may have been added."""
 
     def __init__(self, db: Database, dimension: str, engine: Engine) -> None:
         self.db = db
@@ -41,7 +42,7 @@ class Cache(ABC):
         """Brings the cache up to date, as far as the dimension promises."""
 
     def fetch(self, keys: Sequence[str]) -> bool:
-        """Asks the source for these keys, and says whether any has a row. Most hold every row."""
+        """Asks Postgres for these keys, and says whether any has a row. Others hold all rows."""
         return False
 
     def check(self) -> list[str]:
@@ -59,7 +60,7 @@ class Cache(ABC):
         self.engine.execute(lookups.create_cache(self.layout))
 
     def found(self, keys: Sequence[str]) -> list[str]:
-        """Those of some keys, as text, that have a row."""
+        """The given keys, as text, that have a row."""
         key = self.stage_keys(keys)
         rows = self.engine.rows(f"""
             SELECT text FROM keys
@@ -68,8 +69,8 @@ class Cache(ABC):
 
     def stage_keys(self, keys: Sequence[str]) -> str:
         """Fills the table `keys`, and returns SQL for the key of each row."""
-        texts = pa.table({"spelled": pa.array(keys, pa.string())})
-        self.engine.stage("keys", texts, "assumeNotNull(spelled) AS text")
+        texts = pa.table({"key_text": pa.array(keys, pa.string())})
+        self.engine.stage("keys", texts, "assumeNotNull(key_text) AS text")
         return from_text("text", self.layout.columns[self.layout.key], "UTC")
 
 
@@ -114,7 +115,7 @@ class FileCache(DecodedCache):
         except Unavailable:
             raise
         except (OSError, Error) as error:
-            # Like an outage: a consumer waits until the file is mended, and loses nothing.
+            # Like an outage: a consumer waits until the file is fixed, and loses nothing.
             cause = f"{path}: {error.strerror}." if isinstance(error, OSError) else error
             raise Unavailable(f"Cannot read the dimension {self.layout.name}. {cause}") from None
 
@@ -133,13 +134,15 @@ class FileCache(DecodedCache):
         file, key = self.settings.file or "", self.columns[self.layout.key]
         self.clear()
         with (self.db.project.folder / file).open("rb") as content:
-            chunks = read_chunks(content, file, self.settings.fields, self.settings.csv)
+            chunks = read_chunks(
+                content, file, FileOptions(self.settings.fields, self.settings.csv)
+            )
             for chunk in regrouped(chunks, FILE_ROWS, FILE_BYTES):
                 found = self.decode(chunk.values, chunk.encoding)
                 if faults := {chunk.offsets[row]: f for row, f in found.items()} | {**chunk.faults}:
                     line, fault = min(faults.items())
                     what = ": ".join(filter(None, [fault.field, fault.reason]))
-                    raise Error(f"{file}:{line}: {what}. Mend it.")
+                    raise Error(f"{file}:{line}: {what}. Fix it.")
                 cached = f"({lookups.look_up(self.layout, key)}).1 = {lookups.FOUND}"
                 for repeated in self.engine.rows(f"""
                     SELECT toString({key}) AS text FROM dimension_rows
@@ -160,12 +163,12 @@ class StreamCache(Cache):
         marks = attempts(self.db.store, self._table)
         if self._seen is None:
             self._load("true")
-        elif news := [
+        elif unseen := [
             f"(_writer = {writer} AND _attempt > {self._seen.get(writer, (0, 0))[1]})"
             for writer, (opened, closed) in marks.items()
             if (opened, closed) != self._seen.get(writer)
         ]:
-            self._load(" OR ".join(news))
+            self._load(" OR ".join(unseen))
         self._seen = marks
 
     def _load(self, condition: str) -> None:

@@ -83,7 +83,7 @@ class PostgresCache(DecodedCache):
             log.warning("cannot reach Postgres to check a dimension", dimension=self.layout.name)
             return []
         except psycopg.Error as error:
-            raise self._wrong(error.diag.message_primary or str(error)) from None
+            raise self._query_error(error.diag.message_primary or str(error)) from None
         fields = self.db.project.dimension_fields(self.layout.name)
         absent = [name for name, it in fields.items() if not set(it.keys(name)[:1]) <= set(given)]
         for name in absent:
@@ -99,7 +99,7 @@ class PostgresCache(DecodedCache):
         faults = self.decode(rows, JSON)
         for fault in set(faults.values()):
             if fault.reason == "missing":
-                raise self._wrong(f"it gives no column {fault.field!r}")
+                raise self._query_error(f"it gives no column {fault.field!r}")
             self._warn(fault.field, fault.reason)
         key = self.columns[self.layout.key]
         if self.engine.rows(f"""
@@ -131,20 +131,20 @@ class PostgresCache(DecodedCache):
         # An error that also comes with no keys is not caused by one.
         empty = self._query([])
         if not isinstance(empty, list) and str(empty) == str(answer):
-            raise self._wrong(cause_of(answer, private=self._private))
-        return self._without_failing(keys, answer)
+            raise self._query_error(cause_of(answer, private=self._private))
+        return self._query_good_keys(keys, answer)
 
-    def _without_failing(self, keys: list[Any], answer: list[bytes] | psycopg.Error) -> list[bytes]:
+    def _query_good_keys(self, keys: list[Any], answer: list[bytes] | psycopg.Error) -> list[bytes]:
         """Finds the keys that make the query fail, by halving, and returns the others' rows."""
         if isinstance(answer, list):
             return answer
         if is_wrong_query(answer):
-            raise self._wrong(cause_of(answer, private=self._private))
+            raise self._query_error(cause_of(answer, private=self._private))
         if len(keys) == 1:
             self._failures[str(keys[0])] = cause_of(answer, private=self._private)
             return []
         halves = keys[: len(keys) // 2], keys[len(keys) // 2 :]
-        return [row for half in halves for row in self._without_failing(half, self._query(half))]
+        return [row for half in halves for row in self._query_good_keys(half, self._query(half))]
 
     def _query(self, keys: list[Any]) -> list[bytes] | psycopg.Error:
         assert self.settings.postgres
@@ -161,7 +161,7 @@ class PostgresCache(DecodedCache):
             if was_open:
                 return self._query(keys)
             cause = str(error).partition("\n")[0]
-            raise Unavailable(f"Postgres is away for {self.layout.name}: {cause}") from None
+            raise Unavailable(f"Postgres is unreachable for {self.layout.name}: {cause}") from None
 
     @cached_property
     def _private(self) -> bool:
@@ -187,9 +187,9 @@ class PostgresCache(DecodedCache):
             self._connection = psycopg.connect(autocommit=True, **{**_CONNECTING, **options})
         return self._connection
 
-    def _wrong(self, cause: str) -> Error:
+    def _query_error(self, cause: str) -> Error:
         at = ("dimensions", self.layout.name, "postgres", "query")
-        return self.db.project.error(at, f"the query fails: {cause}. Mend it.")
+        return self.db.project.error(at, f"the query fails: {cause}. Fix it.")
 
     def close(self) -> None:
         if self._connection:

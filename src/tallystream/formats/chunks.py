@@ -1,4 +1,4 @@
-"""What every file reader gives: runs of records, as columns."""
+"""Chunks of records, held as columns, which every file reader gives."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
@@ -35,7 +35,7 @@ class Chunk(NamedTuple):
         return Chunk(offsets, self.values[start:stop], self.encoding, faults)
 
     def row_faults(self) -> dict[int, Fault]:
-        """By index, as a batch has them."""
+        """The faults by row index, as a batch has them."""
         rows = enumerate(self.offsets) if self.faults else ()
         return {row: self.faults[offset] for row, offset in rows if offset in self.faults}
 

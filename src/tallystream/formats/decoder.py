@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tallystream.batch.model import AVRO, CSV, JSON, TEXT, Batch
+from tallystream.batch.model import JSON, TEXT, Batch
 from tallystream.batch.staging import STAGED, among, array_of, stage
 from tallystream.clickhouse import memory
 from tallystream.clickhouse.engine import Engine
@@ -31,13 +31,13 @@ class Decoded:
         self.engine = engine
         self.table = table
         self.faults: dict[int, Fault] = {}
-        """Of rows that never reached the table."""
+        """The faults of rows that never reached the table."""
         self.samples: dict[int, bytes] = {}
         """A few rows of other encodings, as JSON."""
         self._created = False
 
     def add(self, select: str) -> None:
-        """If the select needs too much memory, `lacking` gives the rows that it has left."""
+        """If the select needs too much memory, `missing` gives the rows that it left out."""
         try:
             self._add(select)
         except EngineError as error:
@@ -49,7 +49,7 @@ class Decoded:
 
         def add(first: int, until: int) -> None:
             # A failed insert can leave some of its rows.
-            part = rows if until - first == len(rows) else self.lacking(rows[first:until])
+            part = rows if until - first == len(rows) else self.missing(rows[first:until])
             self._add(select(part))
 
         for index, _ in memory.failures(add, len(rows), memory.is_too_large):
@@ -63,8 +63,8 @@ class Decoded:
             self.engine.keep(self.table, select)
         self._created = True
 
-    def lacking(self, rows: np.ndarray) -> np.ndarray:
-        """Those of some row numbers that the table does not hold yet."""
+    def missing(self, rows: np.ndarray) -> np.ndarray:
+        """The given row numbers that the table does not hold yet."""
         if not self._created or not len(rows):
             return rows
         found = self.engine.query(f"SELECT groupArray(_row) AS rows FROM {self.table}")
@@ -76,7 +76,10 @@ class Decoded:
 
 
 class Transcoder(Protocol):
-    """Knows an encoding other than JSON."""
+    """Reads messages in a format other than JSON."""
+
+    coerce: bool
+    """Whether its JSON holds every value as text, which the contract must then convert."""
 
     def __call__(self, batch: Batch, rows: np.ndarray, into: Decoded) -> Mapping[int, bytes]:
         """Adds what it can to `into`, and gives JSON for the other rows that it can read."""
@@ -87,7 +90,7 @@ class Decoder:
         self,
         engine: Engine,
         contract: Contract,
-        transcoders: Callable[[str], Transcoder] | None = None,
+        transcoders: Mapping[str, Transcoder] | None = None,
     ) -> None:
         self._engine = engine
         self._contract = contract
@@ -95,10 +98,7 @@ class Decoder:
         self._faults = contracts.faults(contract)
         self.transcoded: list[Batch] = []
         coercing = replace(contract, coerce=True)
-        self._readers = {
-            encoding: _JsonReader(contract if encoding in (JSON, AVRO) else coercing)
-            for encoding in (JSON, TEXT, AVRO, CSV)
-        }
+        self._readers = {JSON: _JsonReader(contract), TEXT: _JsonReader(coercing)}
 
     def decode(self, batch: Batch, table: str, staged: str = STAGED) -> dict[int, Fault]:
         """Fills `table` with the fields of a staged batch, and returns the faults by row."""
@@ -108,10 +108,10 @@ class Decoder:
         encodings = batch.rows["encoding"]
         for encoding in pc.unique(encodings).to_pylist():
             rows = np.flatnonzero(readable & pc.equal(encodings, encoding).to_numpy())
-            if encoding in (JSON, TEXT):
+            if encoding in self._readers:
                 self._readers[encoding].read(batch.rows["value"], staged, rows, into)
-            elif self._transcoders and len(rows):
-                self._transcode(batch, encoding, self._transcoders(encoding), rows, into)
+            elif self._transcoders is not None and len(rows):
+                self._transcode(batch, self._transcoders[encoding], rows, into)
         into.ensure(contracts.full_select(self._contract, f"SELECT * FROM {staged} WHERE 0"))
         found = self._engine.query(f"SELECT _row, _fault, _detail FROM {table} WHERE _fault != 0")
         faults = {**into.faults, **batch.faults}
@@ -121,17 +121,18 @@ class Decoder:
         return faults
 
     def _transcode(
-        self, batch: Batch, encoding: str, transcode: Transcoder, rows: np.ndarray, into: Decoded
+        self, batch: Batch, transcode: Transcoder, rows: np.ndarray, into: Decoded
     ) -> None:
+        reader = self._readers[TEXT if transcode.coerce else JSON]
         # The JSON reader has the faults for a tombstone and an empty or oversized message.
         sizes = pc.binary_length(batch.rows["value"]).fill_null(0).to_numpy()[rows]
         sized = (sizes > 0) & (sizes <= contracts.MAX_BYTES)
-        self._readers[encoding].read_slowly(STAGED, rows[~sized], into)
+        reader.read_slowly(STAGED, rows[~sized], into)
         texts = transcode(batch, rows[sized], into) if sized.any() else {}
         if texts:
             numbers = np.fromiter(texts, np.uint32)
             stage(self._engine, _as_json(batch, texts), "transcoded", numbers)
-            self._readers[encoding].read_slowly("transcoded", numbers, into)
+            reader.read_slowly("transcoded", numbers, into)
         if seen := into.samples | dict(islice(texts.items(), SAMPLE)):
             self.transcoded.append(_as_json(batch, seen))
 
@@ -158,7 +159,7 @@ class _JsonReader:
             chosen = "true" if len(rows) == len(values) else among(into.engine, "chosen", rows)
             source = f"SELECT * FROM {staged} WHERE {chosen}"
             into.add(f"WITH messages AS ({source}) {self._fast}")
-        rest = into.lacking(rows)
+        rest = into.missing(rows)
         self.read_slowly(staged, rest, into)
         if len(rest) > len(rows) / 2:
             self._shape = None

@@ -61,9 +61,9 @@ def is_moment(name: str) -> bool:
 def guess_field(name: str, values: Sequence[object]) -> Field:
     """`values` are as `parse_object` gives them; None is a null or an absent key."""
     given = [value for value in values if value is not None]
-    # A spelling is looked at once, however often it occurs.
-    spellings = {repr(value): value for value in given}.values()
-    kind = common_type(type_in(name, value) for value in spellings) or Type("string")
+    # Each distinct value is looked at once, however often it occurs.
+    distinct = {repr(value): value for value in given}.values()
+    kind = common_type(type_in(name, value) for value in distinct) or Type("string")
     unit = _epoch_unit(name, given) if kind.kind in NUMBERS else None
     if unit:
         kind = Type("timestamp")

@@ -15,9 +15,9 @@ from tallystream.logs import configure_logs
 from tallystream.rollups.settle import Settler
 from tallystream.runtime.consuming import consume
 from tallystream.runtime.loading import checked_load_id, release_parked
-from tallystream.runtime.threads import together
+from tallystream.runtime.threads import run_in_threads
 from tallystream.runtime.workspace import open_database
-from tallystream.sources.kafka.consumer import Goal, Task
+from tallystream.sources.kafka.consumer import DrainEnd, Task
 from tallystream.sources.kafka.positions import resume
 from tallystream.sources.kafka.topics import Topic, check_topics
 from tallystream.storage.database import Database
@@ -69,9 +69,9 @@ def drain_database(
     tasks = [_task(db, stream, load_id) for stream in chosen]
     # Streams that feed dimensions go first, so that the others find their rows.
     for feeds in (True, False):
-        wave = [task for task in tasks if bool(db.plans[task.stream].feeds) == feeds]
-        together([partial(consume, db, task) for task in wave if not task.done], stop)
-        if not all(task.done for task in wave):
+        group = [task for task in tasks if bool(db.plans[task.stream].feeds) == feeds]
+        run_in_threads([partial(consume, db, task) for task in group if not task.done], stop)
+        if not all(task.done for task in group):
             raise Error("The drain was stopped before the end. Run it again to go on.")
     release_parked(db)
     Settler(db).settle(everything=True)
@@ -80,19 +80,19 @@ def drain_database(
 
 
 def _continuous(db: Database) -> list[str]:
-    topical = {name: stream for name, stream in db.project.streams.items() if stream.topic}
-    if not topical:
+    with_topic = {name: stream for name, stream in db.project.streams.items() if stream.topic}
+    if not with_topic:
         raise UsageError("No stream has a topic. Give one a `topic`, or use `load` for files.")
-    if chosen := [name for name, stream in topical.items() if stream.consume == "always"]:
+    if chosen := [name for name, stream in with_topic.items() if stream.consume == "always"]:
         return chosen
-    raise UsageError(f"Every stream is on demand. Name those to drain: {', '.join(topical)}.")
+    raise UsageError(f"Every stream is on demand. Name those to drain: {', '.join(with_topic)}.")
 
 
 def _task(db: Database, stream: str, load_id: str) -> Task:
     with Topic.of(db, stream) as topic:
-        place = resume(db, stream, topic)
-    goal = Goal(place.source, {number: held.stable for number, held in place.held.items()})
-    return Task(stream, goal, load_id, done=goal.reached(place.next))
+        position = resume(db, stream, topic)
+    end = DrainEnd(position.source, {number: held.stable for number, held in position.held.items()})
+    return Task(stream, end, load_id, done=end.reached(position.next))
 
 
 def _result(task: Task) -> Drained:

@@ -2,12 +2,11 @@
 
 import io
 import secrets
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from itertools import chain
 from tempfile import SpooledTemporaryFile
-from typing import TYPE_CHECKING, BinaryIO
 
 import numpy as np
 
@@ -16,9 +15,10 @@ from tallystream.batch.outcomes import UNKNOWN, WITHDRAWN
 from tallystream.batch.report import Report
 from tallystream.clickhouse.quoting import literal, one_of
 from tallystream.errors import UsageError
+from tallystream.formats.base import FileOptions, StreamContract
 from tallystream.formats.chunks import CHUNK_BYTES, Chunk, regrouped
-from tallystream.formats.detect import Shape, shape_of, unpacked
-from tallystream.formats.records import numbered_lines, read_chunks
+from tallystream.formats.known import format_of_file
+from tallystream.formats.records import read_chunks, unpacked
 from tallystream.ingest.pipeline import Pipeline
 from tallystream.sources.files.edited_copies import CopyCheck, Original
 from tallystream.sources.files.identity import File, Identity, identify, remember
@@ -27,11 +27,8 @@ from tallystream.sources.files.opening import display_name, opened
 from tallystream.storage.database import Database
 from tallystream.storage.rejects import REJECTS
 
-if TYPE_CHECKING:
-    from tallystream.formats.avro.schemas import Schema
-
 Progress = Callable[[float], None]
-"""Is told the share of a file that is done."""
+"""Is called with the share of a file that is done."""
 
 
 @dataclass
@@ -70,18 +67,18 @@ def load_file(
         SpooledTemporaryFile(CHUNK_BYTES) as digests,
     ):
         size = file.seek(0, io.SEEK_END)
+        sampler = LineSampler()
         with unpacked(file, name) as content:
-            is_avro = shape_of(content, name) is Shape.AVRO
-        sampler, lines = LineSampler(), numbered_lines(file, name, settings.csv)
-        identity = identify(
-            db, stream, name, lines if is_avro else sampler.watching(lines), digests
-        )
-        chunks = stream_chunks(db, stream, file, name)
+            file_format = format_of_file(content, name)
+            lines = file_format.numbered_lines(content, name, settings.csv)
+            lines = lines if file_format.has_blocks else sampler.watching(lines)
+            identity = identify(db, stream, name, lines, digests)
+        chunks = read_chunks(file, name, _file_options(db, stream))
         first = next(chunks, None)
         if first is None:
             return loaded
-        if is_avro:
-            # Its "lines" are whole blocks, which any edit changes.
+        if file_format.has_blocks:
+            # Any edit changes a whole block, so the records are sampled instead.
             for record in first.records():
                 sampler.add(record.offset, record.value)
         check = CopyCheck(db, stream, identity, first)
@@ -100,22 +97,17 @@ def load_file(
     return loaded
 
 
-def stream_chunks(db: Database, stream: str, file: BinaryIO, name: str) -> Iterator[Chunk]:
-    slots = db.plans[stream].contract.slots
+def _file_options(db: Database, stream: str) -> FileOptions:
+    contract = db.plans[stream].contract
+    slots = contract.slots
     if db.plans[stream].private:
         # The readers' errors then quote nothing, whichever stream it is that marks a field.
         hidden = {"private": True}
         slots = tuple(replace(slot, field=slot.field.model_copy(update=hidden)) for slot in slots)
     own = {slot.name: slot.field for slot in slots if slot.route is None}
     routed = {slot.name: slot.field for slot in slots if slot.route}
-
-    def resolve(writer: "Schema") -> "Schema":
-        # fastavro takes a while to import.
-        from tallystream.formats.avro.readers import Readers
-
-        return Readers(db.project, stream, db.plans[stream].contract).resolved(writer)
-
-    return read_chunks(file, name, own, db.project.streams[stream].csv, routed, resolve)
+    csv = db.project.streams[stream].csv
+    return FileOptions(own, csv, routed, StreamContract(db.project, stream, contract))
 
 
 def commonest_rejects(db: Database, stream: str, load_id: str) -> list[str]:
@@ -159,7 +151,7 @@ def _batch(stream: str, chunk: Chunk, file: File, load_id: str) -> Batch:
 
 
 def _still_to_do(db: Database, batch: Batch, identity: Identity) -> Iterable[tuple[Batch, bool]]:
-    """The parts of a batch that the ledger lacks, each with whether it is judged reprocess."""
+    """The parts of a batch that the ledger lacks, each with its value for `reprocess`."""
     offsets = batch.rows["offset"].to_numpy()
     if offsets[0] > identity.known:
         return [(batch, False)]

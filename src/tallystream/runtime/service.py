@@ -1,17 +1,18 @@
-"""What `run` does: consume, keep up and serve, through changes of the project."""
+"""What `run` does: runs the consumers and the upkeep, and follows changes to the project."""
 
 import threading
 from concurrent.futures import Future
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
+from itertools import repeat
 from pathlib import Path
 
 import structlog
 
 from tallystream.errors import Unavailable
-from tallystream.retry import backoff
+from tallystream.retry import retry
 from tallystream.runtime.consuming import consume
-from tallystream.runtime.threads import together
+from tallystream.runtime.threads import run_in_threads
 from tallystream.runtime.upkeep import upkeep
 from tallystream.runtime.workspace import open_database, reattach
 from tallystream.sources.kafka.consumer import Task
@@ -36,39 +37,37 @@ class Service:
         streams = self.db.project.streams.items() if self._consuming else ()
         return [name for name, each in streams if each.topic and each.consume == "always"]
 
-    def troubles(self) -> list[str]:
+    def reasons_not_ready(self) -> list[str]:
         """Why the service is not ready. The causes are in the log."""
         if self._changing:
             return ["The project is being changed."]
-        return [f"The stream {t.stream} is waiting to retry." for t in self._tasks if t.trouble()]
+        waiting = [task.stream for task in self._tasks if task.retry_reason()]
+        return [f"The stream {stream} is waiting to retry." for stream in waiting]
 
     def work(self, stop: threading.Event) -> None:
         while not stop.is_set():
             self._tasks = [Task(stream) for stream in self.streams()]
             consumers = [partial(consume, self.db, task) for task in self._tasks]
             try:
-                together([*consumers, *upkeep(self.db, self._consuming)], stop)
+                run_in_threads([*consumers, *upkeep(self.db, self._consuming)], stop)
             except SchemaChanged:
                 self._follow_change(stop)
 
     def _follow_change(self, stop: threading.Event) -> None:
         log.info("the project has changed")
         self._changing = True
-        while not stop.is_set():
-            try:
-                self.db, self._changing = reattach(self.db), False
-                return
-            except (Unavailable, SchemaChanged):
-                stop.wait(1)
+        errors = Unavailable, SchemaChanged
+        # `retry` raises them only once the service is stopping.
+        with suppress(*errors):
+            if not stop.is_set():
+                self.db = retry(partial(reattach, self.db), errors, repeat(1), sleep=stop.wait)
+                self._changing = False
 
 
 def open_with_retries(project: Path, held: ExitStack, stop: threading.Event) -> Database:
-    waits = backoff()
-    while True:
-        try:
-            return held.enter_context(open_database(project))
-        except Unavailable as error:
-            seconds = next(waits)
-            log.warning("cannot open the store", why=str(error), retry_in=seconds)
-            if stop.wait(seconds):
-                raise
+    return retry(
+        lambda: held.enter_context(open_database(project)),
+        Unavailable,
+        on_retry=lambda e, wait: log.warning("cannot open the store", why=str(e), retry_in=wait),
+        sleep=stop.wait,
+    )

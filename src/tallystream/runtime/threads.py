@@ -1,4 +1,4 @@
-"""Threads that end together."""
+"""Runs jobs in threads, and stops them all when one fails."""
 
 import gc
 import threading
@@ -12,10 +12,10 @@ Job = Callable[[threading.Event], None]
 """Works until it is done, or the event is set."""
 
 
-def together(jobs: Sequence[Job], stop: threading.Event) -> None:
+def run_in_threads(jobs: Sequence[Job], stop: threading.Event) -> None:
     """Runs jobs side by side until all end. A failure, or `stop`, ends the others."""
     halt = threading.Event()
-    with _rare_collections(), futures.ThreadPoolExecutor(len(jobs) or 1, "job") as pool:
+    with _less_garbage_collection(), futures.ThreadPoolExecutor(len(jobs) or 1, "job") as pool:
         try:
             running = {pool.submit(job, halt) for job in jobs}
             while running:
@@ -29,8 +29,8 @@ def together(jobs: Sequence[Job], stop: threading.Event) -> None:
 
 
 @contextmanager
-def _rare_collections() -> Iterator[None]:
-    """A poll's objects are freed by their counts, so they need not set off the collector."""
+def _less_garbage_collection() -> Iterator[None]:
+    """Reference counting frees a poll's many objects, so the garbage collector can run less."""
     before = gc.get_threshold()
     gc.set_threshold(20 * CHUNK, *before[1:])
     try:

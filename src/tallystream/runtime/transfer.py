@@ -1,7 +1,7 @@
 """Moves a whole store: to a server, into a backup file, and out of one.
 
 A snapshot holds what a crash at one instant would have left, so the batch path's order of writes
-makes it a store to go on from.
+makes it a store from which ingestion can continue.
 """
 
 import json

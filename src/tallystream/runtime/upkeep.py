@@ -1,8 +1,8 @@
-"""The work beside consuming. Any number of processes may do it at once."""
+"""Periodic jobs that run beside the consumers. Any number of processes may run them at once."""
 
 import threading
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 
 import structlog
@@ -10,7 +10,7 @@ import structlog
 from tallystream.errors import Unavailable
 from tallystream.ingest.pipeline import Pipeline
 from tallystream.monitoring.sampler import Sampler
-from tallystream.retry import backoff
+from tallystream.retry import backoff, retry
 from tallystream.rollups.settle import Settler
 from tallystream.runtime.threads import Job
 from tallystream.sources.kafka.worker import reason
@@ -48,13 +48,13 @@ def _sample(db: Database, stop: threading.Event) -> None:
 def _every(
     seconds: int, what: str, work: Callable[[], object], stop: threading.Event, once: bool = False
 ) -> None:
-    wait, waits = seconds, backoff()
-    while not stop.wait(wait):
-        try:
-            work()
+    def warn(error: Exception, wait: float) -> None:
+        log.warning(f"cannot {what}", why=reason(error, private=True), retry_in=wait)
+
+    # `retry` raises only once `stop` is set.
+    with suppress(Unavailable):
+        while not stop.wait(seconds):
+            waits = (max(seconds, wait) for wait in backoff())
+            retry(work, Unavailable, waits, on_retry=warn, sleep=stop.wait)
             if once:
                 return
-            wait, waits = seconds, backoff()
-        except Unavailable as error:
-            wait = max(seconds, next(waits))
-            log.warning(f"cannot {what}", why=reason(error, private=True), retry_in=wait)

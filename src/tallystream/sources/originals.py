@@ -10,44 +10,53 @@ import pyarrow.compute as pc
 from tallystream.batch.model import PARKED_VALUES, SCHEMA, WITHHELD, Batch
 from tallystream.clickhouse.base import Table
 from tallystream.clickhouse.quoting import literal, names, one_of
+from tallystream.sources.base import Source
+from tallystream.sources.files import FileSource
+from tallystream.sources.kafka import KafkaSource
 from tallystream.storage import parked
 from tallystream.storage.database import Database
 from tallystream.storage.positions import POSITION, index_in, within
 from tallystream.storage.raw import RAW
 from tallystream.storage.rejects import REJECTS
 
+SOURCES: dict[str, Source] = {each.kind: each for each in (KafkaSource(), FileSource())}
 PAGE = 20_000
 
 
+def sources_with_messages(db: Database, stream: str) -> set[int]:
+    """The stream's sources from which messages can be read again."""
+    return {key for key, row in db.sources(stream).items() if SOURCES[row["kind"]].keeps_messages}
+
+
 def originals(db: Database, stream: str, positions: pa.Table) -> Iterator[Batch]:
-    """Those of some messages that still exist: in our tables, their topic or its dead letters.
+    """The messages at `positions` that still exist: in our tables, their source or dead letters.
 
     Where `positions` also has `arrived_at` and `load_id`, the messages keep them.
     """
     positions = positions.sort_by([(column, "ascending") for column in POSITION])
     for first in range(0, len(positions), PAGE):
         wanted = positions.slice(first, PAGE)
-        for find in (_from_tables, _from_topic, _from_dead_letters):
+        for find in (_from_tables, _from_sources, _from_dead_letters):
             for batch in find(db, stream, wanted.select(POSITION)) if len(wanted) else ():
-                places = index_in(batch.rows, wanted)
-                _, unique = np.unique(places, return_index=True)
-                unique = unique[places[unique] >= 0]
-                batch, places = batch.take(unique), places[unique]
+                indexes = index_in(batch.rows, wanted)
+                _, unique = np.unique(indexes, return_index=True)
+                unique = unique[indexes[unique] >= 0]
+                batch, indexes = batch.take(unique), indexes[unique]
                 for column in {"arrived_at", "load_id"} & set(wanted.column_names):
-                    values = wanted[column].take(places).cast(SCHEMA.field(column).type)
+                    values = wanted[column].take(indexes).cast(SCHEMA.field(column).type)
                     batch = batch.with_column(column, values)
-                wanted = wanted.take(np.setdiff1d(np.arange(len(wanted)), places))
+                wanted = wanted.take(np.setdiff1d(np.arange(len(wanted)), indexes))
                 if len(batch):
                     yield batch
 
 
 def with_text(db: Database, batch: Batch) -> Batch:
-    """Puts the original in place of each memo, and leaves out those that have none."""
-    is_memo = pc.equal(batch.rows["encoding"], PARKED_VALUES).to_numpy()
-    if not is_memo.any():
+    """Reindexes the values that a private stream parked by their message, or drops the row."""
+    is_parked = pc.equal(batch.rows["encoding"], PARKED_VALUES).to_numpy()
+    if not is_parked.any():
         return batch
-    parts = [batch.take(np.flatnonzero(~is_memo))]
-    for found in originals(db, batch.stream, batch.rows.filter(is_memo)):
+    parts = [batch.take(np.flatnonzero(~is_parked))]
+    for found in originals(db, batch.stream, batch.rows.filter(is_parked)):
         parts.append(replace(batch.take(index_in(found.rows, batch.rows)), rows=found.rows))
     faults = [part.faults[row] for part in parts for row in range(len(part))]
     return Batch(batch.stream, pa.concat_tables([p.rows for p in parts]), dict(enumerate(faults)))
@@ -63,24 +72,23 @@ def _from_tables(db: Database, stream: str, positions: pa.Table) -> Iterator[Bat
 
 
 def _read(db: Database, table: Table, stream: str, positions: pa.Table) -> pa.Table:
-    standing = "true" if table is RAW else "NOT resolved"
+    unresolved = "true" if table is RAW else "NOT resolved"
     offsets = literal(pc.unique(positions["offset"]).to_pylist())
     return db.store.query(
         f"""SELECT {names(SCHEMA.names)} FROM {table.name}
         WHERE stream = {literal(stream)} AND {within(positions)} AND offset IN {offsets}
-            AND {standing} AND encoding NOT IN {one_of([PARKED_VALUES, WITHHELD])}
+            AND {unresolved} AND encoding NOT IN {one_of([PARKED_VALUES, WITHHELD])}
         ORDER BY arrived_at LIMIT 1 BY {names(POSITION)}""",
         {"output_format_arrow_string_as_string": 0},
     )
 
 
-def _from_topic(db: Database, stream: str, positions: pa.Table) -> Iterator[Batch]:
-    topics = [source for source, row in db.sources(stream).items() if row["kind"] == "topic"]
-    positions = positions.filter(pc.is_in(positions["source"], pa.array(topics, pa.uint64())))
-    if len(positions) and db.project.streams[stream].topic:
-        from tallystream.sources.kafka.fetch import read_topic
-
-        yield from read_topic(db, stream, positions)
+def _from_sources(db: Database, stream: str, positions: pa.Table) -> Iterator[Batch]:
+    known = db.sources(stream)
+    for kind, source in SOURCES.items():
+        ids = pa.array([key for key, row in known.items() if row["kind"] == kind], pa.uint64())
+        if own := positions.filter(pc.is_in(positions["source"], ids)):
+            yield from source.read_again(db, stream, own)
 
 
 def _from_dead_letters(db: Database, stream: str, positions: pa.Table) -> Iterator[Batch]:

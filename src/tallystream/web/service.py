@@ -27,7 +27,9 @@ def running(
         service = Service(open_with_retries(project, held, stop), consuming)
         held.enter_context(share(service.db.store))
         check_topics(service.db, service.streams())
-        service.url = held.enter_context(serving(lambda: service.db, host, port, service.troubles))
+        service.url = held.enter_context(
+            serving(lambda: service.db, host, port, service.reasons_not_ready)
+        )
         service.ended = held.enter_context(ThreadPoolExecutor(1)).submit(service.work, stop)
         try:
             yield service

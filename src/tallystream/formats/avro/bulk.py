@@ -36,7 +36,7 @@ _UNCHECKED = {"array": {"array"}, "object": {"record", "map"}}
 
 
 class _NotInBulk(Exception):
-    """The schema has something that only the way through JSON reads rightly."""
+    """The schema has something that only the slower path through JSON reads correctly."""
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ class _Planner:
     def bulk(self) -> Bulk:
         fields = [
             {"name": "row", "type": {"type": "fixed", "name": "Row", "size": 4}},
-            {"name": "body", "type": self._spelled(self._root, (), "body", ())},
+            {"name": "body", "type": self._engine_schema(self._root, (), "body", ())},
         ]
         schema = json.dumps({"type": "record", "name": "Numbered", "fields": fields})
         header = io.BytesIO(b"Obj\x01")
@@ -90,7 +90,7 @@ class _Planner:
         carriers = {slot.column: self._carrier(slot) for slot in self._contract.slots if slot.keys}
         return Bulk(header.getvalue() + _SYNC, self._columns, carriers, " AND ".join(self._valid))
 
-    def _spelled(
+    def _engine_schema(
         self, node: Node, keys: tuple[str, ...] | None, path: str, above: tuple[Node, ...]
     ) -> Any:
         """The schema with our names and no logical types. Notes the engine's path to each key."""
@@ -102,7 +102,7 @@ class _Planner:
             kinds = [n.kind for n in node.inner if n.kind not in ("record", "enum", "fixed")]
             if not node.inner or "union" in kinds or len(set(kinds)) < len(kinds):
                 raise _NotInBulk
-            return [self._spelled(n, keys, f"{path}.", above) for n in node.inner]
+            return [self._engine_schema(n, keys, f"{path}.", above) for n in node.inner]
         label = f"T{number}"
         if keys is not None and node.kind != "null":
             # The engine names a union's branch by its type. A plain value needs no branch.
@@ -117,7 +117,7 @@ class _Planner:
                 fields = [
                     {
                         "name": f"f{index}",
-                        "type": self._spelled(
+                        "type": self._engine_schema(
                             child,
                             None if keys is None else (*keys, key),
                             f"{path}.f{index}",
@@ -128,7 +128,7 @@ class _Planner:
                 ]
                 return {"type": "record", "name": label, "fields": fields}
             case "array" | "map":
-                inner = self._spelled(node.inner[0], None, "", above)
+                inner = self._engine_schema(node.inner[0], None, "", above)
                 return {"type": node.kind, "items" if node.kind == "array" else "values": inner}
             case "enum":
                 return {"type": "enum", "name": label, "symbols": _engine_symbols(node)}
@@ -184,7 +184,7 @@ class _Planner:
     def _default(
         self, slot: Slot, record: Node, keys: tuple[str, ...], may_lack: bool
     ) -> DecodedValue:
-        """A constant, in the text that the way through JSON reads. `keys` lead to the record."""
+        """A constant, in the text that the path through JSON reads. `keys` lead to the record."""
         kind = slot.field.type
         value: Any = record.defaults
         for key in slot.keys[len(keys) :]:
@@ -241,7 +241,7 @@ class _Planner:
         """The type that the engine reads, SQL over it, and the type of that."""
         unit = node.logical.removeprefix("timestamp-")
         if unit in MICROS and kind.kind == "timestamp":
-            # Clamped, a time that we do not hold stays one, and cannot wrap into one that we do.
+            # Clamping keeps a time that is out of range from wrapping around into the range.
             low, high = FIRST_MICRO // MICROS[unit] - 1, END_MICRO // MICROS[unit]
             held = f"if({value} < {low}, {low}, if({value} > {high}, {high}, {value}))"
             moment = f"fromUnixTimestamp64Micro({held} * {MICROS[unit]}, 'UTC')"

@@ -29,6 +29,8 @@ _UNFRAMED = Fault(NOT_AN_OBJECT, "", "no schema id: not in Confluent's wire form
 
 
 class AvroDecoder:
+    coerce = False
+
     def __init__(self, project: Project, stream: str, contract: Contract) -> None:
         self._contract = contract
         self._bulks: dict[Schema, Bulk | None] = {}
@@ -55,7 +57,7 @@ class AvroDecoder:
                 self._bulks[schema] = plan_bulk(schema.root, self._contract)
             if len(whole) and (bulk := self._bulks[schema]):
                 self._in_bulk(bulk, _some(bodies, whole), own[whole], into)
-                rest = np.searchsorted(own, into.lacking(own[rest]))
+                rest = np.searchsorted(own, into.missing(own[rest]))
                 with suppress(ValueError):
                     into.samples[int(own[whole[0]])] = to_json(
                         schema.read(bodies[whole[0]].as_py())
@@ -129,5 +131,5 @@ def _by_prefix(values: pa.Array, length: int) -> Iterator[tuple[bytes, np.ndarra
 
 
 def _some(values: pa.Array, rows: np.ndarray) -> pa.Array:
-    """`rows` ascend."""
+    """The values at `rows`, which must be in ascending order."""
     return values if len(rows) == len(values) else values.take(rows)

@@ -1,7 +1,7 @@
 """Avro container files."""
 
 import io
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any, BinaryIO, cast
 
 import fastavro
@@ -9,11 +9,12 @@ import fastavro
 from tallystream.batch.model import JSON
 from tallystream.errors import Error
 from tallystream.formats.avro.expansion import can_expand, skip_if_too_large
+from tallystream.formats.avro.readers import Readers
 from tallystream.formats.avro.resolution import by_versions, wanted_by
 from tallystream.formats.avro.schemas import BadSchema, Schema, schema_json
 from tallystream.formats.avro.values import to_json
+from tallystream.formats.base import FileOptions
 from tallystream.formats.chunks import KEPT_BYTES, MAX_BYTES, TOO_LARGE, Record
-from tallystream.project.model import Field
 
 _HEADER = {
     "type": "record",
@@ -72,16 +73,17 @@ def _blocks(content: BinaryIO) -> Iterator[tuple[int, io.BytesIO]]:
     return ((block.num_records, block.bytes_) for block in blocks)
 
 
-def by_own_aliases(fields: Mapping[str, Field]) -> Callable[[Schema], Schema]:
-    """For where there is no reader's schema."""
-    return lambda writer: by_versions(writer, [], wanted_by(fields.items())).schema
+def _schema_to_read_by(writer: Schema, options: FileOptions) -> Schema:
+    if options.stream:
+        return Readers(*options.stream).resolved(writer)
+    if options.resolve:
+        return options.resolve(writer)
+    # With no reader's schema, only the writer's own aliases apply.
+    return by_versions(writer, [], wanted_by(options.fields.items())).schema
 
 
-def read_avro(
-    content: BinaryIO, name: str, resolve: Callable[[Schema], Schema]
-) -> Iterator[Record]:
-    """`resolve` gives the schema to read by, for the file's own."""
-    schema = resolve(writer_schema(content, name))
+def read_avro(content: BinaryIO, name: str, options: FileOptions) -> Iterator[Record]:
+    schema = _schema_to_read_by(writer_schema(content, name), options)
     number, expands = 0, can_expand(schema.root)
     try:
         for records, block in _blocks(content):

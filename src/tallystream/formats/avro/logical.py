@@ -1,4 +1,4 @@
-"""What fastavro makes of a decoded value: logical types, as a contract spells them.
+"""Readers of logical types for fastavro, which give values in the forms that a contract reads.
 
 fastavro's own readers raise on a time that Python cannot hold, even in an unused field. Ours are
 registered under names of their own, so other users of fastavro in the process are not affected.

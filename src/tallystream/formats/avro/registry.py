@@ -1,4 +1,4 @@
-"""MarkWriter schemas from a schema registry."""
+"""Writer schemas from a schema registry."""
 
 import time
 from collections.abc import Callable
@@ -151,4 +151,5 @@ class Registry:
                 f"The schema registry answers with status {error.http_status_code}. Check {remedy}."
             ) from None
         except (httpx2.HTTPError, OAuthTokenError, ValueError) as error:
-            raise Unavailable(f"The schema registry is away: {type(error).__name__}.") from None
+            cause = type(error).__name__
+            raise Unavailable(f"The schema registry is unreachable: {cause}.") from None

@@ -21,7 +21,7 @@ MAX_SCALE = 1_000
 
 
 class BadSchema(Exception):
-    """Its text says why."""
+    """A schema that cannot be used. The message says why."""
 
 
 @dataclass(eq=False)
@@ -89,7 +89,7 @@ class Schema:
         return [Schema(node) for node in self.root.inner] if self.root.kind == "union" else []
 
     def read(self, body: bytes) -> Any:
-        """Logical values come as a contract spells them. Raises ValueError for a corrupt body."""
+        """Logical values come as a contract reads them. Raises ValueError for a corrupt body."""
         stream = io.BytesIO(body)
         try:
             record = fastavro.schemaless_reader(stream, self.parsed)

@@ -1,4 +1,4 @@
-"""A decoded Avro record as JSON text, in the spellings that a contract reads."""
+"""A decoded Avro record as JSON text, in the forms that a contract reads."""
 
 import json
 import math
@@ -7,7 +7,7 @@ from decimal import Decimal
 from uuid import UUID
 
 
-def _spelled(value: object) -> str:
+def _as_text(value: object) -> str:
     match value:
         case date() | time():
             return value.isoformat()
@@ -19,7 +19,7 @@ def _spelled(value: object) -> str:
 
 
 _encode = json.JSONEncoder(
-    ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_spelled
+    ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_as_text
 ).encode
 
 

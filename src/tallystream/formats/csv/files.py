@@ -1,4 +1,4 @@
-"""CSV files. One pass learns how the file spells numbers and dates, and a second converts it."""
+"""CSV files. One pass learns how the file writes numbers and dates, and a second converts it."""
 
 import io
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,6 +9,7 @@ from typing import BinaryIO
 
 from tallystream.batch.model import TEXT
 from tallystream.errors import Error
+from tallystream.formats.base import FileOptions
 from tallystream.formats.chunks import CHUNK_BYTES, CHUNK_ROWS, Chunk
 from tallystream.formats.csv.header import (
     HEAD_LINES,
@@ -33,13 +34,8 @@ class Ambiguous(Error):
     """A value has two readings, and nothing in its file says which is meant."""
 
 
-def read_csv(
-    content: BinaryIO,
-    name: str,
-    fields: Mapping[str, Field],
-    csv: Csv,
-    route_fields: Mapping[str, Field],
-) -> Iterator[Chunk]:
+def read_csv(content: BinaryIO, name: str, options: FileOptions) -> Iterator[Chunk]:
+    fields, route_fields, csv = options.fields, options.route_fields, options.csv
     every = {**route_fields, **fields}
     with text_lines(content, name, csv) as lines:
         head = [line[:_WIDEST_HEADER] for line in islice(lines, HEAD_LINES)]
@@ -51,9 +47,9 @@ def read_csv(
     columns = match_columns(header, every, name)
     private = any(field.private for field in (*fields.values(), *route_fields.values()))
     _check_columns(columns, header, fields, name, private)
-    conventions = _conventions(_runs(content, name, csv, header), columns, header, csv, name)
+    conventions = _conventions(_row_groups(content, name, csv, header), columns, header, csv, name)
     objects = Objects(columns, conventions)
-    for rows in _runs(content, name, csv, header):
+    for rows in _row_groups(content, name, csv, header):
         good = iter(objects.of([row.cells for row in rows if not row.fault]))
         values = [row.cells[0].encode() if row.fault else next(good) for row in rows]
         faults = {row.line: row.fault for row in rows if row.fault}
@@ -108,7 +104,7 @@ def _check_columns(
         )
 
 
-def _runs(content: BinaryIO, name: str, csv: Csv, header: Header) -> Iterator[list[Row]]:
+def _row_groups(content: BinaryIO, name: str, csv: Csv, header: Header) -> Iterator[list[Row]]:
     with text_lines(content, name, csv) as lines:
         run: list[Row] = []
         size = 0
@@ -131,9 +127,9 @@ class _Evidence:
     option: str
     shown: set[str] = field(default_factory=set)
     """The conventions that some value can only be in."""
-    doubt: tuple[int, str] | None = None
+    ambiguous: tuple[int, str] | None = None
     """The line and text of the first ambiguous value."""
-    doubts_comma: bool = False
+    ambiguous_comma: bool = False
 
     def add(self, rows: list[Row]) -> None:
         index = self.column.index
@@ -143,8 +139,8 @@ class _Evidence:
             if len(found) == 1:
                 self.shown.update(found)
             elif len(set(found.values())) > 1:
-                self.doubt = min(self.doubt or (line, cell), (line, cell))
-                self.doubts_comma |= "," in cell
+                self.ambiguous = min(self.ambiguous or (line, cell), (line, cell))
+                self.ambiguous_comma |= "," in cell
 
 
 def _conventions(
@@ -161,22 +157,24 @@ def _conventions(
         for each in unset:
             each.add(rows)
     for each in unset:
-        if each.doubt:
-            conventions[each.column.index] = _settled(each, unset, header, name)
+        if each.ambiguous:
+            conventions[each.column.index] = _choose_convention(each, unset, header, name)
     return conventions
 
 
-def _settled(evidence: _Evidence, others: list[_Evidence], header: Header, name: str) -> str:
+def _choose_convention(
+    evidence: _Evidence, others: list[_Evidence], header: Header, name: str
+) -> str:
     alike = [other.shown for other in others if other.option == evidence.option]
     shown = evidence.shown or set().union(*alike)
     if len(shown) == 1:
         return next(iter(shown))
     # Semicolons are what spreadsheets write where the comma is the decimal sign.
-    plain = not shown and not evidence.doubts_comma and header.delimiter != ";"
+    plain = not shown and not evidence.ambiguous_comma and header.delimiter != ";"
     if evidence.option == "decimal" and plain:
         return "."
-    assert evidence.doubt
-    line, cell = evidence.doubt
+    assert evidence.ambiguous
+    line, cell = evidence.ambiguous
     meanings = " or ".join(readings(cell.strip(), evidence.declared).values())
     value = f"{cell!r} in {evidence.column.name!r} can be {meanings}"
     if evidence.declared.private:

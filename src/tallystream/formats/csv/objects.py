@@ -26,7 +26,7 @@ class Objects:
         self._columns: list[Column] = []
         tree: dict[str, Any] = {}
         for column in columns:
-            _plant(tree, column)
+            _add_to_tree(tree, column)
         self._template = self._branch(tree)
 
     def _branch(self, tree: dict[str, Any]) -> str:
@@ -43,12 +43,12 @@ class Objects:
         for column in self._columns:
             cells = [row[column.index] for row in rows]
             convention = self._conventions.get(column.index)
-            spelled = {cell: _value(cell, column.field, convention) for cell in set(cells)}
-            values.append(map(spelled.__getitem__, cells))
+            converted = {cell: _value(cell, column.field, convention) for cell in set(cells)}
+            values.append(map(converted.__getitem__, cells))
         return [(self._template % row).encode() for row in zip(*values, strict=True)]
 
 
-def _plant(tree: dict[str, Any], column: Column) -> None:
+def _add_to_tree(tree: dict[str, Any], column: Column) -> None:
     """Nests a column by its keys. One whose place is taken stays at the top, under a free name."""
     node = tree
     for key in column.keys[:-1]:

@@ -24,7 +24,7 @@ class Row(NamedTuple):
 
 
 def bounded_lines(text: TextIO) -> Iterator[str]:
-    """Of a line that is too large, gives no more than shows it."""
+    """Cuts a line that is too large to just past the limit."""
     while line := text.readline(MAX_BYTES + 1):
         rest = line
         while len(line) > MAX_BYTES and rest and not rest.endswith(("\n", "\r")):

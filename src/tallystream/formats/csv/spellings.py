@@ -1,4 +1,4 @@
-"""Numbers and dates as spreadsheets write them, read into the spellings that a contract takes.
+"""Numbers and dates as spreadsheets write them, converted to the forms that a contract takes.
 
 A text has one reading for each convention under which it is valid. Two readings that differ
 make it ambiguous.
@@ -82,7 +82,7 @@ def option_for(field: Field) -> str | None:
 
 
 def readings(text: str, field: Field) -> Readings:
-    """None at all for a text that is plain already, or that no convention can read."""
+    """Empty for a text that is plain already, or that no convention can read."""
     kind = field.type.kind
     if kind in NUMBERS:
         return {} if _PLAIN_NUMBER.fullmatch(text) else number_readings(text)

@@ -1,4 +1,4 @@
-"""The fast way through a JSON contract.
+"""The fast SQL for a JSON contract, for messages of a known shape.
 
 A producer writes its keys in one order. From a sample we learn that order, and make of it a pattern
 that matches only valid JSON with no repeated or refused key, and with each field in a form that the
@@ -154,9 +154,9 @@ class _Builder:
             found = self._value(seen, place, f"tupleElement({parsed}, {literal(key)})")
             if found is None:
                 return None
-            spelled = "".join(c if c.isalnum() else rf"\x{{{ord(c):x}}}" for c in key)
+            escaped = "".join(c if c.isalnum() else rf"\x{{{ord(c):x}}}" for c in key)
             always = self._required(place) or self._typed_array(place)
-            members.append((f'"{spelled}": ?{found[0]}', always))
+            members.append((f'"{escaped}": ?{found[0]}', always))
             if found[1]:
                 elements.append(f"{name(key)} {found[1]}")
         return rf"\{{{_members(members)}\}}", f"Tuple({', '.join(elements)})" if elements else ""
@@ -191,7 +191,7 @@ class _Builder:
                 return None
         else:
             found = self._field(slots, seen, parsed)
-        # A null is left to the full contract unless no field minds it.
+        # A null is left to the full contract unless every field allows it.
         nullable = (
             not self._typed_array(path)
             and all(slot.field.type.optional for slot in slots)

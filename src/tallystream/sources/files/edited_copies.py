@@ -25,7 +25,7 @@ class Original:
 
 
 class CopyCheck:
-    """For one file, before any of it is stored."""
+    """Checks one file, before any of it is stored."""
 
     def __init__(self, db: Database, stream: str, identity: Identity, first: Chunk) -> None:
         self._db = db
@@ -42,7 +42,7 @@ class CopyCheck:
         }
 
     def original(self, lines: LineSampler, digests: IO[bytes]) -> Original | None:
-        """Leaves out a file whose load was taken back."""
+        """Leaves out a file that was unloaded."""
         candidates = list(self._candidates(lines, digests)) if self._others else []
         if not candidates:
             return None

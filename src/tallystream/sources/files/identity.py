@@ -1,4 +1,4 @@
-"""Gives a file's lines their sources, so that lines loaded before are known again.
+"""Gives a file's lines their sources, so that lines loaded before are recognised.
 
 Each line has a digest of the file up to its end. A file is known as far as the longest loaded
 file that it begins with, and wholly if a loaded file begins with it. An item of a JSON array and
@@ -31,7 +31,7 @@ class File:
     """The length of that line, if no line break follows it."""
     sources: list[int]
     firsts: list[int]
-    """Each source's first line. A second source begins where two files grew apart from one."""
+    """Each source's first line. A second source begins where two versions of a file differ."""
     name: str
 
     def sources_of(self, offsets: np.ndarray) -> np.ndarray:

@@ -52,7 +52,7 @@ class LineSampler:
                 self._last_line, self._limit = dict(kept), kept[-1][0]
 
     def sample(self, first: int) -> Sample:
-        """Of the lines from this number on."""
+        """The sample of the lines from this number on."""
         lines = (*self._head, *self._last_line.items())
         hashes = sorted({h for h, number in lines if number >= first and h <= self._limit})
         return Sample(hashes[:SIZE], hashes[SIZE - 1] if len(hashes) > SIZE else self._limit)

@@ -54,10 +54,10 @@ def opened(path: str, *, private: bool = False) -> Iterator[BinaryIO]:
                 file = copy
         except OSError as error:
             raise Error(f"{display_name(path)}: cannot be read: {error.strerror}.") from None
-        yield io.BufferedReader(_AsItWas(file), 2**16)
+        yield io.BufferedReader(_FixedLength(file), 2**16)
 
 
-class _AsItWas(io.RawIOBase):
+class _FixedLength(io.RawIOBase):
     """Ends where the file ended when it was opened, although its writer may go on."""
 
     def __init__(self, file: IO[bytes]) -> None:

@@ -38,7 +38,7 @@ FIXED: Settings = {
     "partition.assignment.strategy": "range,roundrobin",
     "acks": "all",
 }
-"""What the promises rest on."""
+"""Settings that exact counting depends on, which a project cannot change."""
 
 DENIED = frozenset(
     {

@@ -21,7 +21,7 @@ from tallystream.batch.report import Report
 from tallystream.errors import Error, Unavailable
 from tallystream.sources.kafka.buffer import Buffer, Delivery
 from tallystream.sources.kafka.clients import DENIED, UNREADABLE, explain
-from tallystream.sources.kafka.positions import Place, locate, resume
+from tallystream.sources.kafka.positions import StreamPosition, locate, resume
 from tallystream.sources.kafka.topics import Topic, TopicMissing
 from tallystream.sources.kafka.worker import Sleep, Worker
 from tallystream.storage.database import Database
@@ -42,7 +42,7 @@ HOLD = 5.0
 FLUSH = 20.0
 """Seconds for storing what has been read, when the partitions are revoked or the process stops."""
 WATCH = 10.0
-"""Seconds between looks at a topic that brings nothing."""
+"""Seconds between checks of an idle topic for a new leader or a recreation."""
 
 # To go on past messages that cannot be unpacked would lose them in silence.
 _FATAL = (
@@ -64,16 +64,18 @@ class Recreated(Error):
 
 
 @dataclass(frozen=True)
-class Goal:
-    """Where a drain ends."""
+class DrainEnd:
+    """The offset at which a drain ends, in each partition."""
 
     source: int
     ends: Mapping[int, int]
 
-    def within(self, place: Place) -> "Goal":
+    def capped_at(self, position: StreamPosition) -> "DrainEnd":
         """A log that is cut back during the drain may never reach its old end again."""
-        highs = {number: held.high for number, held in place.held.items()}
-        return Goal(self.source, {n: min(end, highs.get(n, end)) for n, end in self.ends.items()})
+        highs = {number: held.high for number, held in position.held.items()}
+        return DrainEnd(
+            self.source, {n: min(end, highs.get(n, end)) for n, end in self.ends.items()}
+        )
 
     def reached(self, positions: Mapping[int, int]) -> bool:
         return all(positions.get(number, -1) >= end for number, end in self.ends.items())
@@ -84,16 +86,16 @@ class Task:
     """What a consumer is to do, and how far it has come. Other threads may read it."""
 
     stream: str
-    goal: Goal | None = None
+    drain_end: DrainEnd | None = None
     load_id: str = ""
     report: Report = field(default_factory=Report)
     done: bool = False
-    trouble: Callable[[], str | None] = lambda: None
+    retry_reason: Callable[[], str | None] = lambda: None
     """Why the consumer is waiting to try again, if it is."""
 
 
 class GroupMember:
-    """One client's life in the group."""
+    """One Kafka client, from joining the consumer group to leaving it."""
 
     def __init__(
         self, db: Database, task: Task, store: StoreBatch, topic: Topic, sleep: Sleep
@@ -102,17 +104,17 @@ class GroupMember:
         self._log = log.bind(stream=task.stream)
         self._consumer = topic.consumer({"error_cb": self._on_error})
         self._worker = Worker(task.stream, db.plans[task.stream].private, sleep)
-        task.trouble = lambda: self._worker.trouble
+        task.retry_reason = lambda: self._worker.retry_reason
         self._owned: list[int] = []
         self._buffer: Buffer | None = None
         self._fetching: set[int] = set()
-        self._unchecked = False
+        self._needs_cut_check = False
         """Whether a log may have been cut back since `resume` began."""
         self._newer_epochs: dict[int, int] = {}
         self._has_begun = self._cluster_was_down = self._needs_new_client = False
-        self._source = task.goal.source if task.goal else None
+        self._source = task.drain_end.source if task.drain_end else None
         self._watch_at = self._commit_at = 0.0
-        self._complained_at = -WATCH
+        self._warned_at = -WATCH
 
     def run(self, stop: threading.Event) -> None:
         with closing(self._consumer), closing(self._worker):
@@ -126,27 +128,27 @@ class GroupMember:
                     if time.monotonic() >= self._commit_at:
                         self._commit_stored()
                     if finished and not self._needs_new_client:
-                        self._give_work()
+                        self._start_next_job()
                 self._flush()
             finally:
-                self._forget()
+                self._drop_buffer()
 
     # The polling thread
 
     def _poll(self) -> None:
         buffer = self._buffer
-        if self._unchecked:
+        if self._needs_cut_check:
             if self._fetching:
                 self._fetch({})
         elif buffer and self._fetching and not buffer.room:
-            if self._worker.finished(0 if self._worker.trouble else HOLD):
+            if self._worker.finished(0 if self._worker.retry_reason else HOLD):
                 return
             self._log.info("paused")
             self._fetch({})
         elif buffer and buffer.room and buffer.unread.keys() != self._fetching:
             self._fetch(buffer.unread)
         if buffer and self._fetching:
-            idle = not (buffer.pending or self._worker.busy or self._task.goal)
+            idle = not (buffer.pending or self._worker.busy or self._task.drain_end)
             messages = self._consumer.consume(*((1, IDLE_POLL) if idle else (buffer.room, POLL)))
         elif self._worker.busy:
             self._worker.finished(POLL)
@@ -158,50 +160,52 @@ class GroupMember:
             messages = list(filterfalse(Message.error, messages))
         # A rebalance inside the call has replaced the buffer, and the messages are no longer ours.
         if any(each.code() in _DISCONNECTED for each in filter(None, map(Message.error, events))):
-            self._unchecked = True
-        if messages and self._buffer and not self._unchecked:
+            self._needs_cut_check = True
+        if messages and self._buffer and not self._needs_cut_check:
             self._newer_epochs = self._buffer.add(messages)
-            self._unchecked = bool(self._newer_epochs)
+            self._needs_cut_check = bool(self._newer_epochs)
         for event in events:
             self._on_event(event)
 
-    def _give_work(self) -> None:
+    def _start_next_job(self) -> None:
         buffer = self._buffer
-        if buffer and (buffer.due or (self._unchecked and buffer.pending)):
+        if buffer and (buffer.due or (self._needs_cut_check and buffer.pending)):
             self._worker.start(partial(self._store, buffer.take()))
-        elif buffer and self._unchecked:
+        elif buffer and self._needs_cut_check:
             self._fetch({})
             self._flush()
         elif self._owned and not buffer:
-            self._unchecked = False
-            self._worker.start(partial(self._resume, self._owned), self._begin)
+            self._needs_cut_check = False
+            self._worker.start(partial(self._resume, self._owned), self._start_fetching)
         elif time.monotonic() >= self._watch_at and not (buffer and buffer.pending):
-            self._watch_at = time.monotonic() + (1 if self._task.goal else WATCH)
-            self._worker.start(partial(self._watch, buffer.epochs if buffer else {}), self._watched)
+            self._watch_at = time.monotonic() + (1 if self._task.drain_end else WATCH)
+            self._worker.start(
+                partial(self._watch, buffer.epochs if buffer else {}), self._on_watched
+            )
 
-    def _watched(self, elected: bool) -> None:
-        self._unchecked |= elected
+    def _on_watched(self, elected: bool) -> None:
+        self._needs_cut_check |= elected
 
     def _fetch(self, positions: Mapping[int, int]) -> None:
         self._consumer.assign(self._topic.at(positions))
         self._fetching = set(positions)
 
-    def _begin(self, place: Place) -> None:
+    def _start_fetching(self, position: StreamPosition) -> None:
         if self._cluster_was_down:
             # A client never accepts a lower leader epoch, which a restored cluster has.
             self._needs_new_client = True
             return
         task, self._has_begun = self._task, True
-        starts = {number: place.next[number] for number in self._owned}
+        starts = {number: position.next[number] for number in self._owned}
         stream = self._db.project.streams[task.stream]
-        if goal := task.goal:
-            task.goal = goal.within(place)
+        if drain_end := task.drain_end:
+            task.drain_end = drain_end.capped_at(position)
         # An epoch that was seen on a message before the check is covered by it.
         seen, self._newer_epochs = self._newer_epochs, {}
-        epochs = {n: max(epoch, seen.get(n, epoch)) for n, epoch in place.epochs.items()}
-        limits = task.goal.ends if task.goal else None
+        epochs = {n: max(epoch, seen.get(n, epoch)) for n, epoch in position.epochs.items()}
+        limits = task.drain_end.ends if task.drain_end else None
         self._buffer = Buffer(
-            task.stream, stream, place.history, epochs, task.load_id, starts, limits
+            task.stream, stream, position.history, epochs, task.load_id, starts, limits
         )
         self._log.info("assigned", topic=self._topic.name, offsets=starts)
 
@@ -209,13 +213,13 @@ class GroupMember:
         """Stores what has been read, if that can be done in time. If not, it is read again."""
         deadline = time.monotonic() + FLUSH
         buffer = self._buffer
-        self._worker.hurry()
+        self._worker.stop_retrying()
         with suppress(Unavailable):
             if self._worker.finished(FLUSH) and buffer and buffer.pending:
                 self._worker.start(partial(self._store, buffer.take()))
                 self._worker.finished(deadline - time.monotonic())
         self._commit_stored()
-        self._forget()
+        self._drop_buffer()
 
     def _commit_stored(self) -> None:
         """Not the worker's job: the client admits one call at a time, and a revoke is in one."""
@@ -233,15 +237,15 @@ class GroupMember:
             self._log.warning("commit failed", why=explain(failure.args[0]))
             return
         buffer.committed = positions
-        if self._task.goal and not buffer.unread:
+        if self._task.drain_end and not buffer.unread:
             self._watch_at = 0
 
-    def _forget(self) -> None:
+    def _drop_buffer(self) -> None:
         self._worker.abandon()
         self._buffer, self._fetching = None, set()
 
     def _on_assign(self, _: object, partitions: list[TopicPartition]) -> None:
-        self._forget()
+        self._drop_buffer()
         self._owned = [each.partition for each in partitions]
         self._fetch({})
 
@@ -251,7 +255,7 @@ class GroupMember:
 
     def _on_lost(self, *_: object) -> None:
         self._log.warning("the group has given our partitions to others", partitions=self._owned)
-        self._forget()
+        self._drop_buffer()
         self._owned = []
 
     def _on_event(self, event: Message) -> None:
@@ -261,7 +265,7 @@ class GroupMember:
             # This carries the position over transaction markers and aborted messages.
             if (
                 self._buffer
-                and not self._unchecked
+                and not self._needs_cut_check
                 and partition is not None
                 and offset is not None
             ):
@@ -280,21 +284,21 @@ class GroupMember:
                 f"{explain(error)}. No offset was committed past what is stored."
             )
         # A broker that comes back from a backup can have the same epochs as before.
-        self._unchecked |= error.code() in _DISCONNECTED
+        self._needs_cut_check |= error.code() in _DISCONNECTED
         self._cluster_was_down |= self._has_begun and error.code() == KafkaError._ALL_BROKERS_DOWN
-        if time.monotonic() >= self._complained_at + WATCH:
-            self._complained_at = time.monotonic()
+        if time.monotonic() >= self._warned_at + WATCH:
+            self._warned_at = time.monotonic()
             self._log.warning("kafka", why=explain(error))
 
     # The worker's thread
 
-    def _resume(self, partitions: list[int]) -> Place:
+    def _resume(self, partitions: list[int]) -> StreamPosition:
         self._check_source(self._topic.describe().source)
-        place = resume(self._db, self._task.stream, self._topic, partitions)
-        self._check_source(place.source)
-        if not place.next.keys() >= set(partitions):
+        position = resume(self._db, self._task.stream, self._topic, partitions)
+        self._check_source(position.source)
+        if not position.next.keys() >= set(partitions):
             raise Unavailable(f"Not every broker knows the new partitions of {self._topic.name}.")
-        return place
+        return position
 
     def _store(self, delivery: Delivery) -> None:
         # Messages do not say which topic of this name they are from. While there is none, the old.
@@ -312,9 +316,9 @@ class GroupMember:
         if any(now > epochs[number] for number, now in self._topic.epochs(epochs).items()):
             return True
         # Other members of the group may hold some of the partitions.
-        if goal := self._task.goal:
-            place = locate(self._db, self._task.stream, self._topic)
-            self._task.done = goal.within(place).reached(place.next)
+        if drain_end := self._task.drain_end:
+            position = locate(self._db, self._task.stream, self._topic)
+            self._task.done = drain_end.capped_at(position).reached(position.next)
         return False
 
     def _check_source(self, source: int) -> None:

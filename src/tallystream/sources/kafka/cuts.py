@@ -1,7 +1,7 @@
 """Finds where a partition's log was cut back, by comparing its messages with those that were read.
 
 A log loses only its end. So if the last message that was read is still there, all before it are,
-and that one look is the whole cost while nothing is wrong. Otherwise the search goes backwards, to
+and that one read is the whole cost while nothing is wrong. Otherwise the search goes backwards, to
 the newest message that is unchanged.
 """
 
@@ -102,7 +102,7 @@ _Compared = tuple[Checkpoint, _Match]
 
 
 class CutCheck:
-    """Looks at some partitions. Only `record` writes."""
+    """Checks some partitions for a cut. Only `record` writes."""
 
     def __init__(
         self, db: Database, stream: str, topic: Topic, source: int, partitions: Sequence[int]
@@ -250,7 +250,7 @@ class CutCheck:
             return Cut(partition, highest, end, exact=False, in_transaction=True), None
         if not (new or shorter):
             return None, before
-        # Kafka's own replicas take a change of epoch for the place where two logs part.
+        # Kafka's own replicas treat a change of epoch as the point where two logs diverge.
         epoch = new[0].epoch if new and new[1] is _Match.OTHER_EPOCH else None
         if before and before[1] is not _Match.SAME and epoch in (None, before[0].epoch):
             return Cut(partition, new[0].offset if new else held.high, end, exact=False), None
@@ -326,7 +326,7 @@ def _by_checkpoints(message: Message, offset: int, checkpoints: list[Checkpoint]
 
 
 def _by_raw_row(message: Row, raw: Row | None) -> _Match | None:
-    """Of a private stream, a raw row has only the time."""
+    """A private stream's raw row has only the time to compare."""
     if raw is None or (raw["withheld"] and raw["sent_at"] is None):
         return None
     columns = ("sent_at",) if raw["withheld"] else ("sent_at", "key", "value")

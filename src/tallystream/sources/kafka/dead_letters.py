@@ -18,7 +18,7 @@ log = structlog.get_logger()
 
 PREFIX = "tallystream."
 FIRST_HEADER = PREFIX + "stream"
-"""Ours follow the original's headers, and begin with this one."""
+"""Our headers follow the original's, and this is the first of them."""
 OMITTED = PREFIX + "omitted"
 """Marks a dead letter whose original was too large for the topic."""
 

@@ -37,10 +37,8 @@ def read_topic(db: Database, stream: str, positions: pa.Table) -> Iterator[Batch
 
     A message that has taken the offset of one of them after a cut is not among them.
     """
-    topics = {source for source, row in db.sources(stream).items() if row["kind"] == "topic"}
-    if db.project.streams[stream].topic and topics & set(positions["source"].unique().to_pylist()):
-        with Topic.of(db, stream) as topic, suppress(TopicMissing):
-            yield from _bounded(db, stream, _pick(db, stream, topic, positions))
+    with Topic.of(db, stream) as topic, suppress(TopicMissing):
+        yield from _bounded(db, stream, _pick(db, stream, topic, positions))
 
 
 def read_dead_letters(db: Database, stream: str, positions: pa.Table) -> Iterator[Batch]:

@@ -1,7 +1,7 @@
 """What the ledger holds of one topic, whose partitions may have been cut back.
 
 After a cut, Kafka gives new messages offsets that older ones had. The new ones get another source,
-so a position never names two messages. A partition is then a row of segments, one for each source.
+so a position never names two messages. A partition is then a series of segments, one per source.
 """
 
 import hashlib
@@ -32,7 +32,7 @@ def epoch_of(message: Message) -> int:
 
 
 def fingerprint(message: Message, private: bool) -> int:
-    """A private stream's covers no text, since a hash can confirm a guess."""
+    """A message's hash. For a private stream it omits the text, as a hash can confirm a guess."""
     key, value = message.key() or b"", message.value() or b""
     digest = hashlib.sha256(f"{message.timestamp()[1]}/{len(key)}/{len(value)}/".encode())
     if not private:

@@ -1,10 +1,12 @@
-"""Where a stream stands in its topic, by the ledger and by the group, and how to move it."""
+"""A stream's position in its topic, from the ledger and the consumer group, and `seek`."""
 
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from datetime import datetime
+from functools import partial
+from itertools import repeat
 from time import sleep
 from zoneinfo import ZoneInfo
 
@@ -12,6 +14,7 @@ import structlog
 from confluent_kafka import KafkaError, KafkaException
 
 from tallystream.errors import Error, Unavailable, UsageError
+from tallystream.retry import retry
 from tallystream.sources.kafka.clients import DEFAULTS, explain
 from tallystream.sources.kafka.cuts import CutCheck
 from tallystream.sources.kafka.history import History
@@ -30,7 +33,7 @@ _GROUP_IN_USE = (
 
 
 @dataclass(frozen=True)
-class Place:
+class StreamPosition:
     history: History
     next: dict[int, int]
     """The offset to read next in each partition."""
@@ -46,19 +49,19 @@ class Place:
 
 def resume(
     db: Database, stream: str, topic: Topic, partitions: Sequence[int] | None = None
-) -> Place:
+) -> StreamPosition:
     """`locate`, after checking some or all partitions for a cut and recording it."""
-    check = _check(db, stream, topic, partitions)
+    check = _cut_check(db, stream, topic, partitions)
     for cut in check.record():
         raise cut.error(stream, topic.name)
-    place = locate(db, stream, topic)
-    if place.source != check.history.source:
+    current = locate(db, stream, topic)
+    if current.source != check.history.source:
         raise Unavailable(f"The topic {topic.name} was deleted and created again.")
-    return replace(place, epochs=check.epochs)
+    return replace(current, epochs=check.epochs)
 
 
-def locate(db: Database, stream: str, topic: Topic) -> Place:
-    """Finds where to go on: the lower of the group's offset and the ledger's.
+def locate(db: Database, stream: str, topic: Topic) -> StreamPosition:
+    """Finds the offsets to read next: the lower of the group's offset and the ledger's.
 
     On the way it records what the stream's `start` leaves out, and what Kafka deleted unread.
     """
@@ -66,7 +69,7 @@ def locate(db: Database, stream: str, topic: Topic) -> Place:
     # Kafka is asked before the ledger, so that another worker's progress never looks like loss.
     committed = topic.committed(described.partitions)
     held = topic.offsets(described.partitions)
-    history = _begun(db, stream, topic, described.source)
+    history = _history_with_start(db, stream, topic, described.source)
     lost = _uncovered(LOST, history, {number: each.low for number, each in held.items()})
     db.ledger.write_spans(stream, lost)
     for span in lost:
@@ -80,7 +83,7 @@ def locate(db: Database, stream: str, topic: Topic) -> Place:
     for number, offsets in held.items():
         ledger = without([range(offsets.low, 2**63)], covered[number])[0].start
         starts[number] = max(offsets.low, min(ledger, committed.get(number, ledger)))
-    return Place(history, starts, committed, held, {})
+    return StreamPosition(history, starts, committed, held, {})
 
 
 def seek(db: Database, stream: str, position: str) -> list[dict[str, int]]:
@@ -89,10 +92,10 @@ def seek(db: Database, stream: str, position: str) -> list[dict[str, int]]:
     Where a log was cut back to an offset that is not known, PARTITION:OFFSET names that offset.
     """
     with Topic.of(db, stream) as topic:
-        check = _check(db, stream, topic)
+        check = _cut_check(db, stream, topic)
         unknown = check.record()
-        place = locate(db, stream, topic)
-        targets = _resolve(db, stream, topic, position, place.held)
+        current = locate(db, stream, topic)
+        targets = _resolve(db, stream, topic, position, current.held)
         named = [
             cut
             for cut in unknown
@@ -106,30 +109,30 @@ def seek(db: Database, stream: str, position: str) -> list[dict[str, int]]:
         _move_group(topic, targets)
         for cut in named:
             check.record_cut(cut.partition, targets[cut.partition])
-        passed = _uncovered(PASSED, History(db, stream, place.source), targets)
+        passed = _uncovered(PASSED, History(db, stream, current.source), targets)
         db.ledger.write_spans(stream, passed)
         if passed or named:
             # This takes a checkpoint at the new position.
-            _check(db, stream, topic, list(targets)).record()
+            _cut_check(db, stream, topic, list(targets)).record()
     return [
         {
             "partition": number,
-            "from": place.next[number],
+            "from": current.next[number],
             "to": to,
-            "end": place.held[number].stable,
+            "end": current.held[number].stable,
         }
         for number, to in targets.items()
     ]
 
 
-def _check(
+def _cut_check(
     db: Database, stream: str, topic: Topic, partitions: Sequence[int] | None = None
 ) -> CutCheck:
     described = topic.describe()
     partitions = described.partitions if partitions is None else partitions
     if not set(partitions) <= set(described.partitions):
         raise Unavailable(f"Not every broker knows the new partitions of {topic.name}.")
-    _begun(db, stream, topic, described.source)
+    _history_with_start(db, stream, topic, described.source)
     return CutCheck(db, stream, topic, described.source, partitions)
 
 
@@ -142,8 +145,8 @@ def _uncovered(kind: str, history: History, ends: Mapping[int, int]) -> list[Spa
     ]
 
 
-def _begun(db: Database, stream: str, topic: Topic, source: int) -> History:
-    """Fixes the start of every partition at once, so that one added later is read whole."""
+def _history_with_start(db: Database, stream: str, topic: Topic, source: int) -> History:
+    """Records the start of every partition at once, so that one added later is read whole."""
     if (history := History(db, stream, source)).begun:
         return history
     recreated = any(
@@ -189,22 +192,25 @@ def _held_offset(topic: Topic, held: Mapping[int, Offsets], partition: int, offs
     return max(offset, held[partition].low)
 
 
+class _GroupInUse(Error):
+    pass
+
+
 def _move_group(topic: Topic, offsets: Mapping[int, int]) -> None:
+    def commit() -> None:
+        try:
+            consumer.commit(offsets=topic.at(offsets), asynchronous=False)
+        except KafkaException as failure:
+            if failure.args[0].code() in _GROUP_IN_USE:
+                raise _GroupInUse(
+                    f"Kafka does not move the group {topic.group} while it has workers. Stop every "
+                    "`tallystream run` that consumes this stream, then seek again."
+                ) from None
+            why = explain(failure.args[0])
+            raise Unavailable(f"Cannot move the group {topic.group}: {why}.") from None
+
     # A worker that was killed stays a member until its session runs out.
-    session = int({**DEFAULTS, **topic.settings}["session.timeout.ms"]) / 1000
+    session = int({**DEFAULTS, **topic.settings}["session.timeout.ms"]) // 1000
+    warn = partial(log.warning, "waiting for the group's workers to stop", group=topic.group)
     with closing(topic.consumer()) as consumer:
-        for attempt in range(int(session) + 3):
-            try:
-                consumer.commit(offsets=topic.at(offsets), asynchronous=False)
-                return
-            except KafkaException as failure:
-                if failure.args[0].code() not in _GROUP_IN_USE:
-                    why = explain(failure.args[0])
-                    raise Unavailable(f"Cannot move the group {topic.group}: {why}.") from None
-            if attempt == 0:
-                log.warning("waiting for the group's workers to stop", group=topic.group)
-            sleep(1)
-    raise Error(
-        f"Kafka does not move the group {topic.group} while it has workers. Stop every "
-        "`tallystream run` that consumes this stream, then seek again."
-    )
+        retry(commit, _GroupInUse, repeat(1, session + 2), on_first_retry=warn, sleep=sleep)

@@ -1,4 +1,4 @@
-"""Looks at a topic from outside: nothing here joins a group or moves an offset."""
+"""Reads a topic's metadata and messages, without joining a group or moving an offset."""
 
 import hashlib
 import time
@@ -65,7 +65,7 @@ def source_of(identity: str) -> int:
 
 
 class Topic:
-    """For one thread at a time. Every call raises Unavailable when Kafka is away."""
+    """Not thread-safe. Every call raises Unavailable when Kafka is unreachable."""
 
     def __init__(self, settings: Settings, name: str, group: str = "tallystream") -> None:
         self.name = name
@@ -231,7 +231,7 @@ class Topic:
             return TopicMissing(
                 f"{brokers} has no topic {self.name!r}. Create it, or correct the name."
             )
-        # A request only times out. Why the connection failed is told to `error_cb`.
+        # A request only times out. Why the connection failed is reported to `error_cb`.
         causes = [each for each in self._failures if each.code() != KafkaError._ALL_BROKERS_DOWN]
         cause = causes[-1] if causes and error.code() not in DENIED else error
         if cause.code() in DENIED:

@@ -1,0 +1,61 @@
+"""The protocol that each format implements."""
+
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import PurePath
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple, Protocol
+
+from tallystream.compiler.plans import Contract
+from tallystream.project.model import Csv, Field, Project
+
+if TYPE_CHECKING:
+    from tallystream.formats.avro.schemas import Schema
+    from tallystream.formats.chunks import Chunk
+    from tallystream.formats.decoder import Transcoder
+
+
+class StreamContract(NamedTuple):
+    project: Project
+    name: str
+    contract: Contract
+
+
+class FileOptions(NamedTuple):
+    fields: Mapping[str, Field]
+    csv: Csv
+    route_fields: Mapping[str, Field] = {}
+    """Fields of single routes. A CSV file need not have columns for them."""
+    stream: StreamContract | None = None
+    """The stream that the file is loaded into. A dimension's file and a sample have none."""
+    resolve: "Callable[[Schema], Schema] | None" = None
+    """For `init`: from an Avro file's own schema to the schema to read it by."""
+
+
+class Format(Protocol):
+    """Every command imports every format, so import slow libraries inside the methods."""
+
+    name: str
+    """The value of a stream's `format` key, and the `encoding` of its stored messages."""
+    has_blocks: bool = False
+    """Whether `numbered_lines` gives blocks of many records."""
+
+    def recognises(self, head: bytes, name: str) -> bool:
+        """Whether a file with these first bytes and this name is in this format."""
+
+    def read_file(self, content: BinaryIO, name: str, options: FileOptions) -> "Iterator[Chunk]":
+        """The file's records as JSON, in bounded memory."""
+
+    def numbered_lines(self, content: BinaryIO, name: str, csv: Csv) -> Iterator[tuple[int, bytes]]:
+        """The bytes that identify a file under any contract, numbered as its records are."""
+
+    def transcoder(self, stream: StreamContract) -> "Transcoder":
+        """The reader of a topic's messages."""
+
+
+def read_head(content: BinaryIO) -> bytes:
+    head = content.read(2**16)
+    content.seek(0)
+    return head
+
+
+def suffix_of(name: str) -> str:
+    return PurePath(name.lower().removesuffix(".gz")).suffix

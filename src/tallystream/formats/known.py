@@ -1,0 +1,29 @@
+"""The list of formats, and the choice among them."""
+
+from typing import BinaryIO
+
+from tallystream.errors import Error
+from tallystream.formats.avro.format import AvroFormat
+from tallystream.formats.base import Format, read_head
+from tallystream.formats.csv.format import CsvFormat
+from tallystream.formats.json.format import JsonFormat
+
+FORMATS: dict[str, Format] = {each.name: each for each in (AvroFormat(), JsonFormat(), CsvFormat())}
+"""A file is in the first format that recognises it. CSV takes any file, so it comes last."""
+
+_UNSUPPORTED = {
+    b"PK\x03\x04": "a zip archive or a spreadsheet. Unpack it, or save it as CSV",
+    b"\xd0\xcf\x11\xe0": "a spreadsheet. Save it as CSV",
+    b"PAR1\x15": "a Parquet file. Convert it to JSON Lines, CSV or Avro",
+    b"\x28\xb5\x2f\xfd": "compressed with zstd. Unpack it, or pipe it in from zstdcat",
+    b"\xfd7zXZ\x00": "compressed with xz. Unpack it, or pipe it in from xzcat",
+    b"BZh91AY": "compressed with bzip2. Unpack it, or pipe it in from bzcat",
+}
+
+
+def format_of_file(content: BinaryIO, name: str) -> Format:
+    head = read_head(content)
+    for magic, remedy in _UNSUPPORTED.items():
+        if head.startswith(magic):
+            raise Error(f"{name} is {remedy}.")
+    return next(each for each in FORMATS.values() if each.recognises(head, name))
