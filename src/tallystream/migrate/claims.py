@@ -2,7 +2,7 @@
 
 A process writes a claim, then reads the records back. Of two that claim one revision, at least one
 sees the other, so at most one goes on. Only that one can write the two revisions after it. Any
-later claim outranks all three, so whatever a frozen process writes when it wakes is ignored.
+later claim outranks all three, so whatever a stalled process writes when it resumes is ignored.
 """
 
 import secrets
@@ -17,7 +17,7 @@ _RECORDS = 3
 """The claim, the swap and the end."""
 
 
-class Overtaken(SchemaChanged):
+class Superseded(SchemaChanged):
     def __init__(self) -> None:
         super().__init__(
             "Another command began to change the store, so this one stopped and changed nothing. "
@@ -44,10 +44,10 @@ class Claim:
 
     def check(self) -> None:
         if read_applied(self.store).revision != self.applied.revision:
-            raise Overtaken
+            raise Superseded
 
     def swap(self, applied: Applied) -> Applied:
-        """Puts a project on record. It stands if no other claim has come before this returns."""
+        """Records a project and its tables. It takes effect unless another claim came first."""
         swapped = replace(applied, revision=self.applied.revision + 1, author=self.author)
         write_applied(self.store, swapped)
         if read_applied(self.store).revision not in (swapped.revision, swapped.revision + 1):
@@ -68,11 +68,11 @@ def claim(store: Store, seen: Applied, pending: dict[str, Any]) -> Claim:
             WHERE revision >= {revision} AND author != {author}""")
         if not rivals:
             break
-        # Two that see each other must not both give way.
+        # Two that see each other must not both stop: the lower author claims again.
         if any(rival["revision"] > revision or rival["author"] < author for rival in rivals):
-            raise Overtaken
+            raise Superseded
         revision += _RECORDS
     applied = read_applied(store)
     if applied.revision != revision:
-        raise Overtaken
+        raise Superseded
     return Claim(store, author, applied)

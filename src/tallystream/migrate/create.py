@@ -27,7 +27,7 @@ def view_name(target: str) -> str:
 
 
 def targets(project: Project) -> dict[str, dict[str, str]]:
-    """What has a table, dimensions first, each with the stream of each of its routes, by id."""
+    """The dimensions, then the facts, that have a table, each with its routes' streams by id."""
     found = {
         f"dimensions.{name}": {f"dimensions.{name}": dimension.stream}
         for name, dimension in project.dimensions.items()
@@ -36,6 +36,11 @@ def targets(project: Project) -> dict[str, dict[str, str]]:
     for name, fact in project.facts.items():
         found[f"facts.{name}"] = {f"{name}.{r}": it.stream or r for r, it in fact.routes.items()}
     return found
+
+
+def route_streams(project: Project) -> dict[str, str]:
+    """The stream of every route, by the route's id."""
+    return {route: stream for own in targets(project).values() for route, stream in own.items()}
 
 
 def project_tables(layout: Layout, physical: Mapping[str, str]) -> Iterator[Table]:

@@ -33,15 +33,15 @@ class Difference:
     def __init__(self, before: Database, after: Database) -> None:
         self.notes: list[str] = []
         """One sentence for each difference."""
-        self.beyond_adding: list[str] = []
-        """The notes of those that do more than add, and that bear on stored messages."""
+        self.non_additive: list[str] = []
+        """The notes of those that do more than add, and that affect stored messages."""
         self.streams: set[str] = set()
-        """The streams whose messages may now come to other outcomes."""
+        """The streams whose messages may now get other outcomes."""
         self.affected: set[str] = set()
         """Those streams, and the ones that are removed."""
         self.targets: set[str] = set()
         """The facts and dimensions that need a new table."""
-        self.steady: set[str] = set()
+        self.same_messages: set[str] = set()
         """The routes that take the same messages as before, by id."""
         self.kept: dict[str, list[str]] = {}
         """Each route's looked-up columns that mean the same as before."""
@@ -53,7 +53,7 @@ class Difference:
         self._compare()
 
     def holds_no_messages(self) -> bool:
-        """Whether every stream that the change bears on is still empty."""
+        """Whether every stream that the change affects is still empty."""
         return not any(self._before.ledger.blocks(stream) for stream in self.affected)
 
     def _compare(self) -> None:
@@ -111,24 +111,24 @@ class Difference:
     def _fact(self, name: str, old: Section, new: Section) -> None:
         owner = f"fact {name}"
         was, now = self._before.layout.facts[name], self._after.layout.facts[name]
-        renew = self._values(owner, old, new, _IDENTITY)
-        renew |= self._entries("type", owner, old["types"], new["types"])
+        rebuild = self._values(owner, old, new, _IDENTITY)
+        rebuild |= self._entries("type", owner, old["types"], new["types"])
         by = dict.fromkeys(old["by"]), dict.fromkeys(new["by"])
         self._members("`by` column", owner, *by, derived=True)
         for column in self._members("column", owner, was.columns, now.columns):
             kinds = was.columns[column], now.columns[column]
             typed = column in new["types"].keys() - old["types"].keys()
             if kinds[1] not in (kinds[0], kinds[0].nullable) or typed:
-                renew = True
+                rebuild = True
                 kind = kinds[1].required
                 self._note(f"Hold column {column} of {owner} as {kind}.", additive=False)
-        if was.key != now.key and not renew:
+        if was.key != now.key and not rebuild:
             self._note(f"Change what identifies a row of {owner}.", additive=False)
         self._entries("lookup", owner, old["lookups"], new["lookups"])
         for route in self._members("route", owner, old["from"], new["from"]):
-            renew |= self._route(name, route, old["from"][route], new["from"][route])
-        renew |= old["from"].keys() != new["from"].keys()
-        if renew or (was.columns, was.key, was.fixed_time) != (
+            rebuild |= self._route(name, route, old["from"][route], new["from"][route])
+        rebuild |= old["from"].keys() != new["from"].keys()
+        if rebuild or (was.columns, was.key, was.fixed_time) != (
             now.columns,
             now.key,
             now.fixed_time,
@@ -159,7 +159,7 @@ class Difference:
         may_wait = any(it["missing"] == "park" for a, it in finds.items() if a not in found)
         reselects |= stream in self._reread or (new["enabled"] and not old["enabled"])
 
-        was, now = _recipes(self._before, fact, name), _recipes(self._after, fact, name)
+        was, now = _expressions(self._before, fact, name), _expressions(self._after, fact, name)
         held, wanted = (db.layout.facts[fact].columns for db in (self._before, self._after))
         altered = [c for c in wanted if c in held and was.get(c) != now.get(c)]
         for column in altered:
@@ -171,13 +171,13 @@ class Difference:
                 if c in held and c not in altered and wanted[c] in (held[c], held[c].nullable)
             ]
         if not (reselects or may_wait):
-            self.steady.add(route_id)
+            self.same_messages.add(route_id)
         return reselects or may_wait or rekeyed or bool(altered)
 
     def _note(self, text: str, *, additive: bool) -> None:
         self.notes.append(text)
         if not additive:
-            self.beyond_adding.append(text)
+            self.non_additive.append(text)
 
     def _members(
         self,
@@ -189,9 +189,9 @@ class Difference:
         additive: bool = True,
         derived: bool = False,
     ) -> list[str]:
-        """Notes the names that come and go, and returns those that stay.
+        """Notes the names that are added or removed, and returns those that stay.
 
-        What is `derived` from the facts can go or change at no cost.
+        What is `derived` from the facts can be removed or changed at no cost.
         """
         for name in new:
             if name not in old:
@@ -211,7 +211,7 @@ class Difference:
         additive: bool = True,
         derived: bool = False,
     ) -> bool:
-        """Whether an entry has changed or gone."""
+        """Notes the entries that differ, and returns whether one has changed or been removed."""
         for name in self._members(what, owner, old, new, additive=additive, derived=derived):
             if old[name] != new[name]:
                 self._note(f"Change {what} {name}{owner and f' of {owner}'}.", additive=derived)
@@ -222,29 +222,32 @@ class Difference:
         for key in changed:
             what = f"`{key}` of {owner}" if owner else f"`{key}`"
             self._note(
-                f"Change {what} from {_said(old[key])} to {_said(new[key])}.", additive=False
+                f"Change {what} from {_value_text(old[key])} to {_value_text(new[key])}.",
+                additive=False,
             )
         return bool(changed)
 
 
-def _said(value: object) -> str:
+def _value_text(value: object) -> str:
     if isinstance(value, list) and value:
         return f"[{', '.join(value)}]"
     return str(value).lower() if isinstance(value, bool) else str(value or "the default")
 
 
-def _recipes(db: Database, fact: str, name: str) -> dict[str, str]:
+def _expressions(db: Database, fact: str, name: str) -> dict[str, str]:
     """The expression of each column that a route gives."""
     settings = db.project.facts[fact]
     route = settings.routes[name]
     if route.columns:
         return route.columns
     fields = {**db.project.streams[route.stream or name].fields, **route.fields}
-    recipes = {column: column for column, field in fields.items() if not field.private}
+    expressions = {column: column for column, field in fields.items() if not field.private}
     for alias, lookup in {**settings.lookups, **route.lookups}.items():
         for column in db.layout.dimensions[lookup.dimension or alias].columns:
-            recipes[f"{alias}.{column}" if column in recipes else column] = f"{alias}.{column}"
-    return recipes
+            expressions[f"{alias}.{column}" if column in expressions else column] = (
+                f"{alias}.{column}"
+            )
+    return expressions
 
 
 def _looked_up(db: Database, stream: str, route_id: str) -> list[str]:

@@ -1,4 +1,4 @@
-"""Drafts a change, a rebuild or an unload. The draft is what `apply.run` then swaps in."""
+"""Plans a change, a rebuild or an unload. Planning fills scratch tables, so its counts are real."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -7,87 +7,79 @@ from dataclasses import replace
 from tallystream.batch.outcomes import OUTCOMES, WITHDRAWN
 from tallystream.clickhouse.errors import EngineError, StoreUnavailable
 from tallystream.errors import Error, UsageError, suggest
-from tallystream.migrate.create import targets
+from tallystream.migrate.apply import Plan
+from tallystream.migrate.change import Change, Period, with_new_tables
+from tallystream.migrate.create import route_streams, targets
 from tallystream.migrate.difference import Difference, gaps
-from tallystream.migrate.draft import Draft, Progress
+from tallystream.migrate.new_tables import NewTables, Progress
 from tallystream.migrate.order import in_recorded_order
-from tallystream.migrate.steps import Plan, describe
 from tallystream.migrate.stored import database
-from tallystream.migrate.work import Period, Work, renewing
 from tallystream.project.model import Project
 from tallystream.storage.database import Database
 
 
-def quietly(_: str) -> None:
-    pass
-
-
 def compare(before: Database, project: Project) -> tuple[Database, Difference]:
-    """A project as it would stand in `before`'s store, but for its tables, and how they differ."""
+    """Compiles `project` for `before`'s store, still with the old tables, and compares the two."""
     project = in_recorded_order(project, before.project)
     applied = replace(before.applied, definition=project.definition(), gaps={})
     after = database(project, before.store, applied)
-    if holes := gaps(before, project, after.layout):
-        after = database(project, before.store, replace(applied, gaps=holes))
+    if nullable := gaps(before, project, after.layout):
+        after = database(project, before.store, replace(applied, gaps=nullable))
     return after, Difference(before, after)
 
 
 @contextmanager
 def plan_change(
-    before: Database, after: Database, difference: Difference, progress: Progress = quietly
+    before: Database, after: Database, difference: Difference, progress: Progress = lambda _: None
 ) -> Iterator[Plan]:
-    renewed, changed = set(difference.targets), set(difference.streams)
+    rebuilt, changed = set(difference.targets), set(difference.streams)
     while True:
-        tabled, generation = renewing(before, after, renewed)
-        work = Work(
-            "apply", before, tabled, generation, changed, difference.steady, difference.kept
+        target, generation = with_new_tables(before, after, rebuilt)
+        change = Change(
+            "apply", before, target, generation, changed, difference.same_messages, difference.kept
         )
-        with _drafted(work, progress) as draft:
-            # A message that is rejected, or no longer is, moves in every fact of its stream.
-            spread = {stream for stream, tally in draft.tallies.items() if tally.spreads}
-            if not spread:
-                yield describe(draft, difference)
+        with _prepared(change, progress) as tables:
+            # A message that is rejected, or no longer is, affects every fact of its stream.
+            streams = {stream for stream, it in tables.counts.items() if it.needs_more_tables}
+            if not streams:
+                yield Plan(tables, difference)
                 return
-        renewed |= _fed_by(after, spread)
+        rebuilt |= _fed_by(after, streams)
 
 
 @contextmanager
-def plan_rebuild(
-    db: Database, name: str, period: Period, progress: Progress = quietly
-) -> Iterator[Plan]:
+def plan_rebuild(db: Database, name: str, period: Period, progress: Progress) -> Iterator[Plan]:
     known = {target.partition(".")[2]: target for target in targets(db.project)}
     if name not in known:
         raise UsageError(f"There is no fact {name!r}. {suggest(name, known)}")
     if name not in db.project.facts and any(period):
         raise UsageError(f"The dimension {name} has no time. Leave out --from and --to.")
-    after, generation = renewing(db, db, [known[name]])
-    work = Work("rebuild", db, after, generation, steady=_routes(db), period=period)
-    with _drafted(work, progress) as draft:
-        yield describe(draft)
+    after, generation = with_new_tables(db, db, [known[name]])
+    routes = route_streams(db.project)
+    change = Change("rebuild", db, after, generation, same_messages=routes, period=period)
+    with _prepared(change, progress) as tables:
+        yield Plan(tables)
 
 
 @contextmanager
-def plan_unload(db: Database, load_id: str, progress: Progress = quietly) -> Iterator[Plan]:
+def plan_unload(db: Database, load_id: str, progress: Progress) -> Iterator[Plan]:
     tallies = [(stream, it) for stream in db.plans for it in db.ledger.tallies(stream)]
     loads = dict.fromkeys(it.load_id for _, it in tallies if it.load_id)
     if load_id not in loads:
         known = suggest(load_id, list(loads)[-20:]) if loads else "Nothing has been loaded."
         raise UsageError(f"No message came first with the load {load_id!r}. {known}")
-    standing = [(s, it) for s, it in tallies if it.outcome != OUTCOMES[WITHDRAWN]]
-    streams = {stream for stream, it in standing if it.load_id == load_id}
-    after, generation = renewing(db, db, _fed_by(db, streams))
+    loaded = [(s, it) for s, it in tallies if it.outcome != OUTCOMES[WITHDRAWN]]
+    streams = {stream for stream, it in loaded if it.load_id == load_id}
+    after, generation = with_new_tables(db, db, _fed_by(db, streams))
     kept = {
         f"{fact.name}.{route}": [*fact.columns, "_identity"]
         for fact in db.layout.facts.values()
         for route in db.project.facts[fact.name].routes
     }
-    work = Work("unload", db, after, generation, (), _routes(db), kept, None, load_id, streams)
-    with _drafted(work, progress) as draft:
-        yield describe(draft)
-
-
-def _routes(db: Database) -> set[str]:
-    return {route for routes in targets(db.project).values() for route in routes}
+    routes = route_streams(db.project)
+    change = Change("unload", db, after, generation, (), routes, kept, None, load_id, streams)
+    with _prepared(change, progress) as tables:
+        yield Plan(tables)
 
 
 def _fed_by(db: Database, streams: set[str]) -> set[str]:
@@ -95,17 +87,17 @@ def _fed_by(db: Database, streams: set[str]) -> set[str]:
 
 
 @contextmanager
-def _drafted(work: Work, progress: Progress) -> Iterator[Draft]:
-    draft = Draft(work, progress)
+def _prepared(change: Change, progress: Progress) -> Iterator[NewTables]:
+    tables = NewTables(change, progress)
     try:
-        draft.begin()
-        yield draft
+        tables.create()
+        yield tables
     except EngineError as error:
-        if not (draft.claimed or isinstance(error, StoreUnavailable)):
-            # A change that ends drops every other draft.
-            work.before.check_current()
+        if not (tables.claimed or isinstance(error, StoreUnavailable)):
+            # A change that ends drops the scratch tables of every other.
+            change.before.check_current()
         raise
     finally:
         # What cannot be dropped now goes with the next change.
         with suppress(Error):
-            draft.discard()
+            tables.discard()

@@ -1,7 +1,7 @@
-"""Gives a quotient's column the places that it has today, in a store that made it with fewer.
+"""Adds decimal places to the columns that hold a division, where an older store has too few.
 
-Such a table was made when a division of decimals could not run. An insert would drop the further
-places in silence.
+Such a table was made when a division of decimals could not run. An insert would silently drop the
+extra places.
 """
 
 from tallystream.clickhouse.quoting import literal

@@ -1,81 +1,216 @@
-"""A draft in words: its steps, what becomes of history, and what it would destroy."""
+"""What a step of a plan is, and the steps that reprocess a stream and fill a table."""
 
-from collections import Counter
 from dataclasses import dataclass, field
 
-from tallystream.clickhouse.base import Table
+from tallystream.clickhouse.base import Store, Table
 from tallystream.clickhouse.quoting import name
-from tallystream.compiler.plans import RoutePlan
-from tallystream.migrate import chores
-from tallystream.migrate.create import (
-    project_rollups,
-    project_views,
-    target_table,
-    unused,
-    view_name,
-)
-from tallystream.migrate.difference import Difference
-from tallystream.migrate.draft import Draft, Rows
-from tallystream.migrate.renewal import Renewal
-from tallystream.rollups.rollup import rollup_tables
+from tallystream.migrate.create import project_rollups, project_views, target_table, view_name
+from tallystream.migrate.new_tables import NewTables, RowCounts
+from tallystream.migrate.table_rebuild import TableRebuild
 from tallystream.storage import resolvable
 from tallystream.storage.database import Database
-from tallystream.storage.ledger import Tally
 from tallystream.storage.parked import PARKED
 from tallystream.storage.tables import SYSTEM
 
 
 @dataclass
 class Step:
-    text: str
+    """A subclass describes itself when it is made, and `run` does what it has described."""
+
+    text: str = ""
     history: list[str] = field(default_factory=list)
-    sql: list[str] = field(default_factory=list)
-
-
-@dataclass
-class Plan:
-    draft: Draft
-    difference: Difference | None
-    steps: list[Step] = field(default_factory=list)
+    """What becomes of the messages and rows that are already stored."""
     losses: list[str] = field(default_factory=list)
     """What it would destroy, each with its cost."""
-    moves: list[str] = field(default_factory=list)
-    """Why it does more than add."""
-    unfit: list[Renewal] = field(default_factory=list)
-    """The targets that lose rows which can be neither redone nor copied."""
+    non_additive: list[str] = field(default_factory=list)
+    """The lines of `history` that do more than add, so that the change needs `apply`."""
+    sql: list[str] = field(default_factory=list)
 
-    @property
-    def additive(self) -> bool:
-        return self.difference is not None and not (self.moves or self.losses)
-
-    @property
-    def automatic(self) -> bool:
-        """Whether any command applies it, because no data is at stake."""
-        empty = self.difference is not None and self.difference.holds_no_messages()
-        return self.additive or (empty and not self.losses)
+    def run(self) -> None:
+        """Does nothing for a step whose work is done elsewhere, such as during planning."""
 
 
-def describe(draft: Draft, difference: Difference | None = None) -> Plan:
-    plan = Plan(draft, difference, moves=list(difference.beyond_adding) if difference else [])
-    if difference or draft.work.streams:
-        _Describer(plan).run()
-    return plan
+class ReprocessStream(Step):
+    """Done during planning, in scratch tables. It has no `text` if no message is affected."""
+
+    def __init__(self, tables: NewTables, stream: str) -> None:
+        super().__init__()
+        self._change, self._stream, self._counts = tables.change, stream, tables.counts[stream]
+        tallies = self._change.before.ledger.tallies(stream)
+        if self._change.load_id is not None:
+            if self._counts.withdrawn:
+                self.text = f"Take back {count(self._counts.withdrawn, 'message')} of {stream}."
+        elif total := sum(it.messages for it in tallies if it.outcome != "withdrawn"):
+            self._describe_reach(total)
+            self._describe_outcomes()
+
+    def _describe_reach(self, total: int) -> None:
+        change, stream, done = self._change, self._stream, self._counts.reprocessed
+        where = "raw or Kafka" if change.reads_kafka else "raw"
+        self.text = f"Reprocess {stream} from {where}: {done:,} of {count(total, 'message')}."
+        if done < total:
+            private = stream in change.before.plans and change.before.plans[stream].private
+            private &= not change.reads_kafka
+            why = "the stream is private" if private else "they are no longer held"
+            self.history.append(f"Cannot redo {count(total - done, 'message')}: {why}.")
+            if change.after.project.streams[stream].topic and not change.reads_kafka:
+                self.history.append(
+                    "Afterwards, `tallystream rebuild` can read what the topic still holds."
+                )
+
+    def _describe_outcomes(self) -> None:
+        counts, stream, history = self._counts, self._stream, self.history
+        if counts.failed:
+            history.append(
+                f"Cannot redo {count(counts.failed, 'message')} that would now be rejected or wait "
+                "for a dimension's row. Any rows of theirs stay."
+            )
+        if counts.parked:
+            history.append(
+                f"Parks {count(counts.parked, 'message')} until a dimension's row comes."
+            )
+        if counts.skips_rejected:
+            history.append(f"Rejects {count(counts.skips_rejected, 'skipped message')}.")
+        if counts.now_passing:
+            self.non_additive.append(
+                f"Accepts {count(counts.now_passing, 'reject')} of {stream} that would now pass."
+            )
+        if stale := self._stale_parked():
+            self.non_additive.append(
+                f"Up to {count(stale, 'parked message')} of {stream} lack fields that the new "
+                "routes need. They become rejects, for `tallystream replay`."
+            )
+        history += self.non_additive
+        for fault, messages in counts.rejected.most_common():
+            cause = ": ".join(filter(None, [fault.kind, fault.field, fault.reason]))
+            self.losses.append(
+                f"Rejects {count(messages, 'message')} of {stream} that passed before, and takes "
+                f"their rows from every fact ({cause}). If older messages lack a field, end its "
+                "type with ?."
+            )
+        for dimension, rows in counts.rows_parked.items():
+            self.losses.append(
+                f"Takes {count(rows, 'row')} of {stream} out of the facts, as {dimension} has no "
+                "row for them. With `missing: keep` they stay."
+            )
+
+    def _stale_parked(self) -> int:
+        """Counts the parked messages, if the values kept of them no longer fit their routes."""
+        before, after, stream = self._change.before, self._change.after, self._stream
+        if stream not in before.plans:
+            return 0
+        was, now = (
+            {it.id: it.parked_contract.slots[0].keys for it in plan.routes if it.parked_contract}
+            for plan in (before.plans[stream], after.plans[stream])
+        )
+        if was.items() <= now.items():
+            return 0
+        parked = resolvable.unresolved(PARKED, [stream])
+        return int(after.store.rows(f"SELECT count() AS n FROM {parked}")[0]["n"])
 
 
-def first_steps(db: Database) -> list[Step]:
-    """For a store that has no project yet."""
+class FillTable(Step):
+    """Fills a new table with the redone rows, and the old rows that cannot be redone."""
+
+    def __init__(self, tables: NewTables, rebuild: TableRebuild) -> None:
+        super().__init__(sql=[create_sql(rebuild.table)])
+        self._tables, self._change, self.rebuild = tables, tables.change, rebuild
+        self._what = label(rebuild.target)
+        self._routes = self._change.rebuilt[rebuild.target]
+        self.rows = tables.rows(rebuild) if rebuild.old else RowCounts()
+        if rebuild.fact or rebuild.old:
+            self.sql += rebuild.fill_sql()
+        if rebuild.old:
+            old = count(self.rows.old, "row")
+            self.text = f"Rebuild {self._what} beside its old table of {old}."
+            self._describe_history()
+            self._describe_losses()
+        else:
+            taken = sum(tables.counts[stream].taken[r] for r, stream in self._routes.items())
+            self.text = f"Create {self._what}."
+            self.history.append(f"Fills it from {count(taken, 'message')}.")
+
+    def run(self) -> None:
+        # A dimension is filled during planning, since reprocessing looks it up.
+        if self.rebuild.fact:
+            self._tables.fill(self.rebuild)
+
+    def _describe_history(self) -> None:
+        rebuild, rows, history = self.rebuild, self.rows, self.history
+        if self._change.load_id is not None:
+            history.append(f"Drops the load's {count(rows.dropped, 'row')}.")
+            if rebuild.keyed and rows.dropped:
+                history.append("Versions that they had displaced come back, where those are held.")
+            return
+        history.append(f"Redoes {count(rows.redone, 'row')}.")
+        if rows.dropped:
+            history.append(f"Drops {count(rows.dropped, 'row')} whose messages now give none.")
+        if rows.copied:
+            text = f"Copies {count(rows.copied, 'row')} that it cannot redo, with their old values."
+            added = ", ".join(c for c in rebuild.now.columns if c not in rebuild.was.columns)
+            history.append(f"{text} These columns stay empty in them: {added}." if added else text)
+        if (rows.dropped or rebuild.rekeyed) and (lost := self._lost_versions()):
+            history.append(
+                f"Cannot bring back {count(lost, 'displaced version')}: their messages are no "
+                "longer held."
+            )
+
+    def _describe_losses(self) -> None:
+        rebuild, rows, what, losses = self.rebuild, self.rows, self._what, self.losses
+        needed = "the new time, key or tenant" if rebuild.fact else "a field that is required"
+        remedy = "To stop a route and keep its rows, set `enabled: false` on it"
+        for dropped, why in (
+            (rows.route_removed, f"with the route that took them. {remedy}"),
+            (rows.uncopyable, f"that cannot be redone and have no value for {needed}"),
+            (rows.merged, "that cannot be redone and share the new key with another"),
+        ):
+            if dropped:
+                losses.append(f"Drops {count(dropped, 'row')} of {what} {why}.")
+        for column, values in rows.emptied.items():
+            private = (rebuild.name, column) in self._change.private_columns
+            losses.append(
+                f"Empties {count(values, 'value')} of {column} in {what} that cannot be redone and "
+                + ("show a private field." if private else "do not fit the new type.")
+            )
+        if self._change.load_id is not None and (keys := min(rows.dropped, self._lost_versions())):
+            losses.append(
+                f"Up to {count(keys, 'key')} of {what} cannot get back the version that the load "
+                "displaced, as its message is no longer held."
+            )
+        was, now = rebuild.was.columns, rebuild.now.columns
+        for column in (column for column in was if column not in now):
+            filled = f"{'notEmpty' if was[column].item else 'isNotNull'}({name(column)})"
+            if values := count_rows(self._change.after.store, rebuild.old or "", filled):
+                losses.append(f"Drops column {column} of {what}, with {count(values, 'value')}.")
+
+    def _lost_versions(self) -> int:
+        """The messages that gave a row which another displaced, and that cannot be redone."""
+        if not self.rebuild.keyed:
+            return 0
+        gave = sum(
+            tally.messages
+            for route, stream in self._routes.items()
+            for tally in self._change.before.ledger.tallies(stream)
+            if tally.outcome in ("accepted", "parked") and route in tally.label.split(",")
+        )
+        current = self.rows.not_retained - self.rows.route_removed
+        return max(0, gave - self._tables.messages_with_row(self.rebuild) - current)
+
+
+def setup_steps(db: Database) -> list[Step]:
+    """Describes how `recovery` sets up a store that has no project yet."""
     views = project_views(db)
-    steps = [Step("Set up the store, which is empty.", sql=[_creation(t) for t in SYSTEM])]
+    steps = [Step("Set up the store, which is empty.", sql=[create_sql(t) for t in SYSTEM])]
     for target in db.applied.tables:
         view = f"CREATE VIEW {name(view_name(target))} AS {views[view_name(target)]}"
-        steps.append(
-            Step(f"Create {_called(target)}.", sql=[_creation(target_table(db, target)), view])
-        )
-    rollups = [_creation(table) for table in project_rollups(db)]
+        sql = [create_sql(target_table(db, target)), view]
+        steps.append(Step(f"Create {label(target)}.", sql=sql))
+    rollups = [create_sql(table) for table in project_rollups(db)]
     return [*steps, Step("Create the rollups.", sql=rollups)] if rollups else steps
 
 
-def _called(target: str) -> str:
+def label(target: str) -> str:
+    """`facts.views` as "fact views"."""
     return target.replace("s.", " ", 1)
 
 
@@ -83,256 +218,10 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
-def _creation(table: Table) -> str:
+def count_rows(store: Store, table: str, condition: str = "true") -> int:
+    [row] = store.rows(f"SELECT count() AS n FROM {name(table)} FINAL WHERE {condition}")
+    return int(row["n"])
+
+
+def create_sql(table: Table) -> str:
     return f"CREATE TABLE {name(table.name)} {table.definition()}"
-
-
-class _Describer:
-    def __init__(self, plan: Plan) -> None:
-        self.plan, self.draft, self.work = plan, plan.draft, plan.draft.work
-        self.before, self.after, self.store = (
-            self.work.before,
-            self.work.after,
-            self.work.after.store,
-        )
-        self.ledger: dict[str, list[Tally]] = {
-            stream: self.before.ledger.tallies(stream) for stream in self.work.streams
-        }
-
-    def run(self) -> None:
-        judging = [step for stream in self.work.streams if (step := self._stream(stream))]
-        building = [self._renewal(renewal) for renewal in self.draft.renewals]
-        ending = [*self._rollups(), *self._purges(), *self._drops()]
-        if self.plan.additive and building:
-            pause = Step("Hold ingestion for a moment, and add what has come in the meantime.")
-            building.append(pause)
-        elif building:
-            building.insert(
-                0, Step("Pause ingestion, and classifier what has come in the meantime.")
-            )
-        self.plan.steps = [*judging, *building, self._swap(), *ending]
-
-    def _messages(self, stream: str) -> Counter[str]:
-        outcomes: Counter[str] = Counter()
-        for tally in self.ledger[stream]:
-            outcomes[tally.outcome] += tally.messages * (tally.outcome != "withdrawn")
-        return outcomes
-
-    def _stream(self, stream: str) -> Step | None:
-        work, tally, total = self.work, self.draft.tallies[stream], self._messages(stream).total()
-        if work.load_id is not None:
-            text = f"Take back {count(tally.withdrawn, 'message')} of {stream}."
-            return Step(text) if tally.withdrawn else None
-        if not total:
-            return None
-        where = "raw or Kafka" if work.reads_kafka else "raw"
-        step = Step(
-            f"Classifier anew what {where} holds of {stream}: "
-            f"{tally.judged:,} of {count(total, 'message')}."
-        )
-        if tally.judged < total:
-            private = stream in self.before.plans and self.before.plans[stream].private
-            why = (
-                "the stream is private"
-                if private and not work.reads_kafka
-                else "they are no longer held"
-            )
-            step.history.append(f"Cannot redo {count(total - tally.judged, 'message')}: {why}.")
-            if self.after.project.streams[stream].topic and not work.reads_kafka:
-                step.history.append(
-                    "Afterwards, `tallystream rebuild` can read what the topic still holds."
-                )
-        if tally.failed:
-            step.history.append(
-                f"Cannot redo {count(tally.failed, 'message')} that would now be rejected or wait "
-                "for a dimension's row. Any rows of theirs stay."
-            )
-        if tally.parked:
-            step.history.append(
-                f"Parks {count(tally.parked, 'message')} until a dimension's row comes."
-            )
-        if tally.unskipped:
-            step.history.append(f"Rejects {count(tally.unskipped, 'skipped message')}.")
-        if tally.revived:
-            step.history.append(
-                text
-                := f"Takes in {count(tally.revived, 'reject')} of {stream} that would now pass."
-            )
-            self.plan.moves.append(text)
-        for fault, messages in tally.rejected.most_common():
-            cause = ": ".join(filter(None, [fault.kind, fault.field, fault.reason]))
-            self.plan.losses.append(
-                f"Rejects {count(messages, 'message')} of {stream} that passed before, and takes "
-                f"their rows from every fact ({cause}). If older messages lack a field, end its "
-                "type with ?."
-            )
-        for dimension, rows in tally.stranded.items():
-            self.plan.losses.append(
-                f"Takes {count(rows, 'row')} of {stream} out of the facts, as {dimension} has no "
-                "row for them. With `missing: keep` they stay."
-            )
-        if stale := self._stale_memos(stream):
-            step.history.append(
-                text := (
-                    f"Up to {count(stale, 'parked message')} of {stream} kept too little for the "
-                    "new routes. They become rejects, for `tallystream replay`."
-                )
-            )
-            self.plan.moves.append(text)
-        return step
-
-    def _stale_memos(self, stream: str) -> int:
-        def memos(routes: tuple[RoutePlan, ...]) -> dict[str, object]:
-            return {
-                route.id: route.parked_contract.slots[0].keys
-                for route in routes
-                if route.parked_contract
-            }
-
-        if stream not in self.before.plans:
-            return 0
-        was, now = memos(self.before.plans[stream].routes), memos(self.after.plans[stream].routes)
-        if was.items() <= now.items():
-            return 0
-        [row] = self.store.rows(
-            f"SELECT count() AS n FROM {resolvable.unresolved(PARKED, [stream])}"
-        )
-        return int(row["n"])
-
-    def _renewal(self, renewal: Renewal) -> Step:
-        what = _called(renewal.target)
-        sql = [_creation(renewal.table)]
-        sql += [renewal.merge(), *renewal.marks()] if renewal.fact or renewal.old else []
-        if not renewal.old:
-            routes = self.work.renewed[renewal.target].items()
-            taken = sum(self.draft.tallies[stream].taken[route] for route, stream in routes)
-            return Step(f"Create {what}.", [f"Fills it from {count(taken, 'message')}."], sql)
-        rows = self.draft.rows(renewal)
-        step = Step(f"Rebuild {what} beside its old table of {count(rows.old, 'row')}.", sql=sql)
-        self._history(renewal, rows, step.history)
-        self._losses(renewal, what, rows)
-        return step
-
-    def _history(self, renewal: Renewal, rows: Rows, history: list[str]) -> None:
-        if self.work.load_id is not None:
-            history.append(f"Drops the load's {count(rows.dropped, 'row')}.")
-            if renewal.keyed and rows.dropped:
-                history.append("Versions that they had displaced come back, where those are held.")
-            return
-        history.append(f"Redoes {count(rows.redone, 'row')}.")
-        if rows.dropped:
-            history.append(f"Drops {count(rows.dropped, 'row')} whose messages now give none.")
-        if rows.carried:
-            text = (
-                f"Copies {count(rows.carried, 'row')} that it cannot redo, with their old values."
-            )
-            was, now = renewal.was.columns, renewal.now.columns
-            added = ", ".join(column for column in now if column not in was)
-            history.append(f"{text} These columns stay empty in them: {added}." if added else text)
-        if (rows.dropped or renewal.rekeyed) and (hidden := self._hidden(renewal, rows)):
-            history.append(
-                f"Cannot bring back {count(hidden, 'displaced version')}: their messages are no "
-                "longer held."
-            )
-
-    def _losses(self, renewal: Renewal, what: str, rows: Rows) -> None:
-        losses = self.plan.losses
-        if rows.unrouted:
-            losses.append(
-                f"Drops {count(rows.unrouted, 'row')} of {what} with the route that took them. To "
-                "stop a route and keep its rows, set `enabled: false` on it."
-            )
-        if rows.unfit:
-            self.plan.unfit.append(renewal)
-            needed = "the new time, key or tenant" if renewal.fact else "a field that is required"
-            losses.append(
-                f"Drops {count(rows.unfit, 'row')} of {what} that cannot be redone and have no "
-                f"value for {needed}."
-            )
-        if rows.merged:
-            losses.append(
-                f"Drops {count(rows.merged, 'row')} of {what} that cannot be redone and share the "
-                "new key with another."
-            )
-        for column, values in rows.blanked.items():
-            private = (renewal.name, column) in self.work.private_columns
-            losses.append(
-                f"Empties {count(values, 'value')} of {column} in {what} that cannot be redone and "
-                + ("show a private field." if private else "do not fit the new type.")
-            )
-        if self.work.load_id is not None and (
-            keys := min(rows.dropped, self._hidden(renewal, rows))
-        ):
-            losses.append(
-                f"Up to {count(keys, 'key')} of {what} cannot get back the version that the load "
-                "displaced, as its message is no longer held."
-            )
-        was, now = renewal.was.columns, renewal.now.columns
-        for column in (column for column in was if column not in now):
-            filled = (
-                f"notEmpty({name(column)})" if was[column].item else f"isNotNull({name(column)})"
-            )
-            if values := self._rows(renewal.old or "", filled):
-                losses.append(f"Drops column {column} of {what}, with {count(values, 'value')}.")
-
-    def _hidden(self, renewal: Renewal, rows: Rows) -> int:
-        """The messages that gave a row which another displaced, and that cannot be redone."""
-        if not renewal.keyed:
-            return 0
-        gave = sum(
-            tally.messages
-            for route, stream in self.work.renewed[renewal.target].items()
-            for tally in self.ledger[stream]
-            if tally.outcome in ("accepted", "parked") and route in tally.label.split(",")
-        )
-        return max(0, gave - self.draft.had(renewal) - (rows.unheld - rows.unrouted))
-
-    def _rows(self, table: str, condition: str = "true") -> int:
-        [row] = self.store.rows(f"SELECT count() AS n FROM {name(table)} FINAL WHERE {condition}")
-        return int(row["n"])
-
-    def _swap(self) -> Step:
-        views = project_views(self.after)
-        moved = [view_name(target) for target in self.work.renewed]
-        sql = [f"CREATE OR REPLACE VIEW {name(view)} AS {views[view]}" for view in moved]
-        sql += [
-            chores.fold(table, staged) for table, staged in chores.of(self.work)["fold"].items()
-        ]
-        return Step(
-            "Swap the new tables in, all at once." if moved else "Record the change.", sql=sql
-        )
-
-    def _rollups(self) -> list[Step]:
-        known = {table.name for table in project_rollups(self.before)}
-        steps = []
-        for fact in self.after.layout.facts.values():
-            wanted = rollup_tables(self.after.layout, fact, self.after.fact_table(fact.name))
-            if sql := [_creation(table) for table in wanted if table.name not in known]:
-                history = ["They cover all its history. Reads are exact in the meantime."]
-                steps.append(Step(f"Fill new rollups of {fact.name} from its rows.", history, sql))
-        return steps
-
-    def _purges(self) -> list[Step]:
-        steps = []
-        for stream in self.work.purged:
-            if texts := chores.texts_held(self.store, stream):
-                self.plan.losses.append(
-                    f"Deletes the text of {stream} from {count(texts, 'row')} of raw, the "
-                    "rejects and the like, since a private stream may keep none."
-                )
-                steps.append(
-                    Step(f"Delete the text held of {stream}.", sql=chores.purge_sql(stream))
-                )
-        return steps
-
-    def _drops(self) -> list[Step]:
-        for target, table in self.before.applied.tables.items():
-            if target not in self.after.applied.tables and (rows := self._rows(table)):
-                self.plan.losses.append(f"Drops {_called(target)}, with {count(rows, 'row')}.")
-        old = {
-            *self.before.applied.tables.values(),
-            *(t.name for t in project_rollups(self.before)),
-        }
-        tables = [*chores.of(self.work)["views"], *unused(self.after, old)]
-        sql = [f"DROP TABLE {name(table)}" for table in tables]
-        return [Step("Drop the tables that are no longer used.", sql=sql)] if sql else []

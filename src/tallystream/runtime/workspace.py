@@ -13,7 +13,7 @@ from tallystream.errors import Error
 from tallystream.migrate.create import create_rollups, create_system, drop_unused, unused
 from tallystream.migrate.private_text import streams_to_purge
 from tallystream.migrate.quotients import widen_quotients
-from tallystream.migrate.recovery import at_rest, read_or_empty
+from tallystream.migrate.recovery import read_or_empty, wait_until_idle
 from tallystream.migrate.stored import database, matches, shape, stored_database, stored_project
 from tallystream.project.loader import load_project
 from tallystream.project.model import Project
@@ -37,15 +37,17 @@ def open_database(path: Path, *, reading: bool = False) -> Iterator[Database]:
 
 
 def attach(
-    project: Project, store: Store, *, impatient: bool = False, reading: bool = False
+    project: Project, store: Store, *, take_over: bool = False, reading: bool = False
 ) -> Database:
     """Applies a change that puts no data at stake. Any other raises an Error that points to `plan`.
 
-    If `impatient`, it stops a rebuild that is under way, where others raise Paused.
+    If `take_over`, it stops a rebuild that is under way, where others raise Paused.
     """
     while True:
         whole = with_fields(project, read_or_empty(store))
-        applied = at_rest(whole, store, impatient=impatient or store.exclusive, reading=reading)
+        applied = wait_until_idle(
+            whole, store, take_over=take_over or store.exclusive, reading=reading
+        )
         if matches(whole, applied):
             db = _opened(whole, store, applied)
             for stream in streams_to_purge(whole, store):
@@ -61,15 +63,15 @@ def attach(
             continue
         # Another process may be making the same change.
         with suppress(SchemaChanged):
-            return _extended(stored_database(whole, store, applied), whole)
+            return _apply_automatically(stored_database(whole, store, applied), whole)
 
 
 def reattach(db: Database) -> Database:
-    """For a worker that has met SchemaChanged. It reads the project file again if it must.
+    """For a worker that got SchemaChanged. It reads the project file again if it must.
 
     Its file may be the older one, so it undoes nothing that another process has applied.
     """
-    applied = at_rest(db.project, db.store, impatient=False)
+    applied = wait_until_idle(db.project, db.store, take_over=False)
     if matches(db.project, applied):
         return _opened(db.project, db.store, applied)
     project = with_fields(load_project(db.project._file), applied)
@@ -78,18 +80,18 @@ def reattach(db: Database) -> Database:
     stored = stored_project(project, applied)
     if _row_shape(stored) == _row_shape(project):
         return _opened(stored, db.store, applied)
-    return _extended(database(stored, db.store, applied), project, only_additions=True)
+    return _apply_automatically(database(stored, db.store, applied), project, only_additions=True)
 
 
 def reopen_for_reading(db: Database) -> Database:
     """The project that the store holds now, whatever the project file says."""
-    applied = at_rest(db.project, db.store, impatient=False, reading=True)
+    applied = wait_until_idle(db.project, db.store, take_over=False, reading=True)
     project = db.project if matches(db.project, applied) else stored_project(db.project, applied)
     return _opened(project, db.store, applied)
 
 
 def with_fields(project: Project, applied: Applied | None) -> Project:
-    """Gives Avro streams the fields that they leave out. `applied` spares asking the registry."""
+    """Fills in the fields that Avro streams leave out, from `applied` or else the schema."""
     if all(stream.fields for stream in project.streams.values()):
         return project
     # fastavro takes a while to import.
@@ -113,23 +115,24 @@ def _opened(project: Project, store: Store, applied: Applied) -> Database:
     return db
 
 
-def _extended(before: Database, project: Project, *, only_additions: bool = False) -> Database:
+def _apply_automatically(
+    before: Database, project: Project, *, only_additions: bool = False
+) -> Database:
     # A command that finds no change does without the batch path, which takes a while to import.
-    from tallystream.migrate import apply
     from tallystream.migrate.dimension_check import check_dimensions
     from tallystream.migrate.plan import compare, plan_change
 
     widen_quotients(before)
     after, difference = compare(before, project)
-    reasons = difference.beyond_adding
+    reasons = difference.non_additive
     if not reasons or (not only_additions and difference.holds_no_messages()):
         check_dimensions(after, before.applied, unchanged=False)
         with plan_change(before, after, difference) as plan:
             if plan.automatic:
                 history = [line for step in plan.steps for line in step.history]
                 log.info("applying changes", changes=difference.notes, history=history)
-                return apply.run(plan)
-            reasons = [*plan.moves, *plan.losses]
+                return plan.run()
+            reasons = [*plan.non_additive, *plan.losses]
     listed = "".join(f"\n  - {reason}" for reason in reasons[:5])
     listed += f"\n  - and {len(reasons) - 5} more" * (len(reasons) > 5)
     raise Error(

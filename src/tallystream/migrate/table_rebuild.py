@@ -1,7 +1,7 @@
 """The SQL that fills a target's new table from its redone rows and its old ones.
 
 Redone rows wait in a scratch table, by position and route. One that is `_gone` says that the
-message no longer gives a row. An old row with no redone one is carried over.
+message no longer gives a row. An old row with no redone one is copied.
 """
 
 import re
@@ -15,8 +15,8 @@ from tallystream.clickhouse.quoting import literal, name, names, one_of
 from tallystream.clickhouse.types import LABEL, hour_bucket, moment, sql_type
 from tallystream.compiler import rank
 from tallystream.compiler.values import convert
+from tallystream.migrate.change import Change
 from tallystream.migrate.create import SCRATCH, target_table
-from tallystream.migrate.work import Work
 from tallystream.project.types import Type
 from tallystream.storage.database import Database
 from tallystream.storage.marks import MARKS
@@ -51,16 +51,16 @@ class Shape:
         return [(column, self.columns.get(column)) for column in columns]
 
 
-class Renewal:
-    def __init__(self, work: Work, target: str) -> None:
+class TableRebuild:
+    def __init__(self, change: Change, target: str) -> None:
         self.target = target
         self.name = target.partition(".")[2]
-        self.fact = work.after.layout.facts[self.name] if target.startswith("facts.") else None
-        self.table = target_table(work.after, target)
-        self.old = work.before.applied.tables.get(target)
-        self._work = work
-        self.now = Shape.of(work.after, target)
-        self.was = Shape.of(work.before, target) if self.old else self.now
+        self.fact = change.after.layout.facts[self.name] if target.startswith("facts.") else None
+        self.table = target_table(change.after, target)
+        self.old = change.before.applied.tables.get(target)
+        self._change = change
+        self.now = Shape.of(change.after, target)
+        self.was = Shape.of(change.before, target) if self.old else self.now
         self._slots = {column: index for index, column in enumerate(self.now.columns)}
 
     @property
@@ -70,17 +70,17 @@ class Renewal:
 
     @property
     def rekeyed(self) -> bool:
-        """Whether rows that were apart can now be one, or the reverse."""
+        """Whether rows with different keys can now share one, or the reverse."""
         same = self.was.typed(self.was.key) == self.now.typed(self.now.key)
         if self.fact and self.old:
-            was = self._work.before.layout.facts[self.name]
+            was = self._change.before.layout.facts[self.name]
             same &= "_identity" not in was.key or self._same_identities
             same &= not was.promised or (self.fact.fixed_time and was.time == self.fact.time)
         return not same
 
     @cached_property
     def redone(self) -> Table:
-        """A dimension's rows go straight to its new table, so this holds only their places."""
+        """The scratch table. It has only positions for a dimension, whose rows go to `table`."""
         rows = {c: kind for c, kind in self.table.columns.items() if self.fact and c != "_rank"}
         return Table(
             f"{SCRATCH}{self.table.name}",
@@ -89,6 +89,9 @@ class Renewal:
             engine="ReplacingMergeTree()",
             shard_by=PLACE,
         )
+
+    def fill_sql(self, only: str | None = None) -> list[str]:
+        return [self.merge(only), *self._marks(only)]
 
     def merge(self, only: str | None = None) -> str:
         """With `only`, a condition on positions, it adds to an earlier merge under the same key."""
@@ -112,12 +115,12 @@ class Renewal:
             f"FROM (\n{self._joined(only)})\nWHERE _fresh OR (_carried AND _fits)"
         )
 
-    def marks(self, only: str | None = None) -> list[str]:
-        """Reads see only the hours that have a mark."""
+    def _marks(self, only: str | None = None) -> list[str]:
+        """Marks every hour of the new table, since reads see only the hours that have a mark."""
         if not self.fact or not self.fact.fixed_time:
             return []
         time = self.fact.time
-        hour = hour_bucket(name(time), self.fact.columns[time], self._work.after.layout.timezone)
+        hour = hour_bucket(name(time), self.fact.columns[time], self._change.after.layout.timezone)
         return [
             f"INSERT INTO {MARKS.name} (target, bucket, writer, opened, closed)\n"
             f"SELECT {literal(self.table.name)}, _hour, 0, 1, 1\n"
@@ -125,28 +128,28 @@ class Renewal:
         ]
 
     def counts(self) -> str:
-        """What becomes of the old rows. See `draft.Rows`."""
+        """What becomes of the old rows. See `RowCounts`."""
         live = "true" if self.fact else "NOT _old_deleted"
         counts = {
             "old": "_old",
             "redone": "_old AND _marked AND _within AND NOT _gone",
             "dropped": "_old AND _marked AND _within AND _gone",
-            "carried": "_carried AND _fits AND _old_within",
-            "unheld": "_old AND NOT _marked",
-            "unfit": "_carried AND NOT _fits",
-            "unrouted": "_old AND NOT _routed",
+            "copied": "_carried AND _fits AND _old_within",
+            "not_retained": "_old AND NOT _marked",
+            "uncopyable": "_carried AND NOT _fits",
+            "route_removed": "_old AND NOT _routed",
         }
         columns = [f"countIf({test} AND {live}) AS {label}" for label, test in counts.items()]
         blanks = [
             f"({literal(column)}, countIf(_carried AND _fits AND {lost}))"
             for column in self.now.columns
-            if (lost := self._carry(column)[1]) != "false"
+            if (lost := self._old_value(column)[1]) != "false"
         ]
-        blanked = f"CAST([{', '.join(blanks)}], 'Array(Tuple(name String, rows UInt64))')"
-        return f"SELECT {', '.join(columns)}, {blanked} AS blanked FROM ({self._joined()})"
+        emptied = f"CAST([{', '.join(blanks)}], 'Array(Tuple(name String, rows UInt64))')"
+        return f"SELECT {', '.join(columns)}, {emptied} AS emptied FROM ({self._joined()})"
 
     def merged(self) -> str | None:
-        """Counts the carried rows that the new key makes versions of another, if it can."""
+        """Counts the copied rows that the new key makes versions of another, if it can."""
         if not self.rekeyed or "_offset" in self.now.key:
             return None
         slots = {f"_c{index}": self.now.columns[column] for column, index in self._slots.items()}
@@ -160,15 +163,15 @@ class Renewal:
                 FROM (SELECT *, {identity} AS _key FROM ({self._joined()}))
                 WHERE _fresh OR (_carried AND _fits) GROUP BY {", ".join(key)})"""
 
-    def unfit(self) -> str:
+    def uncopyable(self) -> str:
         return f"SELECT {names(PLACE)} FROM ({self._joined()}) WHERE _carried AND NOT _fits"
 
     def in_period(self, time: str) -> str:
         """The condition for a rebuild's range, on a value of the time column."""
-        start, end = self._work.period or (None, None)
+        start, end = self._change.period or (None, None)
         if not self.fact or not (start or end):
             return "true"
-        at = moment(time, self.fact.columns[self.fact.time], self._work.after.layout.timezone)
+        at = moment(time, self.fact.columns[self.fact.time], self._change.after.layout.timezone)
         return every(
             f"{at} >= {literal(start)}" if start else "1",
             f"{at} < {literal(end)}" if end else "1",
@@ -182,19 +185,21 @@ class Renewal:
         if self.fact and not self.fact.fixed_time:
             # Any version of a key may be the one that counts within the range.
             fresh_within = f"({fresh_within} OR NOT _old)"
-        stays = [r for r in self._work.renewed[self.target] if r not in self._work.gone]
+        stays = [
+            r for r in self._change.rebuilt[self.target] if r not in self._change.removed_routes
+        ]
         fits = [self._identity[1]] if "_identity" in self.now.key else []
         terms = {
             "_old_within": old_within,
             "_within": f"(_old AND _old_within) OR (NOT _gone AND {fresh_within})",
-            "_fresh": f"_marked AND NOT _gone AND _within AND {self._returns}"
+            "_fresh": f"_marked AND NOT _gone AND _within AND {self._is_restored}"
             if self.fact
             else "false",
             "_routed": f"_route IN {_route_names(stays)}",
             "_carried": "_old AND _routed AND NOT (_marked AND _within)",
         }
         for column, index in self._slots.items():
-            kind, value = self.now.columns[column], self._carry(column)[0]
+            kind, value = self.now.columns[column], self._old_value(column)[0]
             if not kind.optional and not kind.item:
                 is_key = self.fact or column in self.now.key
                 fits.append(f"(isNotNull({value}){'' if is_key else ' OR _old_deleted'})")
@@ -214,7 +219,7 @@ class Renewal:
         own += [f"{column} AS _old{column}" for column in extra]
         if not self.fact:
             own.append(f"{self._old_dimension_rank} AS _old_rank")
-        # Under an unchanged key, the new table settles the versions by itself.
+        # Under an unchanged key, the new table picks the winning version by itself.
         rows = f"{name(self.old)}{'' if only else ' FINAL'} WHERE {only or 1}" if self.old else ""
         route = "_route" if self.fact else f"{literal(self.name)} AS _route"
         return (
@@ -226,7 +231,7 @@ class Renewal:
     def _old_dimension_rank(self) -> str:
         if not self.old:
             return "_rank"
-        before = self._work.before
+        before = self._change.before
         stream = before.project.dimensions[self.name].stream or ""
         return rank.SourceOrder.of(before.sources(stream)).updated_rank()
 
@@ -239,8 +244,8 @@ class Renewal:
             f"FROM {name(self.redone.name)} FINAL WHERE {only or 1}"
         )
 
-    def _carry(self, column: str) -> tuple[str, str]:
-        """An old row's value in a column, and the condition that one is lost on the way."""
+    def _old_value(self, column: str) -> tuple[str, str]:
+        """An old row's value in a column, and the condition under which that value is lost."""
         kind, was = self.now.columns[column], self.was.columns.get(column)
         held, nothing = f"_o{self._slots[column]}", "[]" if kind.item else "NULL"
         if was is None:
@@ -250,9 +255,9 @@ class Renewal:
         elif was.item or kind.item:
             value, lost = nothing, f"notEmpty({held})" if was.item else f"isNotNull({held})"
         else:
-            value = convert(held, was, kind, self._work.after.layout.timezone)
+            value = convert(held, was, kind, self._change.after.layout.timezone)
             lost = f"isNotNull({held}) AND isNull({value})"
-        if was and (routes := self._work.private_columns.get((self.name, column))) and self.fact:
+        if was and (routes := self._change.private_columns.get((self.name, column))) and self.fact:
             private = f"_route IN {one_of(routes)}"
             # An item past the end is empty, where `if` would keep the text behind its NULL.
             kept = f"CAST({value}, {literal(sql_type(kind.nullable))})"
@@ -261,27 +266,27 @@ class Renewal:
 
     def _pick(self, column: str, redone: str, old: str) -> str:
         """A redone row has its own value, unless its route keeps the old row's."""
-        kept = self._work.kept
-        routes = [r for r in self._work.renewed[self.target] if column in kept.get(r, ())]
+        kept = self._change.kept
+        routes = [r for r in self._change.rebuilt[self.target] if column in kept.get(r, ())]
         keeps = f" AND NOT (_old AND _route IN {_route_names(routes)})" if routes else ""
         return f"if(_fresh{keeps}, {redone}, {old})"
 
     @property
-    def _returns(self) -> str:
+    def _is_restored(self) -> str:
         """After an unload, the only rows to come back are those of the keys that it had won."""
-        if self._work.load_id is None or not self.old or not self.keyed:
+        if self._change.load_id is None or not self.old or not self.keyed:
             return "true"
         key = [f"_n{self._slots[c]}" if c in self._slots else "_new_identity" for c in self.now.key]
         return (
             f"(_old OR ({', '.join(key)}) IN (SELECT {names(self.now.key)} FROM {name(self.old)} "
-            f"FINAL WHERE _load_id = {literal(self._work.load_id)}))"
+            f"FINAL WHERE _load_id = {literal(self._change.load_id)}))"
         )
 
     @cached_property
     def _same_identities(self) -> bool:
         if not self.old or "_identity" not in self.was.key:
             return False
-        was, now = (db.project.facts[self.name] for db in (self._work.before, self._work.after))
+        was, now = (db.project.facts[self.name] for db in (self._change.before, self._change.after))
         shared = self.was.typed(tuple(was.key)) == self.now.typed(tuple(now.key))
         own = all(
             was.routes[r].key == now.routes[r].key for r in was.routes.keys() & now.routes.keys()
@@ -290,11 +295,11 @@ class Renewal:
 
     @cached_property
     def _identity(self) -> tuple[str, str]:
-        """A carried row's `_identity`, and the condition that its columns are enough to tell it."""
+        """A copied row's `_identity`, and the condition that it can be computed."""
         if self._same_identities:
             return "_old_identity", "true"
-        settings, cases, known = self._work.after.project.facts[self.name], [], []
-        for plan in self._work.after.plans.values():
+        settings, cases, known = self._change.after.project.facts[self.name], [], []
+        for plan in self._change.after.plans.values():
             for route in (route for route in plan.routes if route.target == self.name):
                 own = settings.routes[route.name]
                 given = own.columns or {column: column for column in self._slots}

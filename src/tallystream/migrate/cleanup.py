@@ -1,4 +1,4 @@
-"""What follows a swap. Every chore can be done again, by any process and at any later time."""
+"""Cleans up after a swap. Any process can do it from the applied record, any number of times."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -9,30 +9,33 @@ from tallystream.clickhouse.base import Store
 from tallystream.clickhouse.errors import EngineError
 from tallystream.clickhouse.quoting import literal, name, names
 from tallystream.errors import Unavailable
+from tallystream.migrate.change import Change
 from tallystream.migrate.create import create_rollups, drop_unused, project_views, unused, view_name
 from tallystream.migrate.private_text import TABLES_WITH_TEXT, rows_with_text
 from tallystream.migrate.stored import stored_database
-from tallystream.migrate.work import Work
 from tallystream.storage.applied import read_applied, write_applied
 from tallystream.storage.database import Database
 from tallystream.storage.drift_keys import KEYS
 from tallystream.storage.rejects import REJECTS
 
 
-def of(work: Work) -> dict[str, Any]:
-    gone = work.before.applied.tables.keys() - work.after.applied.tables.keys()
+def tasks(change: Change) -> dict[str, Any]:
+    """What the swap records under `chores`: staged tables to copy, text and views to delete."""
+    gone = change.before.applied.tables.keys() - change.after.applied.tables.keys()
     return {
-        "fold": {table: staged.name for table, staged in work.staged.items() if work.streams},
-        "purge": work.purged,
-        "views": sorted({view_name(target) for target in gone} - project_views(work.after).keys()),
+        "fold": {table: staged.name for table, staged in change.staged.items() if change.streams},
+        "purge": change.purged,
+        "views": sorted(
+            {view_name(target) for target in gone} - project_views(change.after).keys()
+        ),
     }
 
 
-def fold(table: str, staged: str) -> str:
+def copy_staged(table: str, staged: str) -> str:
     return f"INSERT INTO {name(table)} SELECT * FROM {name(staged)}"
 
 
-def texts_held(store: Store, stream: str) -> int:
+def count_stored_text(store: Store, stream: str) -> int:
     counts = [
         f"SELECT count() AS n FROM {table} WHERE {rows}" for table, rows in _deletions(stream)
     ]
@@ -61,48 +64,50 @@ def _without_text(stream: str) -> str:
 
 
 def finish(db: Database) -> Database:
-    """Ends the change whose swap is `db.applied`."""
+    """Does the cleanup that the swap `db.applied` lists, and records that the change has ended."""
     store, swapped = db.store, db.applied
     ended = replace(swapped, revision=swapped.revision + 1, pending={}, chores={})
     try:
-        _do(db)
+        _run_tasks(db)
         write_applied(store, ended)
     except EngineError as error:
         # Another process may have done the same, and dropped what this one was reading.
         if isinstance(error, Unavailable) or read_applied(store).revision == swapped.revision:
             raise
-    _mend(db, ended.revision)
+    _restore_later_views(db, ended.revision)
     return replace(db, applied=ended)
 
 
-def _do(db: Database) -> None:
-    store, chores = db.store, db.applied.chores
+def _run_tasks(db: Database) -> None:
+    store, todo = db.store, db.applied.chores
     # Listed before the check: a table that a later change makes must not be among them.
     held = store.tables()
     if read_applied(store).revision != db.applied.revision:
         return
     # The ledger comes last, as in a batch.
-    for table, staged in reversed(chores.get("fold", {}).items()):
+    for table, staged in reversed(todo.get("fold", {}).items()):
         if staged in held:
-            store.execute(fold(table, staged), {"parallel_distributed_insert_select": 0})
-    for stream in chores.get("purge", ()):
-        if texts_held(store, stream):
+            store.execute(copy_staged(table, staged), {"parallel_distributed_insert_select": 0})
+    for stream in todo.get("purge", ()):
+        if count_stored_text(store, stream):
             store.execute(_without_text(stream), {"parallel_distributed_insert_select": 0})
             for table, rows in _deletions(stream):
                 store.delete(table, rows)
-    _publish(db, held)
-    drop_unused(store, [*chores.get("views", ()), *unused(db, held)])
+    _create_rollups_and_views(db, held)
+    drop_unused(store, [*todo.get("views", ()), *unused(db, held)])
 
 
-def _publish(db: Database, held: set[str]) -> None:
+def _create_rollups_and_views(db: Database, held: set[str]) -> None:
     create_rollups(db, held)
     for view, select in project_views(db).items():
         db.store.create_view(view, select)
 
 
-def _mend(db: Database, revision: int) -> None:
-    """A process that froze in its chores may have undone a later change's views and rollups."""
+def _restore_later_views(db: Database, revision: int) -> None:
+    """A process that stalled in its cleanup may have undone a later change's views and rollups."""
     while (latest := read_applied(db.store)).revision > revision:
         with suppress(EngineError):
-            _publish(stored_database(db.project, db.store, latest), db.store.tables())
+            _create_rollups_and_views(
+                stored_database(db.project, db.store, latest), db.store.tables()
+            )
         revision = latest.revision

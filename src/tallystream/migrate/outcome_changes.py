@@ -1,4 +1,4 @@
-"""Decides what a new classified changes, for messages that already have an outcome and rows."""
+"""Compares the new classification of messages with the outcomes and rows that they have."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
@@ -11,27 +11,27 @@ import pyarrow.compute as pc
 from tallystream.batch.classified import ClassifiedBatch, Wait
 from tallystream.batch.outcomes import ACCEPTED, PARKED, REJECTED, SKIPPED
 from tallystream.compiler.plans import DIMENSION_GAP, Fault
-from tallystream.migrate.create import targets
-from tallystream.migrate.work import Work
+from tallystream.migrate.change import Change
+from tallystream.migrate.create import route_streams
 
 Masks = dict[str, np.ndarray]
 """Some of a batch's messages for each route, by its id."""
 
 
 @dataclass
-class Tally:
-    """What judging a stream anew has found."""
+class MessageCounts:
+    """What reprocessing a stream has found."""
 
-    judged: int = 0
+    reprocessed: int = 0
     withdrawn: int = 0
     rejected: Counter[Fault] = field(default_factory=Counter)
     """Messages that had rows, or were parked, and are now rejected."""
-    unskipped: int = 0
+    skips_rejected: int = 0
     """Skipped messages that are now rejected."""
-    revived: int = 0
+    now_passing: int = 0
     """Rejects that now pass."""
-    stranded: Counter[str] = field(default_factory=Counter)
-    """Rows that leave to wait for a row of a dimension, by its name."""
+    rows_parked: Counter[str] = field(default_factory=Counter)
+    """Rows that are removed because their message is now parked, by the dimension's name."""
     parked: int = 0
     failed: int = 0
     """Messages that cannot be redone, because they would now be rejected or parked."""
@@ -39,49 +39,52 @@ class Tally:
     """Messages that give a row, by route id."""
     had: Counter[str] = field(default_factory=Counter)
     """Messages that had given a row, by route id."""
-    spreads: bool = False
-    """Whether rows must come to or leave a target that gets no new table."""
+    needs_more_tables: bool = False
+    """Whether rows must be added to or removed from a table that is not being rebuilt."""
 
 
-def named(labels: pa.ChunkedArray, route: str) -> np.ndarray:
+def lists_route(labels: pa.ChunkedArray, route: str) -> np.ndarray:
     """Which of the ledger's labels list a route."""
     listed = pc.binary_join_element_wise("", labels, "", ",")
     found: np.ndarray = pc.match_substring(listed, f",{route},").to_numpy()
     return found
 
 
-def listing(masks: Mapping[str, np.ndarray], size: int) -> pa.Array:
+def route_labels(masks: Mapping[str, np.ndarray], size: int) -> pa.Array:
     """For each message, the ledger's label that lists its routes."""
     parts = [pc.if_else(mask, f"{route},", "") for route, mask in masks.items()]
     return pc.utf8_rtrim(pc.binary_join_element_wise(pa.repeat("", size), *parts, ""), ",")
 
 
-class Ruling:
-    """`before` has the ledger's entry for each of the classified's messages."""
+def with_columns(table: pa.Table, **columns: pa.Array) -> pa.Table:
+    """`table` with other values in some of its columns."""
+    return pa.table({name: columns.get(name, table[name]) for name in table.column_names})
 
-    def __init__(self, work: Work, classified: ClassifiedBatch, before: pa.Table) -> None:
-        self._work, self._classified, self._before = work, classified, before
+
+class OutcomeChanges:
+    """`before` has the ledger's entry for each message of the batch."""
+
+    def __init__(self, change: Change, classified: ClassifiedBatch, before: pa.Table) -> None:
+        self._change, self._classified, self._before = change, classified, before
         stream = classified.batch.stream
-        self._plan = work.after.plans[stream]
-        self._follows = stream in work.changed
-        self._renewed = {route for routes in work.renewed.values() for route in routes}
+        self._plan = change.after.plans[stream]
+        self._stream_changed = stream in change.changed
+        self._rebuilt = {route for routes in change.rebuilt.values() for route in routes}
         self._old = before["outcome"].to_numpy()
         was_rejected = self._old == REJECTED
         self._gap = was_rejected & pc.equal(before["label"], DIMENSION_GAP).to_numpy()
-        self._rowless = was_rejected & ~self._gap
+        self._rejected_without_rows = was_rejected & ~self._gap
         self._fails = classified.outcomes == REJECTED
 
-        routes = [
-            route
-            for own in targets(work.after.project).values()
-            for route, source in own.items()
-            if source == stream
-        ]
+        routes = [r for r, own in route_streams(change.after.project).items() if own == stream]
         listed = np.isin(self._old, (ACCEPTED, PARKED))
         self._had = {
-            route: named(before["label"], route) & listed & (work.gone.get(route) != stream)
+            route: lists_route(before["label"], route)
+            & listed
+            & (change.removed_routes.get(route) != stream)
             for route in routes
         }
+        self._all_rebuilt = self._rebuilt >= self._had.keys()
         self._gives = {route: self._mask([]) for route in routes}
         for output in (*classified.outputs, *classified.feeds, *classified.deletions):
             self._gives[output.route.id][output.rows] = True
@@ -91,10 +94,10 @@ class Ruling:
                 self._waiting[wait.route][row] = True
 
         self.redone: Masks = {}
-        """The messages whose rows are written anew."""
+        """The messages whose rows are written again."""
         self.gone: Masks = {}
-        """The messages whose rows leave."""
-        for route in self._renewed.intersection(routes):
+        """The messages whose rows are removed."""
+        for route in self._rebuilt.intersection(routes):
             self.redone[route], self.gone[route] = self._rows(route)
         self.waits = self._waits()
 
@@ -105,97 +108,93 @@ class Ruling:
 
     def _rows(self, route: str) -> tuple[np.ndarray, np.ndarray]:
         """Only a changed stream may reject or park a message and take its rows away."""
-        work, gives, waiting = self._work, self._gives[route], self._waiting[route]
-        redone = gives if self._follows else gives & ~self._rowless
-        gone = self._fails if self._follows else self._rowless
-        if work.load_id is not None:
+        change, gives, waiting = self._change, self._gives[route], self._waiting[route]
+        redone = gives if self._stream_changed else gives & ~self._rejected_without_rows
+        gone = self._fails if self._stream_changed else self._rejected_without_rows
+        if change.load_id is not None:
             return redone & (self._had[route] | (self._old != SKIPPED)), gone
         if any(route == it.id for it in (*self._plan.routes, *self._plan.feeds)):
-            if route not in work.steady:
+            if route not in change.same_messages:
                 gone = gone | ~gives
-            elif work.period:
+            elif change.period:
                 gone = gone | ~(gives | waiting | self._fails)
         return redone, gone
 
     def _waits(self) -> dict[int, list[Wait]]:
         """The messages that are to be parked, and for what."""
-        if not self._follows:
+        if not self._stream_changed:
             return {}
         done = np.isin(self._old, (ACCEPTED, SKIPPED))
         waits = {
-            row: [wait for wait in own if not (done[row] and wait.route in self._work.steady)]
+            row: [
+                wait for wait in own if not (done[row] and wait.route in self._change.same_messages)
+            ]
             for row, own in self._classified.waits.items()
             if not self._gap[row]
         }
-        # A row whose dimension has come, for a table that stays, is left to the next release.
+        # If its table is not rebuilt, a message whose dimension row has come stays parked for now.
         for route in self._plan.routes:
-            if route.id not in self._renewed and route.dimensions:
+            if route.id not in self._rebuilt and route.dimensions:
                 owed = (self._old == PARKED) & self._gives[route.id] & ~self._had[route.id]
                 for row in np.flatnonzero(owed).tolist():
                     waits.setdefault(row, []).append(Wait(route.id, min(route.dimensions), ""))
         return {row: own for row, own in waits.items() if own}
 
-    def entries(self, stand: Callable[[str, np.ndarray, np.ndarray], np.ndarray]) -> pa.Table:
+    def entries(self, has_row: Callable[[str, np.ndarray, np.ndarray], np.ndarray]) -> pa.Table:
         """The ledger's entries from now on, with `moved` for those that are to be written.
 
-        `stand` is given a route, the messages that had a row, and those whose row leaves. It
-        returns those that have one in the end.
+        `has_row` is given a route, the messages that had a row, and those whose row is removed.
+        It returns those that have one in the end.
         """
         old, classified = self._old, self._classified
         has = dict(self._had)
-        if self._work.load_id is None:
-            has |= {r: stand(r, has[r], self.gone[r]) for r in self.redone}
+        if self._change.load_id is None:
+            has |= {r: has_row(r, has[r], self.gone[r]) for r in self.redone}
         rows = np.logical_or.reduce([self._mask([]), *has.values()])
         taken = rows | ((old == ACCEPTED) & (classified.outcomes != SKIPPED))
         outcomes = np.where(taken, ACCEPTED, SKIPPED)
         outcomes[list(self.waits)] = PARKED
-        if self._follows:
-            whole = self._renewed >= self._had.keys()
-            stays = self._gap & ~self._fails & ((classified.outcomes == PARKED) | (not whole))
+        if self._stream_changed:
+            stays = (
+                self._gap
+                & ~self._fails
+                & ((classified.outcomes == PARKED) | (not self._all_rebuilt))
+            )
             outcomes[self._fails | stays] = REJECTED
         else:
             outcomes = np.where(np.isin(old, (PARKED, REJECTED)), old, outcomes)
-            stays = self._fails | (old == REJECTED) | (self._work.load_id is not None)
+            stays = self._fails | (old == REJECTED) | (self._change.load_id is not None)
             outcomes = np.where(stays, old, outcomes)
         stays |= (old == SKIPPED) & (outcomes == SKIPPED)
         labels = pc.if_else(
-            np.isin(outcomes, (ACCEPTED, PARKED)), listing(has, len(old)), classified.labels()
+            np.isin(outcomes, (ACCEPTED, PARKED)), route_labels(has, len(old)), classified.labels()
         )
         labels = pc.if_else(stays, self._before["label"], labels)
         moved = (outcomes != old) | pc.not_equal(labels, self._before["label"]).to_numpy()
-        entries = self._before.drop_columns(["outcome", "label"])
-        for column, values in (
-            ("outcome", outcomes),
-            ("label", labels),
-            ("moved", moved | self._mask(self.waits)),
-        ):
-            entries = entries.append_column(
-                column, pa.array(values) if isinstance(values, np.ndarray) else values
-            )
-        return entries
+        entries = with_columns(self._before, outcome=pa.array(outcomes), label=labels)
+        return entries.append_column("moved", pa.array(moved | self._mask(self.waits)))
 
-    def count(self, tally: Tally) -> None:
+    def count(self, counts: MessageCounts) -> None:
         old, classified = self._old, self._classified
-        tally.judged += len(old)
-        tally.taken.update({route: int(mask.sum()) for route, mask in self.redone.items()})
-        tally.had.update(
+        counts.reprocessed += len(old)
+        counts.taken.update({route: int(mask.sum()) for route, mask in self.redone.items()})
+        counts.had.update(
             {r: int((self._had[r] & (self.redone[r] | self.gone[r])).sum()) for r in self.redone}
         )
-        if not self._follows:
+        if not self._stream_changed:
             stuck = np.logical_or.reduce([self._fails, *(self._waiting[r] for r in self.redone)])
-            tally.failed += int((stuck & (old == ACCEPTED)).sum())
+            counts.failed += int((stuck & (old == ACCEPTED)).sum())
             return
         rejected = self._fails & (np.isin(old, (ACCEPTED, PARKED)) | self._gap)
-        revived = self._rowless & np.isin(classified.outcomes, (ACCEPTED, PARKED))
-        tally.rejected.update(classified.faults[row] for row in np.flatnonzero(rejected).tolist())
-        tally.unskipped += int((self._fails & (old == SKIPPED)).sum())
-        tally.revived += int(revived.sum())
-        tally.parked += int((self._mask(self.waits) & (old != PARKED)).sum())
-        tally.stranded.update(
+        now_passing = self._rejected_without_rows & np.isin(classified.outcomes, (ACCEPTED, PARKED))
+        counts.rejected.update(classified.faults[row] for row in np.flatnonzero(rejected).tolist())
+        counts.skips_rejected += int((self._fails & (old == SKIPPED)).sum())
+        counts.now_passing += int(now_passing.sum())
+        counts.parked += int((self._mask(self.waits) & (old != PARKED)).sum())
+        counts.rows_parked.update(
             wait.dimension
             for row, waits in self.waits.items()
             for wait in waits
             if self._had[wait.route][row] and wait.route in self.gone and self.gone[wait.route][row]
         )
-        whole = self._renewed >= self._had.keys()
-        tally.spreads |= not whole and bool((rejected | revived).any())
+        counts.needs_more_tables |= not self._all_rebuilt and bool((rejected | now_passing).any())

@@ -1,4 +1,4 @@
-"""Finds the messages of a stream that can still be judged anew, a block of the ledger at a time."""
+"""Finds the messages of a stream that can still be reprocessed, a block of the ledger at a time."""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -79,7 +79,7 @@ def in_flight(db: Database, stream: str) -> Iterator[pa.Table]:
         )
 
 
-class Holdings:
+class RetainedMessages:
     """Raw rows within their retention and parked messages. With `kafka`, all that still exist."""
 
     def __init__(self, db: Database, stream: str, *, kafka: bool) -> None:
@@ -89,13 +89,13 @@ class Holdings:
         self._raw = f"{RAW.name} WHERE stream = {literal(stream)}"
         self._raw += "" if kafka else f" AND expires_at > now() AND encoding != '{WITHHELD}'"
 
-    def reaches(self, block: Block) -> bool:
+    def has_any(self, block: Block) -> bool:
         source, partition, number = block
         end = (number + 1) << BLOCK_BITS
-        return block in self._stored or self._lows.get((source, partition), end) < end
+        return block in self._stored or self._first_offsets.get((source, partition), end) < end
 
     def batches(self, block: Block, messages: pa.Table) -> Iterator[Batch]:
-        """Each with the load id that the ledger gives it, and that delivery's arrival."""
+        """Reads messages, each with its load id in the ledger and that delivery's arrival time."""
         source, partition, number = block
         first = number << BLOCK_BITS
         place = f"""(source, partition) = {literal((source, partition))}
@@ -105,7 +105,7 @@ class Holdings:
             FROM {self._raw} AND {place} AND NOT redelivered GROUP BY ALL""")
         others = self._db.store.query(
             " UNION DISTINCT ".join(
-                f"SELECT DISTINCT offset FROM {rows} AND {place}" for rows in self._holders
+                f"SELECT DISTINCT offset FROM {rows} AND {place}" for rows in self._other_tables
             )
         )
         positions = messages.select([*POSITION, "load_id"])
@@ -114,7 +114,7 @@ class Holdings:
         undated = stored
         if not self._needs_arrival(source):
             undated = undated | np.isin(offsets, self._redelivered(place))
-            undated |= offsets >= self._lows.get((source, partition), 2**63 - 1)
+            undated |= offsets >= self._first_offsets.get((source, partition), 2**63 - 1)
         if raw:
             raw = raw.cast(
                 pa.schema({"offset": pa.int64(), "load_id": pa.string(), "arrived_at": TIMESTAMP})
@@ -134,7 +134,7 @@ class Holdings:
         return plan.reads_arrival or (plan.reads_sent_at and source not in self._topics)
 
     @cached_property
-    def _holders(self) -> list[str]:
+    def _other_tables(self) -> list[str]:
         """The other tables that hold the text of messages with rows, as what follows FROM."""
         with_text = f"encoding NOT IN ('{WITHHELD}', 'parked')"
         gaps = f"{resolvable.unresolved(REJECTS, [self._stream])} AND class = '{DIMENSION_GAP}'"
@@ -144,7 +144,7 @@ class Holdings:
     @cached_property
     def _stored(self) -> set[Block]:
         selects = [
-            f"SELECT DISTINCT {_BLOCK} AS block FROM {r}" for r in (self._raw, *self._holders)
+            f"SELECT DISTINCT {_BLOCK} AS block FROM {r}" for r in (self._raw, *self._other_tables)
         ]
         rows = self._db.store.rows(" UNION DISTINCT ".join(selects))
         return {(row["source"], row["partition"], row["block"]) for row in rows}
@@ -154,7 +154,7 @@ class Holdings:
         return {s for s, row in self._db.sources(self._stream).items() if row["kind"] == "topic"}
 
     @cached_property
-    def _lows(self) -> dict[tuple[int, int], int]:
+    def _first_offsets(self) -> dict[tuple[int, int], int]:
         """The first offset that the topic still holds of each source and partition."""
         if not (self._kafka and self._topics and self._db.project.streams[self._stream].topic):
             return {}

@@ -1,0 +1,172 @@
+"""Builds a change's new tables beside the old ones. Nothing reads them until the swap."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow.compute as pc
+
+from tallystream.clickhouse.base import Table
+from tallystream.clickhouse.quoting import one_of
+from tallystream.ingest.classifier import Classifier
+from tallystream.migrate.change import Change
+from tallystream.migrate.create import drop_tables
+from tallystream.migrate.outcome_changes import MessageCounts
+from tallystream.migrate.reprocess import REVISION_STEP, Reprocessor
+from tallystream.migrate.retained import Block, block_messages, block_states
+from tallystream.migrate.table_rebuild import MERGING, TableRebuild
+from tallystream.storage.ledger import BLOCK_BITS
+
+Progress = Callable[[str], None]
+_NO_BITS = np.array([], np.uint8)
+
+
+@dataclass(frozen=True)
+class RowCounts:
+    """What becomes of the rows of an old table."""
+
+    old: int = 0
+    redone: int = 0
+    dropped: int = 0
+    """Their messages now give no row."""
+    copied: int = 0
+    """They cannot be redone, and are copied. For a rebuild, those within its range."""
+    not_retained: int = 0
+    """They cannot be redone, whether or not they are copied."""
+    uncopyable: int = 0
+    """They can be neither redone nor copied."""
+    route_removed: int = 0
+    """Their route is gone."""
+    merged: int = 0
+    """They are copied, and the new key makes them lose to another row."""
+    emptied: dict[str, int] = field(default_factory=dict)
+    """Copied rows whose value the new type cannot hold, by column."""
+
+
+class NewTables:
+    def __init__(self, change: Change, progress: Progress) -> None:
+        self.change = change
+        self.rebuilds = [TableRebuild(change, target) for target in change.rebuilt]
+        self.counts: dict[str, MessageCounts] = defaultdict(MessageCounts)
+        """By stream."""
+        self.claimed = self.swapped = False
+        self._progress = progress
+        self._store = change.after.store
+        self._facts = [rebuild for rebuild in self.rebuilds if rebuild.fact]
+        self._dimensions = [rebuild for rebuild in self.rebuilds if not rebuild.fact]
+        self._dimension_counts: dict[str, MessageCounts] = defaultdict(MessageCounts)
+        self._states: dict[str, dict[Block, int]] = defaultdict(dict)
+        self._done: dict[tuple[str, Block], np.ndarray] = {}
+
+    @property
+    def _tables(self) -> list[Table]:
+        own = [table for it in self.rebuilds for table in (it.table, it.redone)]
+        return [*own, *self.change.staged.values()] if self.change.streams else []
+
+    def create(self) -> None:
+        for table in self._tables:
+            self._store.create(table)
+        self.catch_up()
+
+    def catch_up(self) -> set[Block]:
+        """Reprocesses what the ledger has gained since the last call, and returns those blocks."""
+        states = {stream: block_states(self.change.after, stream) for stream in self.change.streams}
+        news = {
+            stream: [block for block in own if own[block] != self._states[stream].get(block)]
+            for stream, own in states.items()
+        }
+        for dimension in self._dimensions:
+            [stream] = self.change.rebuilt[dimension.target].values()
+            if news[stream]:
+                self._fill_dimension(dimension, stream, list(states[stream]))
+        for stream, blocks in news.items():
+            self._reprocess(stream, blocks, self._facts, self.counts[stream], outcomes=True)
+        self._states.update(states)
+        return {block for blocks in news.values() for block in blocks}
+
+    def _fill_dimension(self, rebuild: TableRebuild, stream: str, blocks: list[Block]) -> None:
+        """A dimension is filled completely before the facts, since they look it up."""
+        if self._states[stream]:
+            drop_tables(self._store, [rebuild.table.name, rebuild.redone.name])
+            self._store.create(rebuild.table)
+            self._store.create(rebuild.redone)
+        self._dimension_counts[rebuild.target] = counts = MessageCounts()
+        self._reprocess(stream, blocks, [rebuild], counts, outcomes=False)
+        if rebuild.old:
+            self._store.execute(rebuild.merge(), MERGING)
+
+    def _reprocess(
+        self,
+        stream: str,
+        blocks: list[Block],
+        rebuilds: list[TableRebuild],
+        counts: MessageCounts,
+        *,
+        outcomes: bool,
+    ) -> None:
+        if not blocks:
+            return
+        db, done = self.change.after, self._done if outcomes else {}
+        # A tombstone has to find the row that it deletes, so sources go in the order of their rank.
+        sources = db.sources(stream)
+        ranked = sorted(sources, key=lambda source: sources[source]["kind"] == "topic")
+        order = {source: index for index, source in enumerate(ranked)}
+
+        def advance() -> None:
+            self._progress(f"Reprocessing {stream}: {counts.reprocessed:,} messages")
+
+        with Classifier(db, stream) as classifier:
+            reprocessor = Reprocessor(self.change, classifier, rebuilds, counts, outcomes=outcomes)
+            for block in sorted(blocks, key=lambda block: (order.get(block[0], -1), block)):
+                first = block[2] << BLOCK_BITS
+                before = np.flatnonzero(np.unpackbits(done.get((stream, block), _NO_BITS))) + first
+                bits = np.bincount(reprocessor.block(block, before, advance) - first).astype(bool)
+                done[stream, block] = np.packbits(bits)
+
+    def fill(self, rebuild: TableRebuild, blocks: set[Block] | None = None) -> None:
+        """Fills a fact's new table. With `blocks`, it adds those to a table that is filled."""
+        places = f"(_source, _partition, bitShiftRight(_offset, {BLOCK_BITS}))"
+        only = None if blocks is None else f"{places} IN {one_of(blocks)}"
+        self._progress(f"Filling {rebuild.name}")
+        for statement in rebuild.fill_sql(only):
+            self._store.execute(statement, MERGING)
+
+    def rows(self, rebuild: TableRebuild) -> RowCounts:
+        self._progress(f"Counting the rows of {rebuild.name}")
+        [counts] = self._store.rows(rebuild.counts(), MERGING)
+        counts["emptied"] = {it["name"]: it["rows"] for it in counts["emptied"] if it["rows"]}
+        if counts["copied"] and (merged := rebuild.merged()):
+            counts |= self._store.rows(merged, MERGING)[0]
+        return RowCounts(**counts)
+
+    def messages_with_row(self, rebuild: TableRebuild) -> int:
+        """The messages that had given the target a row and have been reprocessed or unloaded."""
+        routes = self.change.rebuilt[rebuild.target]
+        if not rebuild.fact:
+            return self._dimension_counts[rebuild.target].had[rebuild.target]
+        return sum(self.counts[stream].had[route] for route, stream in routes.items())
+
+    def record_lost_rows(self, rebuilds: list[TableRebuild]) -> None:
+        """Stages ledger entries which say that the rows that cannot be copied are gone."""
+        lost: dict[tuple[str, Block], dict[str, list[int]]] = defaultdict(dict)
+        for rebuild in rebuilds:
+            rows = self._store.query(rebuild.uncopyable(), MERGING)
+            rows = rows.append_column("block", pc.shift_right(rows["_offset"], BLOCK_BITS))
+            groups = rows.group_by(["_source", "_partition", "block", "_route"])
+            streams = self.change.rebuilt[rebuild.target]
+            ids = {route.partition(".")[2]: route for route in streams}
+            for group in groups.aggregate([("_offset", "list")]).to_pylist():
+                block = group["_source"], group["_partition"], group["block"]
+                route = ids[group["_route"]]
+                lost[streams[route], block][route] = group["_offset_list"]
+        for (stream, block), routes in lost.items():
+            messages = block_messages(self.change.after, stream, block)
+            masks = {r: np.isin(messages["offset"].to_numpy(), own) for r, own in routes.items()}
+            with Classifier(self.change.after, stream) as classifier:
+                writer = Reprocessor(self.change, classifier, [], MessageCounts(), outcomes=True)
+                writer.remove_routes(messages, masks, REVISION_STEP + 1)
+
+    def discard(self) -> None:
+        if not self.swapped:
+            drop_tables(self._store, [table.name for table in self._tables])
