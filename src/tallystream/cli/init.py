@@ -1,15 +1,12 @@
 """`init`."""
 
-import re
 import shlex
-from contextlib import nullcontext
 from typing import Annotated
 
 import typer
 
 from tallystream.cli.app import HERE, ProjectOption, app, examples
 from tallystream.cli.output import note
-from tallystream.errors import UsageError
 
 
 @app.command(
@@ -57,60 +54,25 @@ def init(
     Where there is one already, print the lines to add to it. Nothing is overwritten, and no offset
     is moved.
     """
-    from tallystream.authoring import init as drafting
-    from tallystream.authoring.sample import sample_files, sample_topic
-    from tallystream.project.loader import load_project, project_file
-    from tallystream.sources.files.opening import check_readable
+    from tallystream.authoring.new_project import Proposed, init_project
+    from tallystream.project.loader import project_file
 
     file = project_file(project)
-    _check_usage(samples, topic, name)
-    if file.exists() and (kafka or registry):
-        raise UsageError(f"{file} exists. Put the `kafka` and `registry` settings there.")
-    if not file.exists() and fact:
-        raise UsageError(f"--fact names a fact of an existing project, and there is no {file}.")
-    if not file.exists() and topic and not kafka:
-        raise UsageError("--topic needs the brokers. Add --kafka HOST:PORT.")
-    for path in samples or ():
-        check_readable(path)
-    existing = load_project(project) if file.exists() else None
-    servers = drafting.Servers.parse({"kafka": kafka or (), "registry": registry or ()})
-    with (
-        nullcontext(sample_topic(existing or servers.as_project(), topic))
-        if topic
-        else sample_files(samples or ())
-    ) as sample:
-        draft = drafting.draft_of(sample, name)
-        if existing:
-            lines, fed = drafting.additions(draft, existing, fact)
-            target = f"the fact {fed}" if fed else "a new fact"
-            note(f"{file} exists, and is unchanged. For {sample.origin} to feed {target}, merge")
-            note("these lines into it, check them, and run `tallystream plan`.\n")
-            print(lines, end="")
-            return
-        draft = drafting.with_schema_file(draft, file.parent)
-        text = draft.whole(servers.written)
-        classified = drafting.trial(draft, servers.parse_project(text, file))
-    drafting.write_schema_file(draft, file.parent)
-    drafting.write_new(file, text)
-    print("\n".join([*drafting.guesses(draft), classified]))
+    done = init_project(
+        file, samples=samples, topic=topic, name=name, fact=fact, kafka=kafka, registry=registry
+    )
+    if isinstance(done, Proposed):
+        target = f"the fact {done.fact}" if done.fact else "a new fact"
+        note(f"{file} exists, and is unchanged. For {done.origin} to feed {target}, merge")
+        note("these lines into it, check them, and run `tallystream plan`.\n")
+        print(done.lines, end="")
+        return
+    print("\n".join(done.guesses))
     print(f"\nWrote {file}. Next:")
-    for variable in servers.variables:
+    for variable in done.secret_variables:
         print(f"  export {variable}=...   # a secret, so it is not in the file")
     where = [] if project == HERE else ["--project", str(project)]
     if samples:
         named = samples if len(samples) <= 3 else ["FILE..."]
-        print(f"  {shlex.join(['tallystream', 'load', draft.name, *named, *where])}")
+        print(f"  {shlex.join(['tallystream', 'load', done.stream, *named, *where])}")
     print(f"  {shlex.join(['tallystream', 'run', *where])}")
-
-
-def _check_usage(samples: list[str] | None, topic: str | None, name: str | None) -> None:
-    from tallystream.project.sections import check_name
-
-    if bool(samples) == bool(topic):
-        raise UsageError("Name a sample file, or a topic with --topic, but not both.")
-    if topic and not re.fullmatch(r"[A-Za-z0-9._-]{1,249}", topic):
-        raise UsageError(f"{topic!r} cannot be a topic. Use letters, digits and . _ - only.")
-    try:
-        check_name(name or "events")
-    except ValueError as error:
-        raise UsageError(str(error)) from None

@@ -39,14 +39,8 @@ def load(
     """
     from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
-    from tallystream.ingest.pipeline import Pipeline
-    from tallystream.rollups.settle import Settler
-    from tallystream.runtime.loading import (
-        checked_load_id,
-        commonest_rejects,
-        load_file,
-        release_parked,
-    )
+    from tallystream.runtime.load_files import load_files
+    from tallystream.runtime.loading import checked_load_id, commonest_rejects
     from tallystream.runtime.workspace import open_database
     from tallystream.sources.files.opening import check_readable, display_name
 
@@ -55,25 +49,21 @@ def load(
     load_id = checked_load_id(load_id)
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn()
     bar = Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal)
+    task = bar.add_task("", total=len(files))
+
+    def advance(index: int, share: float) -> None:
+        bar.update(task, description=display_name(files[index]), completed=index + share)
+
     rows = []
     with open_database(project) as db:
         db.project.stream(stream)
         note(f"Load id: {load_id}")
-        with bar, Pipeline(db, stream) as pipeline:
-            task = bar.add_task("", total=len(files))
-            for done, path in enumerate(files):
-
-                def advance(share: float, done: int = done) -> None:
-                    bar.update(task, completed=done + share)
-
-                bar.update(task, description=display_name(path), completed=done)
-                loaded = load_file(db, pipeline, stream, path, load_id, advance, _warn_of_copy)
+        with bar:
+            for loaded in load_files(db, stream, files, load_id, advance, _warn_of_copy):
                 if not loaded.report.delivered + loaded.already_loaded:
                     note(f"{loaded.file} holds no messages.")
                 counts = {outcome: getattr(loaded.report, outcome) for outcome in _OUTCOMES}
                 rows.append({"file": loaded.file, **counts, "known": loaded.already_loaded})
-        release_parked(db)
-        Settler(db).settle(everything=True)
         causes = commonest_rejects(db, stream, load_id) if any(r["rejected"] for r in rows) else []
     if format is Format.json:
         print_json({"load_id": load_id, "rows": rows})

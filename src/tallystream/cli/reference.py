@@ -33,8 +33,8 @@ _PROJECT = """\
 
 `tallystream.yaml` is YAML 1.2, of up to 1 MiB. `${NAME}` and `${NAME:-default}` read the
 environment, and `$${` is a plain `${`. A duration is a number and one of `ms`, `s`, `m`, `h`, `d`
-and `w`. One name may stand for a list of one. [Contracts](contracts.md) has the types and
-expressions.
+and `w`. A list of one name can be written as that name. [Contracts](contracts.md) has the types,
+and [Expressions](expressions.md) the SQL.
 
 For completion and checks in an editor that uses the YAML language server, run
 `tallystream reference --schema > tallystream.schema.json` and begin the project file with

@@ -18,20 +18,11 @@ def replay(
     project: ProjectOption = HERE,
 ) -> None:
     """Send rejects through today's contract and dimensions."""
-    from tallystream.ingest.replay import replay as replay_stream
-    from tallystream.rollups.settle import Settler
+    from tallystream.runtime.replaying import replay_streams
     from tallystream.runtime.workspace import open_database
 
-    rows = []
     with open_database(project) as db:
-        for name in db.streams(stream):
-            done = replay_stream(db, name, dry_run=dry_run)
-            outcomes = ("accepted", "skipped", "parked", "rejected")
-            counts = {outcome: getattr(done.report, outcome) for outcome in outcomes}
-            replayed = done.report.delivered
-            rows.append({"stream": name, "replayed": replayed, **counts, "expired": done.expired})
-        if not dry_run:
-            Settler(db).settle(everything=True)
+        rows = replay_streams(db, stream, dry_run=dry_run)
     print_rows(rows, output)
     if dry_run:
         note("This was a dry run: nothing was written.")

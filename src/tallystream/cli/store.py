@@ -1,7 +1,5 @@
 """`store`: grants for a server, and copying, backing up and restoring the embedded store."""
 
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -9,11 +7,9 @@ import typer
 
 from tallystream.cli.app import HERE, FormatOption, ProjectOption, app, examples
 from tallystream.cli.output import Format, note, print_rows
-from tallystream.errors import UsageError
 
 if TYPE_CHECKING:
-    from tallystream.project.model import Project
-    from tallystream.runtime.transfer import Image
+    from tallystream.runtime.transfer import Manifest
 
 commands = typer.Typer(
     help="Set up a server, and copy, back up or restore the store.",
@@ -50,25 +46,15 @@ def copy(
 
     If it is interrupted, run it again: it keeps the tables that are complete.
     """
-    from tallystream.clickhouse.connect import connect_server
     from tallystream.project.loader import load_project
-    from tallystream.project.model import server_url
-    from tallystream.runtime.transfer import install
+    from tallystream.runtime.backups import copy_to_server
 
     project = load_project(folder)
-    try:
-        changes = {"url": server_url(url or " "), "cluster": cluster or project.store.cluster}
-    except ValueError as error:
-        raise UsageError(f"URL: {error}") from None
-    settings = project.store.model_copy(update=changes)
-    with (
-        _snapshot(project) as image,
-        closing(connect_server(settings, project.database, project.folder)) as target,
-    ):
-        copied = install(image, target, _progress)
-    _print_tables(image, output)
+    cluster = cluster or project.store.cluster
+    manifest, copied = copy_to_server(project, url, cluster, _progress)
+    _print_tables(manifest, output)
     done = "Copied and verified." if copied else "The server holds these rows already."
-    keys = "store.url and store.cluster" if settings.cluster else "store.url"
+    keys = "store.url and store.cluster" if cluster else "store.url"
     note(f"{done} Set {keys} in the project file to use it.")
 
 
@@ -80,14 +66,9 @@ def backup(
 ) -> None:
     """Write the embedded store, as it is at one instant, to a file. `run` can go on meanwhile."""
     from tallystream.project.loader import load_project
-    from tallystream.runtime.transfer import save
+    from tallystream.runtime.backups import write_backup
 
-    project = load_project(folder)
-    if project.store.url:
-        raise UsageError("This project's store is on a server. Use ClickHouse's own BACKUP.")
-    with _snapshot(project) as image:
-        save(image, file, _progress)
-    _print_tables(image, output)
+    _print_tables(write_backup(load_project(folder), file, _progress), output)
     note(f"Wrote {file}.")
 
 
@@ -98,33 +79,17 @@ def restore(
     output: FormatOption = Format.table,
 ) -> None:
     """Fill the project's empty store from a backup, and verify every table."""
-    from tallystream.clickhouse.connect import connect
     from tallystream.project.loader import load_project
-    from tallystream.runtime.transfer import backup_file, install
+    from tallystream.runtime.backups import restore_backup
 
-    project = load_project(folder)
-    with backup_file(file) as image, closing(connect(project, incomplete=True)) as target:
-        restored = install(image, target, _progress)
-    _print_tables(image, output)
+    manifest, restored = restore_backup(load_project(folder), file, _progress)
+    _print_tables(manifest, output)
     note("Restored and verified." if restored else "The store holds these rows already.")
-
-
-@contextmanager
-def _snapshot(project: "Project") -> Iterator["Image"]:
-    from tallystream.clickhouse.connect import connect_embedded
-    from tallystream.runtime.transfer import snapshot
-
-    folder = project.folder / project.store.path
-    if not folder.is_dir():
-        raise UsageError(f"There is no embedded store in {folder}. Load some data first.")
-    with closing(connect_embedded(folder, project.database)) as store, snapshot(store) as image:
-        yield image
 
 
 def _progress(table: str) -> None:
     note(f"Copying {table}")
 
 
-def _print_tables(image: "Image", output: Format) -> None:
-    contents = image.manifest.contents
-    print_rows([{"table": each.table.name, "rows": each.rows} for each in contents], output)
+def _print_tables(manifest: "Manifest", output: Format) -> None:
+    print_rows([{"table": it.table.name, "rows": it.rows} for it in manifest.contents], output)

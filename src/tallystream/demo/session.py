@@ -32,7 +32,7 @@ VISIT_EVERY, DRAIN_EVERY, TICK = 4, 30, 0.25
 """Seconds."""
 
 
-class Show:
+class Session:
     def __init__(self, example: str, folder: Path, broker: MockBroker) -> None:
         world = WORLDS[example](random.Random(example))
         self.folder = folder
@@ -108,13 +108,13 @@ class Show:
 
 
 @contextmanager
-def staged(example: str) -> Iterator[Show]:
+def open_session(example: str) -> Iterator[Session]:
     """Everything that it makes is gone when the block ends."""
     if example not in WORLDS:
         raise UsageError(f"There is no example {example!r}. {suggest(example, WORLDS)}")
     with (
         TemporaryDirectory(prefix="tallystream-demo-") as scratch,
         closing(MockBroker()) as broker,
-        closing(Show(example, Path(scratch) / example, broker)) as show,
+        closing(Session(example, Path(scratch) / example, broker)) as session,
     ):
-        yield show
+        yield session
