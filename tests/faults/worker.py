@@ -127,7 +127,7 @@ def hurry():
 
     retry.FIRST_WAIT, retry.LONGEST_WAIT = 0.25, 1
     upkeep.SETTLE = 2
-    settle.PATIENCE.update(hour=2, day=4)
+    settle.MAX_WAIT_SECONDS.update(hour=2, day=4)
 
 
 def plant(bug):

@@ -12,7 +12,7 @@ import pytest
 import tallystream
 from tallystream import Client, Query, UsageError
 from tallystream.clickhouse.limits import READING
-from tallystream.query import cells, reader
+from tallystream.query import groups, reader
 from tallystream.query.model import Scope
 from tallystream.rollups.settle import Settler
 from tests.support import Work
@@ -285,7 +285,7 @@ def test_limits_on_groups_rows_time_and_memory(shop, monkeypatch):
     with pytest.raises(UsageError, match="over 1,000,000 rows"):
         shop.query("mixed", grain="hour", by="shop", start="2004-01-01", end="2026-09-01")
     with monkeypatch.context() as patch:
-        patch.setattr(cells, "MAX_GROUPS", 3)
+        patch.setattr(groups, "MAX_GROUPS", 3)
         with pytest.raises(UsageError, match="over 3 groups"):
             shop.query("sales", by="shop")
         assert values(shop.query("sales", by="shop", top=1)) == [2]

@@ -8,7 +8,7 @@ import pytest
 from tallystream import Client
 from tallystream.errors import Unavailable
 from tallystream.query.model import Scope
-from tallystream.rollups.settle import PATIENCE, Settler
+from tallystream.rollups.settle import MAX_WAIT_SECONDS, Settler
 from tallystream.storage.marks import MarkWriter
 
 PROJECT = """
@@ -159,7 +159,7 @@ def test_an_hour_is_settled_once_quiet_or_after_a_while(work, db):
     for offset in (1, 2):
         work.feed(db, "orders", [order(offset + 1)], first=offset)
         assert settler.settle() == 0
-    now += PATIENCE["hour"]
+    now += MAX_WAIT_SECONDS["hour"]
     work.feed(db, "orders", [order(4)], first=3)
     assert settler.settle() == 1
     assert numbers(db) == ({"a": 20}, 4)

@@ -22,6 +22,10 @@ from tallystream.compiler.routes import (
     epoch_warnings,
     located,
 )
+from tallystream.errors import suggest
+from tallystream.measures import MEASURES
+from tallystream.measures.measure import Measure
+from tallystream.project.facts import Metric
 from tallystream.project.model import Field, Location, Project
 from tallystream.project.privacy import (
     KAFKA_KEY,
@@ -33,7 +37,6 @@ from tallystream.project.privacy import (
     private_fields,
 )
 from tallystream.project.references import require
-from tallystream.project.types import NUMBERS
 
 Gaps = Mapping[str, Collection[str]]
 """By fact, the columns that were added later and are NULL in rows that could not be redone."""
@@ -210,19 +213,33 @@ class _Compiler:
         metric, at = self.project.metrics[name], ("metrics", name)
         fact = facts[metric.fact]
         where = self._where(at, metric.where, fact)
-        if metric.function == "count":
-            return MetricLayout(name, fact.name, "count", "", None, where)
-        term = self._over_fact((*at, "measure"), metric.argument, fact)
-        ordered = (*NUMBERS, "timestamp", "date")
-        allowed = {"sum": NUMBERS, "avg": NUMBERS, "min": ordered, "max": ordered}
-        kind = term.type.kind if term.type else "NULL"
-        if term.type is None or kind not in allowed.get(metric.function, [kind]):
+        return MetricLayout(fact.name, self._measure((*at, "measure"), metric, fact, where))
+
+    def _measure(self, at: Location, metric: Metric, fact: FactLayout, where: str) -> Measure:
+        function, argument = metric.function, metric.argument
+        if function not in MEASURES:
+            choices = suggest(function, MEASURES)
+            raise self.project.error(at, f"{metric.measure!r} is not a measure. {choices}")
+        measure = MEASURES[function]
+        if argument and not measure.accepts:
             raise self.project.error(
-                (*at, "measure"),
-                f"{metric.function} needs a number, and {metric.argument} is {kind}. Declare the "
+                at,
+                f"{function} takes no column. Write unique(COLUMN) for distinct values, or add "
+                "`where: COLUMN IS NOT NULL`.",
+            )
+        if not measure.accepts:
+            return measure(where=where)
+        if not argument:
+            raise self.project.error(at, f"{function} needs a column. Write {function}(COLUMN).")
+        term = self._over_fact(at, argument, fact)
+        kind = term.type.kind if term.type else "NULL"
+        if term.type is None or kind not in measure.accepts:
+            raise self.project.error(
+                at,
+                f"{function} needs a number, and {argument} is {kind}. Declare the "
                 "field as int, float or decimal(2), or choose another measure.",
             )
-        return MetricLayout(name, fact.name, metric.function, term.sql, term.type, where, term.wide)
+        return measure(term.sql, term.type, where, term.wide)
 
     def _funnel(self, name: str, facts: dict[str, FactLayout]) -> tuple[StepLayout, ...]:
         funnel, at = self.project.funnels[name], ("funnels", name)

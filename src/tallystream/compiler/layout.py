@@ -37,21 +37,8 @@ class DimensionLayout:
 
 @dataclass(frozen=True)
 class MetricLayout:
-    name: str
     fact: str
-    function: str
-    argument: str
-    """SQL over the fact's columns; empty for `count`."""
-    type: Type | None
-    """The argument's type."""
-    where: str
-    """SQL over the fact's columns that is true or false, never NULL; `1` when all rows count."""
-    wide: bool = False
-    """Whether the argument is a number that can outgrow its type, and so has 256 bits."""
-
-    @property
-    def measure(self) -> Measure:
-        return Measure(self.function, self.argument, self.type, self.where, self.wide)
+    measure: Measure
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,6 @@ from typing import Annotated, Literal, Self
 import pydantic
 from pydantic import AfterValidator, BeforeValidator
 
-from tallystream.errors import suggest
 from tallystream.project.sections import (
     Column,
     Duration,
@@ -23,25 +22,18 @@ from tallystream.project.sections import (
 )
 from tallystream.project.streams import Check, Csv, Field
 
-MEASURES = ("count", "sum", "unique", "avg", "min", "max")
+
+def _split_measure(text: str) -> tuple[str, str]:
+    """The function and its argument. The compiler checks both."""
+    match = re.fullmatch(r"(\w+)\s*(?:\((.*)\))?", text.strip(), re.DOTALL)
+    return (match[1].lower(), (match[2] or "").strip()) if match else (text, "")
 
 
 def _measure(text: str) -> str:
-    match = re.fullmatch(r"(\w+)\s*(?:\((.*)\))?", text.strip(), re.DOTALL)
-    function = match[1].lower() if match else text
-    argument = (match[2] or "").strip() if match else ""
-    if function not in MEASURES:
-        raise ValueError(f"{text!r} is not a measure. {suggest(function, MEASURES)}")
-    if function == "count" and argument in ("", "*"):
-        return "count"
-    if function == "count":
-        raise ValueError(
-            "count takes no column. Write unique(COLUMN) for distinct values, or add "
-            "`where: COLUMN IS NOT NULL`."
-        )
-    if not argument:
-        raise ValueError(f"{function} needs a column. Write {function}(COLUMN).")
-    return f"{function}({argument})"
+    """One spelling of each measure, so that another spelling is no change to the project."""
+    function, argument = _split_measure(text)
+    call = f"{function}({argument})" if argument else function
+    return "count" if call == "count(*)" else call
 
 
 class Postgres(Section):
@@ -180,11 +172,11 @@ class Metric(Section):
 
     @property
     def function(self) -> str:
-        return self.measure.partition("(")[0]
+        return _split_measure(self.measure)[0]
 
     @property
     def argument(self) -> str:
-        return self.measure.partition("(")[2][:-1]
+        return _split_measure(self.measure)[1]
 
 
 class Step(Section):

@@ -1,4 +1,4 @@
-"""What a scope may see. Every read gets its names and its rows through this module."""
+"""What a scope may see. Every read gets its facts, columns and rows through this module."""
 
 from collections.abc import Sequence
 
@@ -18,28 +18,11 @@ class Access:
         self.facts = {
             name: fact for name, fact in layout.facts.items() if scope.is_operator or fact.tenant
         }
-        self.metrics = {
-            name: metric for name, metric in layout.metrics.items() if metric.fact in self.facts
-        }
-        self.funnels = {
-            name: steps
-            for name, steps in layout.funnels.items()
-            if all(step.fact in self.facts for step in steps)
-        }
 
     def fact(self, name: str) -> FactLayout:
         if name not in self.facts:
             raise UnknownName(f"There is no fact {name!r}. {suggest(name, self.facts)}")
         return self.facts[name]
-
-    def facts_of(self, name: str) -> list[FactLayout]:
-        """The fact of a metric, or that of each step of a funnel."""
-        if name in self.metrics:
-            return [self.facts[self.metrics[name].fact]]
-        if name in self.funnels:
-            return [self.facts[step.fact] for step in self.funnels[name]]
-        choices = suggest(name, [*self.metrics, *self.funnels])
-        raise UnknownName(f"There is no metric or funnel {name!r}. {choices}")
 
     def columns(self, facts: Sequence[FactLayout]) -> dict[str, Type]:
         """What may be grouped, filtered or listed by: the columns that all the facts share."""
@@ -53,7 +36,7 @@ class Access:
     def select(
         self, facts: Sequence[FactLayout], by: Sequence[str] = (), where: Sequence[Filter] = ()
     ) -> list[Selection]:
-        """The rows of each fact that pass the filters and are the scope's own."""
+        """The rows of each fact that pass the filters and belong to the scope."""
         columns = self.columns(facts)
         for column in (*by, *(column for column, _ in where)):
             if column not in columns:
@@ -62,7 +45,10 @@ class Access:
         for column, text in where:
             value = None if text is None else self._value(column, columns[column], text)
             wanted.setdefault(column, []).append(value)
-        return [Selection(fact, tuple(by), (*self._own(fact), *wanted.items())) for fact in facts]
+        return [
+            Selection(fact, tuple(by), (*self._tenant_filter(fact), *wanted.items()))
+            for fact in facts
+        ]
 
     def _columns(self, fact: FactLayout) -> dict[str, Type]:
         allowed = fact.columns if self._scope.is_operator else fact.expose
@@ -76,7 +62,7 @@ class Access:
                 f"{text!r} is not a value of {column!r}. Give one of type {kind.required}."
             ) from None
 
-    def _own(self, fact: FactLayout) -> list[tuple[str, list[object]]]:
+    def _tenant_filter(self, fact: FactLayout) -> list[tuple[str, list[object]]]:
         if self._scope.is_operator:
             return []
         assert fact.tenant

@@ -18,7 +18,7 @@ _LATEST = datetime(2300, 1, 3, tzinfo=UTC)
 
 
 class Calendar:
-    """Its times carry a fixed offset, so that the two readings of a repeated hour stay unequal."""
+    """Its times have fixed offsets, so an hour that repeats when clocks go back is two hours."""
 
     def __init__(self, zone: str) -> None:
         self._zone = ZoneInfo(zone)

@@ -19,9 +19,9 @@ _OPAQUE = re.compile(r"(?:Nullable\(|LowCardinality\()*(U?Int128|U?Int256|Enum|I
 def run_sql(db: Database, sql: str) -> pa.Table:
     """The result of one statement that changes nothing."""
     try:
-        statement = _checked(db, sql)
+        statement = _parse_read_only(db, sql)
         if statement.startswith(_SELECTS):
-            statement = _readable(db, statement)
+            statement = _cast_opaque_columns(db, statement)
         table = db.store.query(statement, {**READING, "readonly": 1})
     except StoreUnavailable:
         raise
@@ -30,10 +30,10 @@ def run_sql(db: Database, sql: str) -> pa.Table:
             raise UsageError(str(error)) from None
         views = sorted(view for view in db.store.tables() if not view.startswith("_"))
         raise UsageError(f"{error} The views are: {', '.join(views)}.") from None
-    return pa.table([_decodable(column) for column in table.columns], table.column_names)
+    return pa.table([_binary_unless_utf8(column) for column in table.columns], table.column_names)
 
 
-def _checked(db: Database, sql: str) -> str:
+def _parse_read_only(db: Database, sql: str) -> str:
     """The statement as the engine's parser prints it: each clause on a line, and no comment."""
     try:
         statement: str = db.store.rows(f"SELECT formatQuery({literal(sql)}) AS text")[0]["text"]
@@ -49,7 +49,7 @@ def _checked(db: Database, sql: str) -> str:
     return statement
 
 
-def _readable(db: Database, select: str) -> str:
+def _cast_opaque_columns(db: Database, select: str) -> str:
     casts = []
     for column in db.store.rows(f"DESCRIBE ({select})", {"readonly": 1}):
         if match := _OPAQUE.match(column["type"]):
@@ -64,7 +64,7 @@ def _cast(column: str, kind: str) -> str:
     return f"toDecimal256({column}, 0)" if kind.endswith("128") else f"toString({column})"
 
 
-def _decodable(column: pa.ChunkedArray) -> pa.ChunkedArray:
+def _binary_unless_utf8(column: pa.ChunkedArray) -> pa.ChunkedArray:
     """The engine's strings are bytes, which need not be UTF-8."""
     if pa.types.is_string(column.type):
         try:

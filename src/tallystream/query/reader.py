@@ -13,14 +13,14 @@ from tallystream.clickhouse.limits import MAX_MEMORY, MAX_SECONDS, READING
 from tallystream.clickhouse.quoting import literal
 from tallystream.errors import Error, UsageError
 from tallystream.measures.measure import Measure
-from tallystream.query.metric_sql import distinct_counts, live_parts
-from tallystream.rollups.rollup import Rollup, nearby, rollups
+from tallystream.query.partials import distinct_counts, from_facts
+from tallystream.rollups.reading import can_answer, rollup_partials, unusable_buckets
+from tallystream.rollups.rollup import Rollup, rollups
 from tallystream.storage.batches import BATCHES
 from tallystream.storage.database import Database
-from tallystream.storage.marks import versions
 from tallystream.storage.selection import Frame, Selection
 
-_MOST_LIVE = 20_000
+_MAX_UNUSABLE = 20_000
 """With more unsettled buckets than this, listing them costs more than the rollup saves."""
 _NARROW = "Narrow its range, or group by less."
 
@@ -31,7 +31,7 @@ class Reader:
     def __init__(self, db: Database) -> None:
         self._db = db
         self._deadline = time.monotonic() + MAX_SECONDS
-        self._live: dict[tuple[str, Frame], list[int]] = {}
+        self._buckets: dict[tuple[str, Frame], list[int]] = {}
 
     def rows(self, sql: str) -> list[Row]:
         # In whole seconds, so that a connection's settings seldom change.
@@ -41,29 +41,31 @@ class Reader:
         except EngineError as error:
             raise self._explain(error) from None
 
-    def parts(self, selection: Selection, measure: Measure, frame: Frame | None = None) -> str:
-        """SQL for the parts of a measure that adds up, from the rollup where that is exact."""
-        frame = frame or Frame(self._db.layout.timezone)
-        return self.settled(selection, measure, frame) or self.live(selection, measure, frame)
+    def partials(self, selection: Selection, measure: Measure, frame: Frame | None = None) -> str:
+        """SQL for a measure's partial aggregates, from a rollup where that is exact."""
+        read = selection, measure, frame or Frame(self._db.layout.timezone)
+        return self.from_rollup(*read) or self.from_facts(*read)
 
-    def live(self, selection: Selection, measure: Measure, frame: Frame, only: str = "1") -> str:
-        return live_parts(self._db.fact_table(selection.fact.name), selection, measure, frame, only)
+    def from_facts(
+        self, selection: Selection, measure: Measure, frame: Frame, only: str = "1"
+    ) -> str:
+        return from_facts(self._db.fact_table(selection.fact.name), selection, measure, frame, only)
 
-    def settled(self, selection: Selection, measure: Measure, frame: Frame) -> str | None:
-        """Parts from a rollup and the facts that it lacks, if a rollup has the measure.
+    def from_rollup(self, selection: Selection, measure: Measure, frame: Frame) -> str | None:
+        """Settled buckets from a rollup and the others from the fact, or None if no rollup helps.
 
         A bucket that is settled now stays usable: a later row of it holds all that this one does.
         """
         fact = selection.fact
         found = rollups(self._db.layout, fact, self._db.fact_table(fact.name))
-        rollup = next((r for r in found if r.answers(selection, measure, frame.grain)), None)
-        if rollup is None or len(live := self._unsettled(rollup, frame)) > _MOST_LIVE:
+        rollup = next((r for r in found if can_answer(r, selection, measure, frame.grain)), None)
+        if rollup is None or len(unusable := self._unusable(rollup, frame)) > _MAX_UNUSABLE:
             return None
-        parts = [rollup.parts(selection, measure, frame, without=live)]
-        if live:
-            rest = self.live(selection, measure, frame, rollup.rows_in(live))
-            parts.append(distinct_counts(rest) if measure.function == "unique" else rest)
-        return union(parts)
+        partials = [rollup_partials(rollup, selection, measure, frame, without=unusable)]
+        if unusable:
+            rest = self.from_facts(selection, measure, frame, rollup.rows_in(unusable))
+            partials.append(distinct_counts(rest) if measure.distinct else rest)
+        return union(partials)
 
     def last_batch(self, facts: Iterable[str]) -> datetime | None:
         routes = [route for fact in facts for route in self._db.project.facts[fact].routes.items()]
@@ -74,12 +76,12 @@ class Reader:
         ]
         return max((row["at"] for row in self.rows(union(latest))), default=None)
 
-    def _unsettled(self, rollup: Rollup, frame: Frame) -> list[int]:
-        key = (rollup.table.name, replace(frame, grain=None))
-        if key not in self._live:
-            marks = versions(rollup.source, nearby("bucket", frame))
-            self._live[key] = [row["_bucket"] for row in self.rows(rollup.standing(marks, frame))]
-        return self._live[key]
+    def _unusable(self, rollup: Rollup, frame: Frame) -> list[int]:
+        key = (rollup.table_name, replace(frame, grain=None))
+        if key not in self._buckets:
+            rows = self.rows(unusable_buckets(rollup, frame))
+            self._buckets[key] = [row["_bucket"] for row in rows]
+        return self._buckets[key]
 
     def _explain(self, error: EngineError) -> Error:
         """The engine's own text can quote any row, so only its code is passed on."""

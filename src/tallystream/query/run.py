@@ -8,29 +8,48 @@ from typing import Any
 import pyarrow as pa
 
 from tallystream.clickhouse.base import Row
-from tallystream.errors import UsageError
+from tallystream.errors import UsageError, suggest
+from tallystream.measures.measure import Aggregate
 from tallystream.project.types import Type
+from tallystream.query.access import Access
+from tallystream.query.analyses import visible_analyses
 from tallystream.query.calendar import Calendar
-from tallystream.query.cells import Cells, Group
-from tallystream.query.model import MAX_BUCKETS, MAX_ROWS, Freshness, Query, Result, Scope
-from tallystream.query.values import Tally, arrow_type, value_type
+from tallystream.query.groups import Group, GroupReader
+from tallystream.query.model import (
+    MAX_BUCKETS,
+    MAX_ROWS,
+    Freshness,
+    Query,
+    Result,
+    Scope,
+    UnknownName,
+)
+from tallystream.query.reader import Reader
+from tallystream.query.values import arrow_type
 from tallystream.storage.database import Database
 from tallystream.storage.selection import Frame
 
 
 def run_query(db: Database, query: Query, scope: Scope) -> Result:
     """The rows of a metric or funnel, as far as the scope may see them."""
-    cells, calendar = Cells(db, query, scope), Calendar(db.layout.timezone)
+    access, reader, calendar = Access(db.layout, scope), Reader(db), Calendar(db.layout.timezone)
+    analyses = visible_analyses(db, access)
+    if query.name not in analyses:
+        choices = suggest(query.name, analyses)
+        raise UnknownName(f"There is no metric or funnel {query.name!r}. {choices}")
+    analysis = analyses[query.name]
+    selections = access.select(analysis.facts, query.by, query.where)
     now = calendar.local(datetime.now(UTC))
     start, end = _range(query, calendar, now)
-    last = cells.last_batch() if scope.is_operator else None
-    answer = _Answer(query, cells, calendar, Freshness(now, last and calendar.local(last)))
+    last = reader.last_batch(fact.name for fact in analysis.facts) if scope.is_operator else None
+    freshness = Freshness(now, last and calendar.local(last))
+    builder = _ResultBuilder(GroupReader(reader, query, analysis, selections), calendar, freshness)
     frame = Frame(db.layout.timezone, query.grain, start, end)
-    result, groups = answer.period(frame)
+    result, groups = builder.period(frame)
     if not (query.compare and start and end):
         return result
     earlier = replace(frame, start=calendar.before(start, end), end=start)
-    return replace(result, previous=answer.period(earlier, groups if query.top else None)[0])
+    return replace(result, previous=builder.period(earlier, groups if query.top else None)[0])
 
 
 def _range(
@@ -47,29 +66,34 @@ def _range(
     return start, end
 
 
-class _Answer:
-    """Lays out cells as rows: every bucket, for every group and step."""
+class _ResultBuilder:
+    """Turns groups into result rows: one for every bucket, group and step, with or without data."""
 
-    def __init__(
-        self, query: Query, cells: Cells, calendar: Calendar, freshness: Freshness
-    ) -> None:
-        self._query = query
-        self._cells = cells
+    def __init__(self, groups: GroupReader, calendar: Calendar, freshness: Freshness) -> None:
+        self._groups = groups
+        self._query = query = groups.query
+        self._analysis = groups.analysis
         self._calendar = calendar
         self._freshness = freshness
-        ours = {"value", *["bucket"] * bool(query.grain), *["step"] * bool(cells.steps)}
-        self._by = [f"by_{column}" if column in ours else column for column in query.by]
+        reserved = {
+            "value",
+            *["bucket"] * bool(query.grain),
+            *["step"] * bool(self._analysis.steps),
+        }
+        self._by = [f"by_{column}" if column in reserved else column for column in query.by]
 
-    def period(self, frame: Frame, among: list[Group] | None = None) -> tuple[Result, list[Group]]:
+    def period(self, frame: Frame, only: list[Group] | None = None) -> tuple[Result, list[Group]]:
         if self._query.grain and frame.start and frame.end:
+            # Refuses a range of too many buckets before anything is read.
             self._buckets(frame, set())
         read = frame
+        # An hourly running total starts at midnight, which can be before the range.
         if self._query.cumulative and frame.grain == "hour" and frame.start:
             read = replace(frame, start=self._calendar.midnight(frame.start.date()))
-        groups = self._cells.read(read, frame, among)
-        seen = {key for group in groups for key, _ in group.cells}
+        groups = self._groups.read(read, frame, only)
+        seen = {key for group in groups for key, _ in group.aggregates}
         keys = self._buckets(frame, seen) if frame.grain else [0]
-        if len(keys) * len(groups) * max(len(self._cells.steps), 1) > MAX_ROWS:
+        if len(keys) * len(groups) * max(len(self._analysis.steps), 1) > MAX_ROWS:
             raise UsageError(
                 f"{len(keys):,} buckets of {len(groups):,} groups are over {MAX_ROWS:,} rows. "
                 "Add `top`, narrow the range or choose a longer grain."
@@ -83,7 +107,7 @@ class _Answer:
         return result, groups
 
     def _buckets(self, frame: Frame, seen: set[int]) -> list[int]:
-        """The keys across the range. The data bounds a side that is open."""
+        """The key of every bucket in the range. An open side ends where the data does."""
         assert frame.grain
         first, last = min(seen, default=None), max(seen, default=None)
         if frame.start:
@@ -99,13 +123,13 @@ class _Answer:
                 f"The series has over {MAX_BUCKETS:,} buckets. Narrow the range with `from` and "
                 "`to`, or choose a longer grain."
             )
-        # No cell is lost if the engine's zone data differs from Python's.
+        # No bucket with data is lost if the engine's zone data differs from Python's.
         return sorted(keys | {key for key in seen if key >= first})
 
     def _rows(self, groups: list[Group], keys: list[int], hidden: int) -> list[Row]:
         """The first `hidden` buckets only feed the running totals."""
-        query, measure = self._query, self._cells.measure
-        steps = [{"step": step} for step in self._cells.steps] or [{}]
+        query, measure = self._query, self._analysis.measure
+        steps = [{"step": step} for step in self._analysis.steps] or [{}]
         series = [
             (
                 group,
@@ -116,28 +140,31 @@ class _Answer:
             for index, step in enumerate(steps)
         ]
         rows: list[Row] = []
-        nothing, day = Tally(), None
-        running = [nothing] * len(series)
+        empty, day = Aggregate(), None
+        running = [empty] * len(series)
         for position, key in enumerate(keys):
             bucket = {"bucket": self._calendar.start(query.grain, key)} if query.grain else {}
             if query.grain == "hour" and day != bucket["bucket"].date():
-                running, day = [nothing] * len(series), bucket["bucket"].date()
+                running, day = [empty] * len(series), bucket["bucket"].date()
             for line, (group, step, labels) in enumerate(series):
-                tally = group.cells.get((key, step), nothing)
+                aggregate = group.aggregates.get((key, step), empty)
                 if query.cumulative:
-                    tally = running[line] = running[line].add(tally, measure)
+                    aggregate = running[line] = measure.add(running[line], aggregate)
                 if position >= hidden:
-                    rows.append({**bucket, **labels, "value": self._local(tally.value(measure))})
+                    rows.append(
+                        {**bucket, **labels, "value": self._local(measure.result(aggregate))}
+                    )
         return rows
 
     def _local(self, value: Any) -> Any:
         return self._calendar.local(value) if isinstance(value, datetime) else value
 
     def _schema(self, rows: list[Row], timezone: str) -> pa.Schema:
+        columns = self._analysis.facts[0].columns
         kinds = {"bucket": Type("timestamp")} if self._query.grain else {}
-        kinds |= dict(zip(self._by, self._cells.group_types, strict=True))
-        kinds |= {"step": Type("string")} if self._cells.steps else {}
+        kinds |= {label: columns[by] for label, by in zip(self._by, self._query.by, strict=True)}
+        kinds |= {"step": Type("string")} if self._analysis.steps else {}
         fields = {column: arrow_type(kind, timezone, []) for column, kind in kinds.items()}
         values = [row["value"] for row in rows]
-        value = arrow_type(value_type(self._cells.measure), timezone, values)
+        value = arrow_type(self._analysis.measure.result_type, timezone, values)
         return pa.schema({**fields, "value": value})

@@ -15,22 +15,22 @@ import structlog
 from tallystream.clickhouse.base import Settings
 from tallystream.clickhouse.errors import OUT_OF_RANGE, EngineError, StoreUnavailable
 from tallystream.clickhouse.limits import READING
-from tallystream.rollups.rollup import Rollup, rollups
+from tallystream.rollups.rollup import UNSETTLED, Rollup, rollups
 from tallystream.storage.database import Database
 from tallystream.storage.marks import MARKS, close_abandoned, versions
 
 log = structlog.get_logger()
 
-ROWS = 2_000_000
+MAX_ROWS = 2_000_000
 """The rows of a fact that one statement recomputes, unless one bucket has more."""
-BUCKETS = 2_500
+MAX_BUCKETS = 2_500
 """The most buckets in one statement."""
-STATEMENTS = 4
+MAX_STATEMENTS = 4
 """How many statements a rollup gets in one round, so that a round is soon over."""
-PATIENCE = {"hour": 60, "day": 600}
+MAX_WAIT_SECONDS = {"hour": 60, "day": 600}
 """Seconds after which a bucket is settled although writes to it go on."""
 
-RETRY = 600
+RETRY_SECONDS = 600
 """Seconds before a bucket that could not be computed is tried again."""
 
 _SETTLING: Settings = {
@@ -39,7 +39,7 @@ _SETTLING: Settings = {
     # Shards must not each insert their own share of a bucket.
     "parallel_distributed_insert_select": 0,
 }
-_TOO_HEAVY = ("MEMORY_LIMIT_EXCEEDED", "TIMEOUT_EXCEEDED")
+_OVER_LIMIT = ("MEMORY_LIMIT_EXCEEDED", "TIMEOUT_EXCEEDED")
 _FINGERPRINT = f"""
     SELECT sum(cityHash64(target, bucket, writer, opened, closed, redone)) AS fingerprint
     FROM {MARKS.name}"""
@@ -47,6 +47,8 @@ _FINGERPRINT = f"""
 
 @dataclass(frozen=True)
 class _Waiting:
+    """An unsettled bucket: its version in the last round, and when it was first seen."""
+
     version: int
     since: float
 
@@ -63,50 +65,53 @@ class Settler:
             for rollup in rollups(db.layout, fact, db.fact_table(fact.name))
         ]
         self._waiting: dict[str, dict[int, _Waiting]] = {}
-        self._failed: dict[tuple[str, int], float] = {}
-        self._idle_at: int | None = None
+        self._retry_at: dict[tuple[str, int], float] = {}
+        self._settled_fingerprint: int | None = None
 
     def settle(self, everything: bool = False) -> int:
-        """Settles the buckets that have gone quiet, or all that it can, and returns how many."""
+        """Settles the buckets with no write since the last call, or all, and returns how many."""
         if not self._rollups:
             return 0
         fingerprint = self._db.store.rows(_FINGERPRINT)[0]["fingerprint"]
-        if fingerprint == self._idle_at and not everything:
+        if fingerprint == self._settled_fingerprint and not everything:
             return 0
         close_abandoned(self._db.store)
         settled = sum(self._settle(rollup, everything) for rollup in self._rollups)
-        self._idle_at = None if any(self._waiting.values()) else fingerprint
+        self._settled_fingerprint = None if any(self._waiting.values()) else fingerprint
         return settled
 
     def _settle(self, rollup: Rollup, everything: bool) -> int:
         chunks = self._chunks(rollup, self._due(rollup, everything))
-        chosen = islice(chunks, None if everything else STATEMENTS)
+        chosen = islice(chunks, None if everything else MAX_STATEMENTS)
         return sum(self._recompute(rollup, chunk) for chunk in chosen)
 
     def _chunks(self, rollup: Rollup, due: Mapping[int, int]) -> Iterator[dict[int, int]]:
-        """The newest buckets come first."""
+        """Splits the buckets into statements of limited size, the newest buckets first."""
         buckets = sorted(due, reverse=True)
-        for first in range(0, len(buckets), BUCKETS):
-            some = buckets[first : first + BUCKETS]
+        for first in range(0, len(buckets), MAX_BUCKETS):
+            some = buckets[first : first + MAX_BUCKETS]
             found = self._db.store.rows(rollup.sizes(some)) if len(some) > 2 else []
             sizes = {row["_bucket"]: row["_rows"] for row in found}
             totals = accumulate(sizes.get(bucket, 0) for bucket in some)
-            for _, chunk in groupby(zip(some, totals, strict=True), lambda pair: pair[1] // ROWS):
+            for _, chunk in groupby(
+                zip(some, totals, strict=True), lambda pair: pair[1] // MAX_ROWS
+            ):
                 yield {bucket: due[bucket] for bucket, _ in chunk}
 
     def _due(self, rollup: Rollup, everything: bool) -> dict[int, int]:
         """The versions of the buckets to recompute now."""
-        table, now = rollup.table.name, self._clock()
+        table, now = rollup.table_name, self._clock()
         before, waiting, due = self._waiting.get(table, {}), {}, {}
-        for row in self._db.store.rows(rollup.standing(versions(rollup.source))):
+        unsettled = f"{rollup.states(versions(rollup.source))} HAVING {UNSETTLED}"
+        for row in self._db.store.rows(unsettled):
             bucket, version = row["_bucket"], row["_marked"]
             if version < row["_settled"]:
                 continue
             seen = before.get(bucket, _Waiting(0, now))
             waiting[bucket] = _Waiting(version, seen.since)
-            ripe = seen.version == version or now - seen.since >= PATIENCE[rollup.unit]
-            resting = now < self._failed.get((table, bucket), now)
-            if not row["_open"] and (everything or (ripe and not resting)):
+            ready = seen.version == version or now - seen.since >= MAX_WAIT_SECONDS[rollup.unit]
+            failed_recently = now < self._retry_at.get((table, bucket), now)
+            if not row["_open"] and (everything or (ready and not failed_recently)):
                 due[bucket] = version
         self._waiting[table] = waiting
         return due
@@ -115,18 +120,18 @@ class Settler:
         try:
             self._db.store.execute(rollup.recompute(buckets), _SETTLING)
         except EngineError as error:
-            if isinstance(error, StoreUnavailable) and error.code not in _TOO_HEAVY:
+            if isinstance(error, StoreUnavailable) and error.code not in _OVER_LIMIT:
                 raise
             self._db.check_current()
-            if error.code in (*_TOO_HEAVY, OUT_OF_RANGE) and len(buckets) > 1:
+            if error.code in (*_OVER_LIMIT, OUT_OF_RANGE) and len(buckets) > 1:
                 pairs = list(buckets.items())
                 halves = pairs[: len(pairs) // 2], pairs[len(pairs) // 2 :]
                 return sum(self._recompute(rollup, dict(half)) for half in halves)
             # Reads stay exact without these buckets, so other work goes on.
             log.warning("cannot settle a rollup", fact=rollup.fact.name, code=error.code)
-            retry_at = self._clock() + RETRY
-            self._failed |= {(rollup.table.name, bucket): retry_at for bucket in buckets}
+            retry_at = self._clock() + RETRY_SECONDS
+            self._retry_at |= {(rollup.table_name, bucket): retry_at for bucket in buckets}
             return 0
         for bucket in buckets:
-            del self._waiting[rollup.table.name][bucket]
+            del self._waiting[rollup.table_name][bucket]
         return len(buckets)

@@ -1,7 +1,8 @@
-"""SQL for funnels. Both kinds give parts (see `metrics`) with a `_step`, counted from 0.
+"""SQL for funnels. Both kinds give partial aggregates with a `_step`, counted from 0.
 
 The engine's `windowFunnel` follows any chain within a window, but lets one event fill several
-steps. So each actor's moments are first spelled out as a sequence in which it cannot go wrong.
+steps. So an actor's events with the same time are first replaced by a sequence of *places*: one
+for each run of consecutive steps that those events can fill, using each event once.
 """
 
 from collections.abc import Mapping, Sequence
@@ -10,7 +11,7 @@ from datetime import timedelta
 from tallystream.clickhouse.clauses import every, union
 from tallystream.clickhouse.quoting import literal, name
 from tallystream.compiler.layout import StepLayout
-from tallystream.query.metric_sql import group_keys
+from tallystream.query.partials import group_keys
 from tallystream.storage.selection import Frame, Selection
 
 _TICKS = 512
@@ -22,19 +23,19 @@ _LONGEST = {"hour": 1, "day": 48, "week": 8 * 24, "month": 32 * 24}
 """Hours that a bucket never exceeds."""
 
 
-def stage_parts(parts: Sequence[str]) -> str:
-    """Independent stages, from the parts of each one's count."""
-    return union([f"SELECT *, {index} AS _step FROM ({sql})" for index, sql in enumerate(parts)])
+def independent_steps(partials: Sequence[str]) -> str:
+    """Numbers the partials of each step's count, for a funnel with no actor."""
+    return union([f"SELECT *, {index} AS _step FROM ({sql})" for index, sql in enumerate(partials)])
 
 
-def ordered_parts(
+def ordered_steps(
     steps: Sequence[StepLayout],
     sources: Mapping[str, Selection],
     actor: str,
     within: timedelta | None,
     frame: Frame,
 ) -> str:
-    """A part for each step that an actor (`_v`) reaches from each bucket in which it sets out.
+    """A partial for each step that an actor (`_v`) reaches, by the bucket of its first step.
 
     `sources` has the rows to read from each physical table.
     """
@@ -107,7 +108,7 @@ def _places(steps: int) -> str:
 
 
 def _by_bucket(sequence: str, keys: str, window: int, frame: Frame) -> str:
-    """Gives each place to the buckets whose chains could hold it."""
+    """Repeats each place for every bucket in which a chain that reaches it could start."""
     if not frame.grain:
         return f"""
             SELECT toInt64(0) AS _time, {keys}, _micros, _place

@@ -1,0 +1,33 @@
+"""What an analysis provides. Access, ranges, groups, `top` and result rows are shared code."""
+
+from collections.abc import Sequence
+from typing import ClassVar, Protocol
+
+from tallystream.compiler.layout import FactLayout
+from tallystream.measures.measure import Measure
+from tallystream.query.reader import Reader
+from tallystream.storage.database import Database
+from tallystream.storage.selection import Frame, Selection
+
+
+class Analysis(Protocol):
+    section: ClassVar[str]
+    """The key that lists this kind, in the project file and in the catalogue."""
+    title: str | None
+    facts: list[FactLayout]
+    steps: list[str]
+    """The names of the series within each group, by `_step`. Empty if there is only one."""
+    measure: Measure
+    """What turns an aggregate into the result's `value`."""
+    ranking: Measure
+    """The measure of the first fact by which `top` chooses groups."""
+
+    def __init__(self, db: Database, name: str) -> None: ...
+
+    def partials(
+        self, reader: Reader, selections: Sequence[Selection], frame: Frame, cumulative: bool
+    ) -> tuple[str, Measure]:
+        """SQL for partial aggregates, and the measure that merges them. One selection per fact."""
+
+    def entry(self, name: str, title: str, columns: dict[str, str], by: list[str]) -> object:
+        """Its entry in the catalogue."""

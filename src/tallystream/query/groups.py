@@ -1,0 +1,72 @@
+"""Reads the groups of a query, each with an aggregate for every bucket and step that has data."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from tallystream.clickhouse.base import Row
+from tallystream.errors import UsageError
+from tallystream.measures.measure import Aggregate
+from tallystream.query import partials
+from tallystream.query.analyses.analysis import Analysis
+from tallystream.query.model import MAX_GROUPS, MAX_ROWS, Query
+from tallystream.query.reader import Reader
+from tallystream.storage.selection import Frame, Selection
+
+
+@dataclass
+class Group:
+    identity: str
+    values: list[Any]
+    """One for each `by` column."""
+    aggregates: dict[tuple[int, int], Aggregate] = field(default_factory=dict)
+    """By the bucket's key and the step's index. Either is 0 where there is none."""
+
+
+@dataclass(frozen=True)
+class GroupReader:
+    reader: Reader
+    query: Query
+    analysis: Analysis
+    selections: Sequence[Selection]
+
+    def read(self, frame: Frame, ranking: Frame, only: Sequence[Group] | None) -> list[Group]:
+        """The groups in their order: those of `only`, or the top ones over `ranking`, or all."""
+        query, width = self.query, len(self.query.by)
+        keys = ["_time"] * bool(frame.grain) + ["_step"] * bool(self.analysis.steps)
+        if only is None and not keys:
+            return self._ranked(ranking)
+        if only is None and query.top:
+            only = self._ranked(ranking)
+        sql, measure = self.analysis.partials(self.reader, self.selections, frame, query.cumulative)
+        if only is not None:
+            sql = partials.of_groups(sql, width, [group.identity for group in only])
+        sql = partials.merge(sql, measure, width, keys, MAX_ROWS + 1, ranked=False)
+        groups = self._groups(self.reader.rows(sql), only or [])
+        if only is None and not frame.grain:
+            groups.sort(key=lambda group: -group.aggregates.get((0, 0), Aggregate()).count)
+        return groups
+
+    def _ranked(self, frame: Frame) -> list[Group]:
+        """Each group with one aggregate over the whole range, highest first."""
+        measure, limit = self.analysis.ranking, self.query.top or MAX_GROUPS + 1
+        sql = self.reader.partials(self.selections[0], measure, replace(frame, grain=None))
+        sql = partials.merge(sql, measure, len(self.query.by), [], limit, ranked=True)
+        return self._groups(self.reader.rows(sql), [])
+
+    def _groups(self, rows: list[Row], expected: Sequence[Group]) -> list[Group]:
+        keys = partials.group_keys(len(self.query.by))
+        groups = {group.identity: replace(group, aggregates={}) for group in expected}
+        if not keys:
+            groups[""] = Group("", [])
+        for row in rows:
+            if row["_group"] not in groups:
+                groups[row["_group"]] = Group(row["_group"], [row[key] for key in keys])
+            at = (row.get("_time", 0), row.get("_step", 0))
+            groups[row["_group"]].aggregates[at] = Aggregate(row["_count"], row.get("_total"))
+        if len(groups) > MAX_GROUPS or len(rows) > MAX_ROWS:
+            raise UsageError(
+                f"The result has over {MAX_GROUPS:,} groups or {MAX_ROWS:,} rows. Add `top`, "
+                "or narrow the query."
+            )
+        return list(groups.values())

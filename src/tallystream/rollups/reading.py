@@ -1,0 +1,74 @@
+"""The SQL by which a query reads a rollup, and finds the buckets that it must read from facts."""
+
+from collections.abc import Sequence
+
+from tallystream.clickhouse.clauses import every
+from tallystream.clickhouse.quoting import micros, name
+from tallystream.measures.measure import Measure, TotalMeasure
+from tallystream.rollups.rollup import DAY, UNSETTLED, Rollup, local_time, not_among
+from tallystream.storage.marks import versions
+from tallystream.storage.selection import Frame, Selection
+
+
+def can_answer(rollup: Rollup, selection: Selection, measure: Measure, grain: str | None) -> bool:
+    return (
+        measure in rollup.measures
+        and set(selection.columns) <= set(rollup.by)
+        and (rollup.unit == "hour" or grain == "day")
+    )
+
+
+def unusable_buckets(rollup: Rollup, frame: Frame) -> str:
+    """Each `_bucket` of the range that is not settled, or that the range covers only in part."""
+    states = rollup.states(versions(rollup.source, _near("bucket", frame)), _near("_bucket", frame))
+    overlaps = [f"{_end(rollup)} * 1000000 > {micros(frame.start)}"] if frame.start else []
+    overlaps += [f"_bucket * 1000000 < {micros(frame.end)}"] if frame.end else []
+    return f"{states} HAVING {every(*overlaps)} AND ({UNSETTLED} OR NOT ({_inside(rollup, frame)}))"
+
+
+def rollup_partials(
+    rollup: Rollup, selection: Selection, measure: Measure, frame: Frame, without: Sequence[int]
+) -> str:
+    """The partial aggregates of the buckets wholly inside the range, except those of `without`."""
+    index = rollup.measures.index(measure)
+    # `_n` comes last, as in the partial aggregates of fact rows.
+    arrays = {column: f"{column}{index}" for column in reversed(measure.rollup_sql())}
+    stored = [*map(rollup.array_of, selection.columns), *arrays.values()]
+    buckets = f"""
+        SELECT {frame.key(local_time("_bucket", rollup.timezone))} AS _time, {", ".join(stored)}
+        FROM {name(rollup.table_name)} FINAL
+        WHERE {every(_inside(rollup, frame), not_among(without))}"""
+    if selection.columns:
+        values = [f"{array} AS {column}" for column, array in arrays.items()]
+        return f"""
+            SELECT {", ".join(["_time", *selection.groups(rollup.array_of), *values])}
+            FROM ({buckets}) ARRAY JOIN {", ".join(stored)}
+            WHERE _n > 0 AND {selection.condition(rollup.array_of)}"""
+    # Adding up the arrays within a row is several times faster than ARRAY JOIN.
+    columns = ["_time"]
+    if isinstance(measure, TotalMeasure):
+        has_values = f"arrayMap(n -> n > 0, _n{index})"
+        columns.append(f"arrayReduce('{measure.combine}If', _v{index}, {has_values}) AS _v")
+    return f"SELECT {', '.join(columns)}, arraySum(_n{index}) AS _n FROM ({buckets}) WHERE _n > 0"
+
+
+def _end(rollup: Rollup) -> str:
+    """A second by which `_bucket` has ended."""
+    if rollup.unit == "hour":
+        return "(_bucket + 3600)"
+    return rollup.midnight(f"(_bucket + {DAY * 3 // 2})")
+
+
+def _inside(rollup: Rollup, frame: Frame) -> str:
+    # Before 1970, the engine's hours and days need not match the zone's, so those are never used.
+    tests = [f"_bucket >= {2 * DAY}"]
+    tests += [f"_bucket >= {-(-micros(frame.start) // 10**6)}"] if frame.start else []
+    tests += [f"{_end(rollup)} <= {micros(frame.end) // 10**6}"] if frame.end else []
+    return every(*tests)
+
+
+def _near(column: str, frame: Frame) -> str:
+    """A condition that keeps every hour of every day that the range touches."""
+    tests = [f"{column} >= {micros(frame.start) // 10**6 - 2 * DAY}"] if frame.start else []
+    tests += [f"{column} <= {micros(frame.end) // 10**6 + 2 * DAY}"] if frame.end else []
+    return every(*tests)
