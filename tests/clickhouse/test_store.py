@@ -15,11 +15,12 @@ from uuid import UUID
 
 import pytest
 
-from tallystream.clickhouse.base import SETTINGS, Table
+from tallystream.clickhouse.base import Table
 from tallystream.clickhouse.connect import connect_embedded, connect_server
 from tallystream.clickhouse.embedded import EmbeddedStore
 from tallystream.clickhouse.errors import EngineError
 from tallystream.clickhouse.shared import GuestStore
+from tallystream.clickhouse.statements import SETTINGS
 from tallystream.errors import Error, Unavailable
 from tallystream.project.model import StoreSettings
 from tests.services.http_front import scratch_database

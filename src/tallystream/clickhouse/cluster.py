@@ -6,9 +6,10 @@ second database.
 
 from pathlib import Path
 
-from tallystream.clickhouse.base import ANY_SIZE, Settings, Table
+from tallystream.clickhouse.base import ANY_SIZE, Table
 from tallystream.clickhouse.quoting import literal, name, names
 from tallystream.clickhouse.server import ServerStore
+from tallystream.clickhouse.statements import Settings
 from tallystream.errors import Error, suggest
 from tallystream.project.model import StoreSettings
 

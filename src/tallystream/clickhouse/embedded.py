@@ -12,9 +12,10 @@ from queue import Empty, SimpleQueue
 from typing import ClassVar
 from weakref import WeakValueDictionary
 
-from tallystream.clickhouse.base import BY_NAME, Settings, Store, assignments
+from tallystream.clickhouse.base import BY_NAME, Store
 from tallystream.clickhouse.engine import Engine
 from tallystream.clickhouse.quoting import literal, name, names
+from tallystream.clickhouse.statements import Settings, assignments
 from tallystream.errors import Error
 
 FROZEN = "_frozen_"

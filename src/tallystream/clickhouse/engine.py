@@ -6,8 +6,8 @@ from typing import Self
 import chdb
 import pyarrow as pa
 
-from tallystream.clickhouse.base import SETTINGS, Row, Settings, arrow, assignments
 from tallystream.clickhouse.errors import engine_error
+from tallystream.clickhouse.statements import SETTINGS, Row, Settings, arrow, assignments
 
 IN_MEMORY = ":memory:"
 _OPTIONS = "memory_worker_period_ms=1000"

@@ -1,8 +1,8 @@
 """The roles that a server needs: one for Tallystream, and one that only reads."""
 
-from tallystream.clickhouse.base import SETTINGS, assignments
 from tallystream.clickhouse.cluster import READS, local_database, on_cluster
 from tallystream.clickhouse.quoting import name
+from tallystream.clickhouse.statements import SETTINGS, assignments
 
 _WRITER = (
     "SELECT, INSERT, ALTER TABLE, OPTIMIZE, TRUNCATE, "

@@ -1,6 +1,6 @@
 """The limits on a statement that reads."""
 
-from tallystream.clickhouse.base import Settings
+from tallystream.clickhouse.statements import Settings
 
 MAX_SECONDS = 60
 

@@ -14,10 +14,11 @@ import pyarrow as pa
 from clickhouse_connect.driver.client import Client
 from clickhouse_connect.driver.exceptions import ClickHouseError, OperationalError
 
-from tallystream.clickhouse.base import BY_NAME, SETTINGS, Settings, Store
+from tallystream.clickhouse.base import BY_NAME, Store
 from tallystream.clickhouse.engine import Engine
 from tallystream.clickhouse.errors import EngineError, StoreUnavailable, engine_error
 from tallystream.clickhouse.quoting import literal, name, names
+from tallystream.clickhouse.statements import SETTINGS, Settings
 from tallystream.errors import Error, UsageError
 from tallystream.project.model import StoreSettings
 

@@ -17,10 +17,11 @@ from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import Any
 
-from tallystream.clickhouse.base import Settings, Store
+from tallystream.clickhouse.base import Store
 from tallystream.clickhouse.embedded import EmbeddedStore
 from tallystream.clickhouse.engine import Engine
 from tallystream.clickhouse.errors import EngineError, StoreOwnerExited, StoreUnavailable
+from tallystream.clickhouse.statements import Settings
 from tallystream.errors import Error, Unavailable
 
 Header = dict[str, Any]

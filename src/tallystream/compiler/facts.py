@@ -64,7 +64,7 @@ def fact_layout(project: Project, name: str, routes: list[RouteCompiler]) -> Fac
 
 
 def _holds_time(fact: Fact, route: RouteCompiler) -> bool:
-    """Whether a key of this route can have but one time."""
+    """Whether a key of this route can have only one time."""
     if route.key:
         time = route.columns[fact.time]
         in_key = {read for term in route.key if term.bare for read in term.reads}
@@ -80,7 +80,7 @@ def _column_type(project: Project, fact: str, column: str, routes: list[RouteCom
         if any(bool(kind.item) != bool(wanted.item) for kind in kinds):
             raise project.error(
                 ("facts", fact, "types", column),
-                f"{kinds[0]} cannot become {wanted}. Mend the type.",
+                f"{kinds[0]} cannot become {wanted}. Fix the type.",
             )
         return wanted
     common = _common(kinds)

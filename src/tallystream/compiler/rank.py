@@ -17,7 +17,7 @@ _BITS = {"bool": 1, "date": 18, "timestamp": 54, "int": 64, "uint": 64, "float":
 
 
 def version_bits(kind: Type) -> int | None:
-    """The room that a type takes in a version; None for one that has no order of its own."""
+    """The bits that a type takes in a version; None for one that has no order of its own."""
     return _BITS[kind.kind] + kind.optional if kind.kind in _BITS else None
 
 

@@ -352,7 +352,7 @@ def compile_checks(
 
 
 def epoch_warnings(slots: list[Slot]) -> list[tuple[str, str]]:
-    """Notices a recent time in a coarser unit than the declared one. It lands in 1970."""
+    """Notices a recent time in a coarser unit than the declared one. It would be read as 1970."""
     coarser = {"ms": {"seconds": 10**3}, "us": {"seconds": 1, "milliseconds": 10**3}}
     return [
         (

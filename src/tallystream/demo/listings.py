@@ -34,7 +34,7 @@ class Listings(World):
         for _ in range(1 + int(rng.expovariate(0.7))):
             listing = self._object()
             if rng.random() < 0.003:
-                # The view outruns its object, and is parked until that comes.
+                # The view arrives before its object, and is parked until that comes.
                 listing = self._new_object(rng.randrange(100, 10_000))
                 yield _upsert(at + 10 * pace, listing)
             yield self._search(at, who, listing)

@@ -69,7 +69,7 @@ class World(ABC):
 
 
 class Traffic:
-    """A world's messages in the order in which they fall due, with repeats, delays and damage."""
+    """A world's messages in the order in which they are sent, some repeated, late or broken."""
 
     def __init__(self, world: World) -> None:
         self._world = world
@@ -93,7 +93,7 @@ class Traffic:
             self._add(self._world.visit(hour + self._rng.uniform(0, HOUR), pace=MINUTE))
 
     def add_visit(self, now: float) -> None:
-        """A brisk visit, which now and then is one that a device has kept for days."""
+        """A short visit. Now and then it is one that a device sends days late."""
         kept = self._rng.uniform(HOUR, 21 * DAY) if self._rng.random() < 0.1 else 0
         self._add(self._world.visit(now - kept, pace=3))
 

@@ -1,4 +1,4 @@
-"""Reads a YAML file into a model, and gives each mistake its line and remedy."""
+"""Reads a YAML file into a model, and reports each mistake with its line and how to fix it."""
 
 import re
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""The whole of `tallystream.yaml`. The docstrings are the text of the reference page."""
+"""The top level of `tallystream.yaml`. The docstrings are the text of the reference page."""
 
 # pydantic copies each default.
 # ruff: noqa: RUF012

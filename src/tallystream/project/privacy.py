@@ -1,4 +1,4 @@
-"""Which values are private. What one stream marks is private in all that get its messages."""
+"""Which values are private. A stream's are also private in each stream that gets its messages."""
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, NamedTuple
@@ -31,7 +31,7 @@ def holds(outer: Origin, inner: Origin) -> bool:
 
 
 def own_private_fields(project: "Project", stream: str) -> list[PrivateField]:
-    """Those that a stream and its routes mark."""
+    """The private fields that a stream and its routes declare."""
     groups = [project.streams[stream].fields, *(it.fields for *_, it in project.routes(stream))]
     return [
         PrivateField(stream, name, origin(name, field))
@@ -42,7 +42,7 @@ def own_private_fields(project: "Project", stream: str) -> list[PrivateField]:
 
 
 def private_fields(project: "Project", stream: str) -> list[PrivateField]:
-    """Its own, then those of the other streams that get any of the same messages."""
+    """A stream's own private fields, then those of streams that get any of the same messages."""
     found = own_private_fields(project, stream)
     for other in sorted(_sharing(project, stream) - {stream}):
         same_cells = _same_cells(project, other, stream)

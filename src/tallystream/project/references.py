@@ -1,4 +1,4 @@
-"""Checks that the sections of a project name each other rightly.
+"""Checks that the sections of a project refer only to names that exist.
 
 Names of fields and columns are checked when expressions are compiled.
 """
