@@ -1,17 +1,17 @@
 """Opens the store that a project names."""
 
-import time
 from contextlib import ExitStack, suppress
+from itertools import repeat
 from pathlib import Path
 
 import structlog
 
 from tallystream.clickhouse.base import INCOMING, Store
 from tallystream.clickhouse.embedded import EmbeddedStore, StoreBusy
-from tallystream.clickhouse.errors import StoreOwnerExited
 from tallystream.clickhouse.shared import GuestStore
 from tallystream.errors import Error
 from tallystream.project.model import Project, StoreSettings
+from tallystream.retry import retry
 
 log = structlog.get_logger()
 
@@ -43,13 +43,13 @@ def connect_server(settings: StoreSettings, database: str, folder: Path) -> Stor
 
 def connect_embedded(folder: Path, database: str) -> EmbeddedStore | GuestStore:
     """Opens the folder, or connects to the process that has it open. It waits until one works."""
-    waiting = False
-    while True:
+
+    def attempt() -> EmbeddedStore | GuestStore:
         with suppress(StoreBusy):
             return EmbeddedStore(folder, database)
-        with suppress(StoreOwnerExited):
-            return GuestStore(folder, database)
-        if not waiting:
-            log.warning("waiting for another command to finish with the store", folder=str(folder))
-        waiting = True
-        time.sleep(0.1)
+        return GuestStore(folder, database)
+
+    def warn() -> None:
+        log.warning("waiting for another command to finish with the store", folder=str(folder))
+
+    return retry(attempt, StoreOwnerExited, repeat(0.1), on_first_retry=warn)

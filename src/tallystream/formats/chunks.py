@@ -1,11 +1,13 @@
 """Chunks of records, held as columns, which every file reader gives."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from tallystream.compiler.contract import MAX_BYTES as MAX_BYTES
 from tallystream.compiler.plans import NOT_AN_OBJECT, Fault
+
+T = TypeVar("T")
 
 KEPT_BYTES = 1024
 """What a reader keeps of a message that is larger than MAX_BYTES."""
@@ -44,17 +46,28 @@ class Chunk(NamedTuple):
             yield Record(offset, value, self.encoding, self.faults.get(offset))
 
 
-def chunked(records: Iterable[Record]) -> Iterator[Chunk]:
-    held: list[Record] = []
-    size = 0
-    for record in records:
-        held.append(record)
-        size += len(record.value)
-        if size >= CHUNK_BYTES or len(held) >= CHUNK_ROWS:
-            yield _chunk(held)
-            held, size = [], 0
+def grouped(
+    items: Iterable[T],
+    measure: Callable[[T], tuple[int, int]],
+    rows: int = CHUNK_ROWS,
+    size: int = CHUNK_BYTES,
+) -> Iterator[list[T]]:
+    """Lists that end on reaching `rows` or `size`. `measure` gives an item's rows and bytes."""
+    held: list[T] = []
+    count = weight = 0
+    for item in items:
+        held.append(item)
+        item_rows, item_bytes = measure(item)
+        count, weight = count + item_rows, weight + item_bytes
+        if count >= rows or weight >= size:
+            yield held
+            held, count, weight = [], 0, 0
     if held:
-        yield _chunk(held)
+        yield held
+
+
+def chunked(records: Iterable[Record]) -> Iterator[Chunk]:
+    return map(_chunk, grouped(records, lambda record: (1, len(record.value))))
 
 
 def regrouped(chunks: Iterable[Chunk], rows: int, size: int) -> Iterator[Chunk]:

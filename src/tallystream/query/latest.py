@@ -1,9 +1,11 @@
 """Keeps reads exact while `apply`, `rebuild` or `unload` swaps tables."""
 
 from collections.abc import Callable
+from itertools import repeat
 from typing import TypeVar
 
 from tallystream.errors import Error, Unavailable
+from tallystream.retry import retry
 from tallystream.storage.applied import latest_author
 from tallystream.storage.database import Database, SchemaChanged
 
@@ -12,6 +14,10 @@ Reopen = Callable[[Database], Database]
 
 ATTEMPTS = 10
 """How often one read is made when a swap comes during each attempt."""
+
+
+class _Swapped(SchemaChanged):
+    """Tables were swapped during a read. Other causes of SchemaChanged are not retried."""
 
 
 class Latest:
@@ -27,20 +33,22 @@ class Latest:
         self._reopen = reopen
 
     def read(self, read: Callable[[Database], T]) -> T:
-        for _ in range(ATTEMPTS):
-            db = self.db
-            try:
-                result = read(db)
-            except Error as error:
-                if isinstance(error, Unavailable) or _is_latest(db):
-                    raise
-            else:
-                if _is_latest(db):
-                    return result
-            if self._reopen is None:
-                break
+        waits = repeat(0, ATTEMPTS - 1) if self._reopen else ()
+        return retry(lambda: self._read_once(read), _Swapped, waits)
+
+    def _read_once(self, read: Callable[[Database], T]) -> T:
+        db = self.db
+        try:
+            result = read(db)
+        except Error as error:
+            if isinstance(error, Unavailable) or _is_latest(db):
+                raise
+        else:
+            if _is_latest(db):
+                return result
+        if self._reopen:
             self.db = self._reopen(db)
-        raise SchemaChanged("The store's project changed during the query. Run it again.")
+        raise _Swapped("The store's project changed during the query. Run it again.")
 
 
 def _is_latest(db: Database) -> bool:

@@ -9,6 +9,7 @@ from datetime import date, datetime, timedelta
 from decimal import Decimal
 from functools import partial
 from typing import Any
+from uuid import UUID
 
 from fastavro.read import LOGICAL_READERS
 
@@ -58,11 +59,6 @@ def _completed(record: dict[str, Any], schema: Any, *_: object) -> dict[str, Any
     return record
 
 
-def _uuid(value: bytes, *_: object) -> str:
-    digits = value.hex()
-    return "-".join([digits[:8], digits[8:12], digits[12:16], digits[16:20], digits[20:]])
-
-
 _TO_MICROS: dict[str, Callable[[int], int]] = {
     "millis": lambda value: value * 1000,
     "micros": int,
@@ -76,7 +72,7 @@ LOGICAL_READERS.update(
         f"bytes-{OURS}decimal": _decimal,
         f"fixed-{OURS}decimal": _decimal,
         f"string-{OURS}uuid": lambda value, *_: value,
-        f"fixed-{OURS}uuid": _uuid,
+        f"fixed-{OURS}uuid": lambda value, *_: str(UUID(bytes=value)),
         f"enum-{OURS}symbol": _symbol,
         f"record-{OURS}completed": _completed,
         **{

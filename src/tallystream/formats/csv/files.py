@@ -10,7 +10,7 @@ from typing import BinaryIO
 from tallystream.batch.model import TEXT
 from tallystream.errors import Error
 from tallystream.formats.base import FileOptions
-from tallystream.formats.chunks import CHUNK_BYTES, CHUNK_ROWS, Chunk
+from tallystream.formats.chunks import Chunk, grouped
 from tallystream.formats.csv.header import (
     HEAD_LINES,
     Header,
@@ -106,16 +106,8 @@ def _check_columns(
 
 def _row_groups(content: BinaryIO, name: str, csv: Csv, header: Header) -> Iterator[list[Row]]:
     with text_lines(content, name, csv) as lines:
-        run: list[Row] = []
-        size = 0
-        for row in read_rows(islice(lines, header.line, None), header):
-            run.append(row)
-            size += sum(map(len, row.cells)) + len(row.cells)
-            if size >= CHUNK_BYTES or len(run) >= CHUNK_ROWS:
-                yield run
-                run, size = [], 0
-        if run:
-            yield run
+        rows = read_rows(islice(lines, header.line, None), header)
+        yield from grouped(rows, lambda row: (1, sum(map(len, row.cells)) + len(row.cells)))
 
 
 @dataclass

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from tallystream.batch.model import SCHEMA, Batch
 from tallystream.errors import Unavailable
+from tallystream.formats.chunks import grouped
 from tallystream.sources.kafka.clients import settings_of
 from tallystream.sources.kafka.cuts import CutCheck
 from tallystream.sources.kafka.dead_letters import split_headers
@@ -120,13 +121,7 @@ def _envelope(ours: Mapping[str, str]) -> dict[str, object]:
 def _bounded(db: Database, stream: str, chunks: Iterator[Batch]) -> Iterator[Batch]:
     """Joins small batches, up to the stream's bounds."""
     bounds = db.project.streams[stream].batch
-    held: list[Batch] = []
-    rows = size = 0
-    for chunk in filter(None, chunks):
-        held.append(chunk)
-        rows, size = rows + len(chunk), size + chunk.rows.nbytes
-        if rows >= bounds.rows or size >= bounds.bytes:
-            yield joined(held)
-            held, rows, size = [], 0, 0
-    if held:
-        yield joined(held)
+    groups = grouped(
+        filter(None, chunks), lambda b: (len(b), b.rows.nbytes), bounds.rows, bounds.bytes
+    )
+    return map(joined, groups)

@@ -73,7 +73,7 @@ class Topic:
         self.settings = settings
         self._failures: list[KafkaError] = []
         self._admin = self._new_admin()
-        self._outsider: Consumer | None = None
+        self._offset_reader: Consumer | None = None
 
     @classmethod
     def of(cls, db: Database, stream: str) -> Self:
@@ -83,7 +83,7 @@ class Topic:
         return cls(settings_of(db.project), topic, db.group(stream))
 
     def describe(self) -> Description:
-        with self._asking():
+        with self._translating_errors():
             cluster = self._admin.list_topics(self.name, TIMEOUT)
             found = cluster.topics[self.name]
             if found.error:
@@ -115,11 +115,11 @@ class Topic:
         """The group's offsets, for the partitions in which it has one."""
         wanted = self.describe().partitions if partitions is None else partitions
         # The admin client's call for this can crash the process.
-        self._outsider = self._outsider or self.consumer()
-        with self._asking():
-            self._outsider.poll(0)
+        self._offset_reader = self._offset_reader or self.consumer()
+        with self._translating_errors():
+            self._offset_reader.poll(0)
             asked = [TopicPartition(self.name, number) for number in wanted]
-            found = self._outsider.committed(asked, 2 * TIMEOUT)
+            found = self._offset_reader.committed(asked, 2 * TIMEOUT)
             if errors := [each.error for each in found if each.error]:
                 raise KafkaException(errors[0])
         return {each.partition: each.offset for each in found if each.offset >= 0}
@@ -134,9 +134,9 @@ class Topic:
         unread = {number for number in held if starts[number] < ends[number]}
         if not unread:
             return
-        with closing(self.consumer()) as consumer, self._asking():
+        with closing(self.consumer()) as consumer, self._translating_errors():
             consumer.assign(self.at({number: starts[number] for number in unread}))
-            heard = time.monotonic()
+            last_message_at = time.monotonic()
             while unread:
                 kept = []
                 messages = consumer.consume(size, 0.02)
@@ -155,8 +155,8 @@ class Topic:
                 if kept:
                     yield kept
                 if messages:
-                    heard = time.monotonic()
-                elif time.monotonic() - heard > STALL:
+                    last_message_at = time.monotonic()
+                elif time.monotonic() - last_message_at > STALL:
                     raise KafkaException(KafkaError(KafkaError._TIMED_OUT))
 
     def sample(self, size: int) -> list[Message]:
@@ -174,8 +174,8 @@ class Topic:
         return [TopicPartition(self.name, number, offset) for number, offset in offsets.items()]
 
     def close(self) -> None:
-        if self._outsider:
-            self._outsider.close()
+        if self._offset_reader:
+            self._offset_reader.close()
         # An admin client has no `close`: it ends with its last reference.
         del self._admin
 
@@ -206,12 +206,12 @@ class Topic:
         asked = {TopicPartition(self.name, number): spec for number in partitions}
         if not asked:
             return {}
-        with self._asking():
+        with self._translating_errors():
             found = self._admin.list_offsets(asked, isolation_level=level, request_timeout=TIMEOUT)
-            return {place.partition: answer.result() for place, answer in found.items()}
+            return {key.partition: answer.result() for key, answer in found.items()}
 
     @contextmanager
-    def _asking(self) -> Iterator[None]:
+    def _translating_errors(self) -> Iterator[None]:
         self._admin.poll(0)
         try:
             yield
