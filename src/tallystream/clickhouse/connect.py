@@ -8,6 +8,7 @@ import structlog
 
 from tallystream.clickhouse.base import INCOMING, Store
 from tallystream.clickhouse.embedded import EmbeddedStore, StoreBusy
+from tallystream.clickhouse.errors import StoreOwnerExited
 from tallystream.clickhouse.shared import GuestStore
 from tallystream.errors import Error
 from tallystream.project.model import Project, StoreSettings
