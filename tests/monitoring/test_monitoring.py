@@ -181,7 +181,7 @@ def test_counters_get_out_while_the_store_is_away_or_hangs(monkeypatch):
         raise Unavailable("The store is away.")
 
     answered = threading.Event()
-    monkeypatch.setattr(gauges, "PATIENCE", 0.05)
+    monkeypatch.setattr(gauges, "TIMEOUT_SECONDS", 0.05)
     for current in (away, lambda: answered.wait() and away()):
         with serving(current) as url:
             text = httpx.get(f"{url}/metrics", timeout=60).text

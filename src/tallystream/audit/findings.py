@@ -1,4 +1,4 @@
-"""What an audit has to say."""
+"""An audit's findings, and the ranges of offsets that they name."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -11,12 +11,12 @@ LOST, UNRECORDED, MISSING, UNVERIFIED = "lost", "unrecorded", "missing", "unveri
 DAMAGED, ROLLUP, PROMISE, UNCHECKED = "damaged", "rollup", "promise", "unchecked"
 CUT = "cut"
 
-WAIVED = "waived"
+ACCEPTED_LOSS = "waived"
 """A span of the ledger whose loss the operator has accepted."""
 _LISTED = 10
 
 
-class Place(NamedTuple):
+class PartitionId(NamedTuple):
     stream: str
     source: int
     partition: int
@@ -36,7 +36,7 @@ class Finding:
     kind: str
     what: str
     """A sentence on what is wrong, and one on what to do."""
-    place: Place | None = None
+    place: PartitionId | None = None
     ranges: Sequence[range] = ()
     """Offsets of the place."""
     subject: str = ""
@@ -70,5 +70,5 @@ def listed(items: Iterable[str]) -> str:
     return ", ".join(texts[:_LISTED]) + more
 
 
-def spelled(ranges: Iterable[range]) -> str:
+def format_ranges(ranges: Iterable[range]) -> str:
     return listed(f"{r.start}-{r.stop - 1}" if len(r) > 1 else str(r.start) for r in ranges)

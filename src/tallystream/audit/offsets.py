@@ -13,7 +13,7 @@ from tallystream.audit.findings import (
     UNCHECKED,
     UNRECORDED,
     Finding,
-    Place,
+    PartitionId,
     inside,
     runs,
 )
@@ -32,7 +32,7 @@ from tallystream.storage.ranges import without
 @dataclass
 class Partition:
     spans: dict[str, list[range]] = field(default_factory=lambda: defaultdict(list))
-    held: Offsets | None = None
+    kafka: Offsets | None = None
     """Kafka's offsets, if it has this partition."""
     in_log: range = range(NO_END)
     """The offsets at which Kafka's log has this source's messages. A cut ends them."""
@@ -41,7 +41,7 @@ class Partition:
     committed: int = 0
     messages: int = 0
     gaps: int = 0
-    """Offsets that were read, and held no message."""
+    """Offsets that were read, and had no message."""
     full: list[range] = field(default_factory=list)
     """Blocks in which every offset that was read has an outcome."""
 
@@ -56,24 +56,24 @@ class Partition:
     @property
     def unread(self) -> int:
         waiting = (
-            [overlap(range(self.held.low, self.held.stable), self.in_log)] if self.held else []
+            [overlap(range(self.kafka.low, self.kafka.stable), self.in_log)] if self.kafka else []
         )
         return sum(map(len, without(waiting, self.covered)))
 
 
 class Partitions:
-    """Those of one stream. Kafka is asked first, so that a worker's progress is never loss."""
+    """One stream's partitions. Kafka is asked first, so that progress never looks like loss."""
 
     def __init__(self, db: Database, stream: str) -> None:
         self._db = db
         self._stream = stream
-        self._trouble: list[Finding] = []
-        self.all: dict[Place, Partition] = defaultdict(Partition)
+        self._kafka_findings: list[Finding] = []
+        self.all: dict[PartitionId, Partition] = defaultdict(Partition)
         self.topics = {s for s, row in db.sources(stream).items() if row["kind"] == "topic"}
         if self.topics and db.project.streams[stream].topic:
             self._ask_kafka()
         for span in db.ledger.spans(stream):
-            partition = self.all[Place(stream, span.source, span.partition)]
+            partition = self.all[PartitionId(stream, span.source, span.partition)]
             partition.spans[span.kind].append(range(span.first, span.until))
         for partition in self.all.values():
             partition.gaps = sum(map(len, partition.read))
@@ -90,9 +90,9 @@ class Partitions:
 
     def findings(self) -> Iterator[Finding]:
         """Call it when every block has been counted."""
-        yield from self._trouble
+        yield from self._kafka_findings
         for place, partition in self.all.items():
-            low, covered = partition.held.low if partition.held else 0, partition.covered
+            low, covered = partition.kafka.low if partition.kafka else 0, partition.covered
             gone = [
                 *partition.spans[ledger.LOST],
                 *without([overlap(range(low), partition.in_log)], covered),
@@ -105,10 +105,10 @@ class Partitions:
             ):
                 what = "Kafka lost these offsets after they were read. Their messages still count."
                 yield Finding(CUT, what, place, removed, fails=False)
-            if partition.held:
+            if partition.kafka:
                 reached = max([partition.committed, *(r.stop for r in partition.read)])
                 others = without([range(NO_END)], [partition.in_log])
-                passed = range(low, min(reached, partition.held.stable))
+                passed = range(low, min(reached, partition.kafka.stable))
                 skipped = without([passed], [*covered, *others])
                 doubtful = without(partition.read, [range(low), *partition.full, *others])
                 if found := self._messages_in(place, without([*skipped, *doubtful], [])):
@@ -119,17 +119,19 @@ class Partitions:
         try:
             with Topic.of(self._db, self._stream) as topic:
                 source = topic.describe().source
-                committed, held = topic.committed(), topic.offsets()
-                # A topic that no worker has met yet has no start to be measured from.
+                committed, kafka = topic.committed(), topic.offsets()
+                # A topic that no worker has read yet has no start to be measured from.
                 if source not in self.topics:
                     return
-                check = CutCheck(self._db, self._stream, topic, source, list(held))
+                check = CutCheck(self._db, self._stream, topic, source, list(kafka))
         except Unavailable as error:
             fails = not isinstance(error, TopicMissing)
-            self._trouble = [Finding(UNCHECKED, str(error), subject=self._stream, fails=fails)]
+            self._kafka_findings = [
+                Finding(UNCHECKED, str(error), subject=self._stream, fails=fails)
+            ]
             return
         covered = check.history.covered()
-        for number, offsets in held.items():
+        for number, offsets in kafka.items():
             segments, cut = check.history.segments(number), check.cuts.get(number)
             group = committed.get(number, 0)
             if len(segments) > 1:
@@ -137,16 +139,16 @@ class Partitions:
                 group = min(group, max((each.stop for each in covered[number]), default=0))
             if cut:
                 what = cut.describe(self._stream, topic.name)
-                self._trouble.append(Finding(CUT, what, subject=self._stream))
+                self._kafka_findings.append(Finding(CUT, what, subject=self._stream))
             for owner, segment in segments.items():
-                self.all[Place(self._stream, owner, number)] = Partition(
-                    held=offsets,
+                self.all[PartitionId(self._stream, owner, number)] = Partition(
+                    kafka=offsets,
                     in_log=overlap(segment, range(cut.unchanged_until)) if cut else segment,
                     cut_at=segment.stop if segment.stop < NO_END else None,
                     committed=group,
                 )
 
-    def _messages_in(self, place: Place, ranges: list[range]) -> list[range]:
+    def _messages_in(self, place: PartitionId, ranges: list[range]) -> list[range]:
         """Reads the topic to tell messages that the ledger lacks from markers and compaction."""
         found: list[range] = []
         for each in ranges:
@@ -157,6 +159,6 @@ class Partitions:
         return without(found, [])
 
 
-def unrecorded(place: Place, ranges: list[range]) -> Finding:
+def unrecorded(place: PartitionId, ranges: list[range]) -> Finding:
     what = "These messages were read, but are not in the ledger. Run `audit --repair`."
     return Finding(UNRECORDED, what, place, ranges)

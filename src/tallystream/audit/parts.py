@@ -27,10 +27,10 @@ class Parts:
             ORDER BY ALL""")
 
     def readable(self, table: str) -> str:
-        """The condition for the rows of a table's sound parts."""
+        """The condition for the rows of a table's undamaged parts."""
         return f"_part NOT IN {one_of(self.damaged[table])}" if table in self.damaged else "1"
 
-    def lost_one(self, table: str) -> bool:
+    def has_lost_part(self, table: str) -> bool:
         return table in self.damaged or any(part["table"] == table for part in self._aside)
 
     def findings(self) -> list[Finding]:

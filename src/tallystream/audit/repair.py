@@ -1,10 +1,17 @@
-"""Mends what an audit found, as far as the messages still exist."""
+"""Repairs what an audit found, as far as the messages still exist."""
 
 from dataclasses import replace
 
 import numpy as np
 
-from tallystream.audit.findings import MISSING, ROLLUP, UNRECORDED, WAIVED, Finding, Place
+from tallystream.audit.findings import (
+    ACCEPTED_LOSS,
+    MISSING,
+    ROLLUP,
+    UNRECORDED,
+    Finding,
+    PartitionId,
+)
 from tallystream.audit.rollups import recompute_rollups
 from tallystream.audit.run import Audit, audit
 from tallystream.audit.targets import Target, targets
@@ -37,12 +44,14 @@ def accept_loss(db: Database, found: Audit) -> Audit:
     """Later audits still name these offsets, and pass."""
     for finding in found.failures:
         if place := finding.place:
-            spans = [Span(WAIVED, *place[1:], each.start, each.stop) for each in finding.ranges]
+            spans = [
+                Span(ACCEPTED_LOSS, *place[1:], each.start, each.stop) for each in finding.ranges
+            ]
             db.ledger.write_spans(place.stream, spans)
     return audit(db)
 
 
-def _restore(db: Database, place: Place, finding: Finding) -> None:
+def _restore(db: Database, place: PartitionId, finding: Finding) -> None:
     target = {each.route.id: each for each in targets(db, place.stream)}.get(finding.subject)
     positions = place.positions(finding.offsets)
     if finding.kind == UNRECORDED:

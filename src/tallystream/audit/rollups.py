@@ -1,6 +1,5 @@
-"""Rollups against a recount, and the promise that they rest on."""
+"""Checks rollups against a recount, and that no key breaks `fixed_time`."""
 
-import secrets
 from collections.abc import Iterator
 from datetime import timedelta
 
@@ -12,13 +11,13 @@ from tallystream.query.calendar import Calendar
 from tallystream.rollups.rollup import Rollup, rollups
 from tallystream.rollups.settle import Settler
 from tallystream.storage.database import Database
-from tallystream.storage.marks import MARKS, versions
+from tallystream.storage.marks import mark_changed, versions
 
 
 def check_rollups(db: Database, fact: FactLayout) -> Iterator[Finding]:
     calendar = Calendar(db.layout.timezone)
     for rollup in rollups(db.layout, fact, db.fact_table(fact.name)):
-        if wrong := _wrong(db, rollup):
+        if wrong := _wrong_buckets(db, rollup):
             starts = [calendar.local(EPOCH + timedelta(seconds=bucket)) for bucket in wrong]
             spell = "%Y-%m-%dT%H:%M%z" if rollup.unit == "hour" else "%Y-%m-%d"
             what = (
@@ -29,15 +28,12 @@ def check_rollups(db: Database, fact: FactLayout) -> Iterator[Finding]:
 
 
 def recompute_rollups(db: Database, fact: FactLayout) -> None:
-    """Marks the wrong buckets, past the versions that they were settled at."""
     for rollup in rollups(db.layout, fact, db.fact_table(fact.name)):
-        mark = {"target": rollup.source, "writer": secrets.randbits(63)}
-        wrong = _wrong(db, rollup).items()
-        db.store.insert(MARKS.name, [{**mark, "bucket": b, "closed": at + 1} for b, at in wrong])
+        mark_changed(db.store, rollup.source, _wrong_buckets(db, rollup))
     Settler(db).settle(everything=True)
 
 
-def check_promise(db: Database, fact: FactLayout) -> Iterator[Finding]:
+def check_fixed_time(db: Database, fact: FactLayout) -> Iterator[Finding]:
     time, key = name(fact.time), names(fact.key)
     found = db.store.rows(
         f"""SELECT toString({key if len(fact.key) == 1 else f"tuple({key})"}) AS _key,
@@ -60,7 +56,7 @@ def check_promise(db: Database, fact: FactLayout) -> Iterator[Finding]:
         yield Finding(PROMISE, what, subject=fact.name)
 
 
-def _wrong(db: Database, rollup: Rollup) -> dict[int, int]:
+def _wrong_buckets(db: Database, rollup: Rollup) -> dict[int, int]:
     """The buckets that a read would get wrong, each with the version that it was settled at."""
 
     def states() -> dict[int, tuple[int, int, bool]]:
@@ -68,8 +64,8 @@ def _wrong(db: Database, rollup: Rollup) -> dict[int, int]:
         return {row["_bucket"]: (row["_marked"], row["_settled"], row["_open"]) for row in rows}
 
     before = states()
-    # No read uses these. One in which a measure is out of range stays so, and cannot be recounted.
-    unsettled = [at for at, (marked, settled, held) in before.items() if held or marked != settled]
+    # No read uses these. One whose measure is out of range never settles, and cannot be recounted.
+    unsettled = [at for at, (marked, settled, busy) in before.items() if busy or marked != settled]
     differing = {row["_bucket"] for row in db.store.rows(rollup.differences(unsettled), READING)}
     after, wrong = states(), {}
     for bucket in sorted({*differing, *before}):

@@ -1,13 +1,13 @@
-"""A whole audit."""
+"""Runs every check of an audit."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
-from tallystream.audit.findings import UNCHECKED, WAIVED, Finding, Place
+from tallystream.audit.findings import ACCEPTED_LOSS, UNCHECKED, Finding, PartitionId
 from tallystream.audit.offsets import Partition
 from tallystream.audit.parts import Parts
-from tallystream.audit.rollups import check_promise, check_rollups
+from tallystream.audit.rollups import check_fixed_time, check_rollups
 from tallystream.audit.streams import StreamAudit
 from tallystream.clickhouse.errors import EngineError
 from tallystream.storage.database import Database
@@ -17,7 +17,7 @@ from tallystream.storage.ranges import without
 @dataclass
 class Audit:
     parts: Parts
-    partitions: dict[Place, Partition] = field(default_factory=dict)
+    partitions: dict[PartitionId, Partition] = field(default_factory=dict)
     findings: list[Finding] = field(default_factory=list)
 
     @property
@@ -30,21 +30,21 @@ def audit(db: Database) -> Audit:
     result = Audit(Parts(db.store))
     result.findings += result.parts.findings()
     for stream in db.project.streams:
-        with _despite_damage(result, stream):
+        with _tolerating_damage(result, stream):
             checks = StreamAudit(db, stream, result.parts)
             found = checks.run()
             result.partitions |= checks.partitions.all
-            result.findings += [part for each in found for part in _waived(result, each)]
+            result.findings += [part for each in found for part in _split_accepted(result, each)]
     for fact in db.layout.facts.values():
-        with _despite_damage(result, fact.name):
+        with _tolerating_damage(result, fact.name):
             result.findings += check_rollups(db, fact)
-            result.findings += check_promise(db, fact) if fact.promised else []
+            result.findings += check_fixed_time(db, fact) if fact.promised else []
     db.check_current()
     return result
 
 
 @contextmanager
-def _despite_damage(result: Audit, subject: str) -> Iterator[None]:
+def _tolerating_damage(result: Audit, subject: str) -> Iterator[None]:
     try:
         yield
     except EngineError as error:
@@ -54,12 +54,12 @@ def _despite_damage(result: Audit, subject: str) -> Iterator[None]:
         result.findings.append(Finding(UNCHECKED, what, subject=subject))
 
 
-def _waived(result: Audit, finding: Finding) -> Iterator[Finding]:
+def _split_accepted(result: Audit, finding: Finding) -> Iterator[Finding]:
     """Splits off the offsets whose loss the operator has accepted."""
     if not finding.place:
         yield finding
         return
-    rest = without(finding.ranges, result.partitions[finding.place].spans[WAIVED])
+    rest = without(finding.ranges, result.partitions[finding.place].spans[ACCEPTED_LOSS])
     if rest:
         yield replace(finding, ranges=rest)
     if accepted := without(finding.ranges, rest):

@@ -1,7 +1,7 @@
-"""Where a route's rows are, and whether a message that has none there lost it to another.
+"""Where a route's rows are, and whether a message without one was superseded by another.
 
-Merges leave nothing of a row that lost on its key. So the message is judged again, without any
-write, and the table must hold its key at a rank that is at least as high.
+A merge deletes a superseded row. So the message is classified again, without any write,
+and the table must hold its key at a rank that is at least as high.
 """
 
 import re
@@ -17,7 +17,7 @@ from tallystream.ingest.classifier import Classifier
 from tallystream.storage.database import Database
 from tallystream.storage.row_writer import fact_rows
 
-Claim = tuple[int, str]
+RankedKey = tuple[int, str]
 """The hash of a row's key, and its rank as text that sorts."""
 _POSITION = "_source AS source, _partition AS partition, _offset AS offset"
 
@@ -60,23 +60,23 @@ class Target:
             GROUP BY _hash""")
         return dict(zip(*found.to_pydict().values(), strict=True)) if found else {}
 
-    def claims(
+    def ranked_keys(
         self, db: Database, classifier: Classifier, classified: ClassifiedBatch
-    ) -> dict[int, Claim]:
+    ) -> dict[int, RankedKey]:
         """By offset, for the messages of one partition whose key comes out as it did before."""
-        unstamped = bool(classified.batch.rows["sent_at"].null_count)
-        if not self._repeatable(self.key, unstamped):
+        lacks_sent_at = bool(classified.batch.rows["sent_at"].null_count)
+        if not self._repeatable(self.key, lacks_sent_at):
             return {}
-        ranked = self._repeatable(self.version, unstamped)
-        claims = {}
+        ranked = self._repeatable(self.version, lacks_sent_at)
+        keys = {}
         for select in self._rows(db, classified):
             found = classifier.engine.query(f"""
                 SELECT _offset, {self.key_hash}, {self.rank if ranked else "''"} FROM ({select})""")
             for offset, key, order in (
                 zip(*found.to_pydict().values(), strict=True) if found else ()
             ):
-                claims[offset] = key, order
-        return claims
+                keys[offset] = key, order
+        return keys
 
     def outputs(self, outputs: list[Output]) -> list[Output]:
         return [output for output in outputs if output.route.id == self.route.id]
@@ -98,14 +98,14 @@ class Target:
                 SELECT _offset, {key} AS {name(dimension.key)}, toUInt256(0) AS _rank
                 FROM ({output.select})"""
 
-    def _repeatable(self, columns: tuple[str, ...], unstamped: bool) -> bool:
-        """Whether columns rest on the message alone, and not on a lookup or on its arrival."""
-        early = {held: sql for stage in self.route.early for held, sql in stage.columns.items()}
-        passing = "_arrived_at|_load_id" + "|_sent_at" * unstamped
+    def _repeatable(self, columns: tuple[str, ...], lacks_sent_at: bool) -> bool:
+        """Whether columns depend on the message alone, and not on a lookup or on its arrival."""
+        early = {alias: sql for stage in self.route.early for alias, sql in stage.columns.items()}
+        varying = "_arrived_at|_load_id" + "|_sent_at" * lacks_sent_at
         return all(
-            held in early and not re.search(passing, early[held])
+            alias in early and not re.search(varying, early[alias])
             for column in columns
-            for held in re.findall(r"\b_[ck]\d+\b", self.route.columns[column])
+            for alias in re.findall(r"\b_[ck]\d+\b", self.route.columns[column])
         )
 
 

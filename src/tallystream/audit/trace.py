@@ -5,7 +5,7 @@ from pathlib import PurePath
 import numpy as np
 
 from tallystream.audit.blocks import read_blocks
-from tallystream.audit.findings import Place
+from tallystream.audit.findings import PartitionId
 from tallystream.audit.targets import Target, targets
 from tallystream.batch.outcomes import OUTCOMES, UNKNOWN
 from tallystream.clickhouse.base import Row
@@ -17,8 +17,9 @@ from tallystream.storage import ledger
 from tallystream.storage.database import Database
 from tallystream.storage.ledger import BLOCK_BITS
 from tallystream.storage.parked import PARKED
-from tallystream.storage.raw import RAW
+from tallystream.storage.raw import deliveries
 from tallystream.storage.rejects import REJECTS
+from tallystream.storage.resolvable import row_at
 
 _SPANS = {
     ledger.READ: ("no message", "A transaction's marker, an aborted message, or compacted away."),
@@ -26,9 +27,9 @@ _SPANS = {
     ledger.PASSED: ("passed over", "It lies before the stream's start, or `seek` went past it."),
 }
 _UNREAD = ("not read", "Nothing has been read at this position.")
-_HELD = {
-    "rejected": (REJECTS, "class, field, reason"),
-    "parked": (PARKED, "waits, attempts, due_at"),
+_DETAILS = {
+    "rejected": (REJECTS, ["class", "field", "reason"]),
+    "parked": (PARKED, ["waits", "attempts", "due_at"]),
 }
 
 
@@ -41,7 +42,9 @@ def trace_message(db: Database, origin: str, partition: int, offset: int) -> lis
         for source, row in db.sources(stream).items():
             known.append(row["name"])
             if origin in (stream, row["name"], PurePath(row["name"]).name):
-                traces.append(_trace(db, Place(stream, source, partition), row["name"], offset))
+                traces.append(
+                    _trace(db, PartitionId(stream, source, partition), row["name"], offset)
+                )
     if origin in known and not traces:
         raise UsageError(f"Nothing has been read from {origin} yet.")
     if not traces:
@@ -49,18 +52,19 @@ def trace_message(db: Database, origin: str, partition: int, offset: int) -> lis
     return [trace for trace in traces if trace["outcome"] != _UNREAD[0]] or traces[-1:]
 
 
-def _trace(db: Database, place: Place, source: str, offset: int) -> Row:
+def _trace(db: Database, place: PartitionId, source: str, offset: int) -> Row:
     number, low = divmod(offset, 2**BLOCK_BITS)
     key = place.source, place.partition, number
     block = read_blocks(db.store, place.stream, {key: low + 1})[key]
     known = block.outcomes[low] != UNKNOWN
     outcome, why = (OUTCOMES[block.outcomes[low]], "") if known else _absent(db, place, offset)
-    here = f"(stream, source, partition, offset) = {literal((*place, offset))}"
-    as_bytes = {"output_format_arrow_string_as_string": 0}
-    raw = db.store.rows(f"SELECT value FROM {RAW.name} WHERE {here} LIMIT 1", as_bytes)
-    held = {state: _held(db, state, here) if state == outcome else None for state in _HELD}
-    if held["rejected"] and not raw:
-        raw = db.store.rows(f"SELECT value FROM {REJECTS.name} FINAL WHERE {here}", as_bytes)
+    message = place.stream, (place.source, place.partition, offset)
+    details = {
+        state: row_at(db.store, table, *message, columns) if state == outcome else None
+        for state, (table, columns) in _DETAILS.items()
+    }
+    raw = deliveries(db.store, *message)
+    text = raw[0] if raw else details["rejected"] and row_at(db.store, REJECTS, *message, ["value"])
     return {
         "stream": place.stream,
         "source": source,
@@ -68,20 +72,18 @@ def _trace(db: Database, place: Place, source: str, offset: int) -> Row:
         "offset": offset,
         "outcome": outcome,
         "why": why,
-        "deliveries": db.store.rows(
-            f"SELECT arrived_at, load_id FROM {RAW.name} WHERE {here} ORDER BY arrived_at"
-        ),
-        **held,
+        "deliveries": [{key: row[key] for key in ("arrived_at", "load_id")} for row in raw],
+        **details,
         "facts": [
             _row(db, target, place, offset)
             for target in targets(db, place.stream)
             if offset in block.taken_by(target.route.id)
         ],
-        "raw": raw[0]["value"] if raw else None,
+        "raw": text["value"] if text else None,
     }
 
 
-def _absent(db: Database, place: Place, offset: int) -> tuple[str, str]:
+def _absent(db: Database, place: PartitionId, offset: int) -> tuple[str, str]:
     kinds = {
         span.kind
         for span in db.ledger.spans(place.stream)
@@ -90,27 +92,21 @@ def _absent(db: Database, place: Place, offset: int) -> tuple[str, str]:
     return next((said for kind, said in _SPANS.items() if kind in kinds), _UNREAD)
 
 
-def _held(db: Database, state: str, here: str) -> Row | None:
-    table, columns = _HELD[state]
-    found = db.store.rows(f"SELECT {columns} FROM {table.name} FINAL WHERE {here} AND NOT resolved")
-    return found[0] if found else None
-
-
-def _row(db: Database, target: Target, place: Place, offset: int) -> Row:
-    """The route's row for the message, or the row that stands in its place."""
+def _row(db: Database, target: Target, place: PartitionId, offset: int) -> Row:
+    """The route's row for the message, or the row that has superseded it."""
     position = literal((place.source, place.partition, offset))
     own = _current(db, target, f"{target.own} AND (_source, _partition, _offset) = {position}")
     if own or not target.key:
         return {"route": target.route.id, "state": "current" if own else "missing", "row": own}
     with Classifier(db, place.stream) as classifier:
-        claims = [
-            claim
+        keys = [
+            ranked
             for batch in originals(db, place.stream, place.positions(np.array([offset])))
-            for claim in target.claims(db, classifier, classifier.classify(batch)).values()
+            for ranked in target.ranked_keys(db, classifier, classifier.classify(batch)).values()
         ]
-    if not claims:
+    if not keys:
         return {"route": target.route.id, "state": "unverified", "row": None}
-    [(key, rank)] = claims
+    [(key, rank)] = keys
     winner = _current(db, target, f"{target.key_hash} = {key} AND {target.rank} >= {literal(rank)}")
     return {"route": target.route.id, "state": "superseded" if winner else "missing", "row": winner}
 

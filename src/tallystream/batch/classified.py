@@ -1,4 +1,4 @@
-"""What a batch's messages come to, before anything is written."""
+"""The outcomes and rows of a batch's messages, before anything is written."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -26,13 +26,13 @@ class Output:
 
     route: RoutePlan
     select: str
-    """Over the classifier's temporary tables, so it holds until the next batch is judged."""
+    """Over the classifier's temporary tables, so valid until it classifies the next batch."""
     rows: np.ndarray
 
 
 @dataclass
 class ClassifiedBatch:
-    """Messages go by their index in the batch."""
+    """Messages are identified by their index in the batch."""
 
     batch: Batch
     faults: dict[int, Fault] = field(default_factory=dict)

@@ -1,4 +1,4 @@
-"""What became of some messages."""
+"""The counts of some messages' outcomes."""
 
 from collections import Counter
 from dataclasses import dataclass, field

@@ -8,7 +8,7 @@ from tallystream.cli.app import HERE, FormatOption, ProjectOption, app, examples
 from tallystream.cli.output import Format, print_json, print_rows, print_text
 
 if TYPE_CHECKING:
-    from tallystream.audit.findings import Finding, Place
+    from tallystream.audit.findings import Finding, PartitionId
     from tallystream.storage.database import Database
 
 _PARTITION = ("stream", "source", "partition", "messages", "gaps", "unread")
@@ -71,7 +71,7 @@ class _Places:
     def __init__(self, db: "Database") -> None:
         self._sources = {stream: db.sources(stream) for stream in db.project.streams}
 
-    def describe(self, place: "Place | None") -> dict[str, Any]:
+    def describe(self, place: "PartitionId | None") -> dict[str, Any]:
         if place is None:
             return dict.fromkeys(("stream", "source", "partition"))
         source = self._sources[place.stream].get(place.source, {}).get("name", str(place.source))
@@ -102,13 +102,13 @@ def _print_report(
 
 
 def _headline(row: dict[str, Any]) -> str:
-    from tallystream.audit.findings import spelled
+    from tallystream.audit.findings import format_ranges
 
     where = [row["subject"]] if row["subject"] else []
     if row["offsets"]:
         ranges = [range(first, last + 1) for first, last in row["offsets"]]
         where += ["stream {stream}, {source}, partition {partition}".format(**row)]
-        where += [f"offsets {spelled(ranges)} ({sum(map(len, ranges)):,} in all)"]
+        where += [f"offsets {format_ranges(ranges)} ({sum(map(len, ranges)):,} in all)"]
     return f"{row['kind']}: {', '.join(where)}"
 
 

@@ -17,13 +17,13 @@ QUIET_SECONDS = 60
 
 
 class BatchLog:
-    """No line holds a value of a message, but for the label of a skip, which is never private."""
+    """No line holds a value of a message, except the label of a skip, which is never private."""
 
     def __init__(self, db: Database, stream: str) -> None:
         self._log = log.bind(stream=stream)
         self._skips = db.project.streams[stream].skips
-        self._said: dict[object, float] = {}
-        self._unsaid: Counter[object] = Counter()
+        self._logged_at: dict[object, float] = {}
+        self._unlogged: Counter[object] = Counter()
 
     def log_batch(self, classified: ClassifiedBatch, report: Report, seconds: float) -> None:
         if report.routed:
@@ -50,11 +50,11 @@ class BatchLog:
                     )
 
     def _warn(self, event: str, count: int, **details: str) -> None:
-        """Counts that are held back are added to the next line."""
+        """Counts that are not logged now are added to the next line."""
         key, now = (event, *details.values()), time.monotonic()
-        if len(self._unsaid) > 1000:
-            self._said, self._unsaid = {}, Counter()
-        self._unsaid[key] += count
-        if now - self._said.get(key, -QUIET_SECONDS) >= QUIET_SECONDS:
-            self._log.warning(event, messages=self._unsaid[key], **details)
-            self._said[key], self._unsaid[key] = now, 0
+        if len(self._unlogged) > 1000:
+            self._logged_at, self._unlogged = {}, Counter()
+        self._unlogged[key] += count
+        if now - self._logged_at.get(key, -QUIET_SECONDS) >= QUIET_SECONDS:
+            self._log.warning(event, messages=self._unlogged[key], **details)
+            self._logged_at[key], self._unlogged[key] = now, 0

@@ -2,10 +2,9 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from functools import partial
-from typing import Self
 
 import numpy as np
 
@@ -22,7 +21,7 @@ from tallystream.compiler.values import from_text
 from tallystream.dimensions.caches import Cache, open_cache
 from tallystream.formats.decoder import Decoder
 from tallystream.formats.transcoders import Transcoders
-from tallystream.ingest.stages import Findings, passing, run_stage
+from tallystream.ingest.stages import StageResult, passing, run_stage
 from tallystream.project.privacy import KAFKA_KEY, private_fields
 from tallystream.storage.database import Database
 from tallystream.telemetry.spans import span
@@ -36,10 +35,10 @@ _CLASSIFYING: Settings = {
     # Avro records are joined to their envelopes one to one, so a filter would drop nothing.
     "enable_join_runtime_filters": 0,
 }
-_STALE = Fault(DIMENSION_GAP, "", "the route changed while the message was parked")
+_ROUTE_CHANGED = Fault(DIMENSION_GAP, "", "the route changed while the message was parked")
 
 
-class Classifier:
+class Classifier(AbstractContextManager["Classifier"]):
     """For one stream, and one thread at a time."""
 
     def __init__(self, db: Database, stream: str) -> None:
@@ -66,12 +65,12 @@ class Classifier:
             for feed in self.plan.feeds:
                 self._route(classified, feed, rows, feed.early)
             self._tombstones(classified)
-            self._conclude(classified)
-            self._describe(classified)
+            self._drop_rejected(classified)
+            self._label_batch(classified)
         return classified
 
     def judge_in_parts(self, batch: Batch) -> Iterator[ClassifiedBatch]:
-        """Nearly always one classified. Each holds only until the next is asked for."""
+        """Halves a batch that is too large. Each part is valid until the next is asked for."""
         try:
             classified = self.classify(batch, divisible=True)
         except BatchTooLarge:
@@ -84,28 +83,27 @@ class Classifier:
         """Takes parked messages through the routes that they wait on, which `waiting` lists."""
         classified = ClassifiedBatch(batch)
         routes = {route.id: route for route in self.plan.routes}
-        memos = np.array(batch.rows["encoding"].to_pylist()) == PARKED_VALUES
+        values_only = np.array(batch.rows["encoding"].to_pylist()) == PARKED_VALUES
         with self.redact_errors():
-            # The contract passes over these rows, since it has no use for a memo.
-            unread = dict.fromkeys(np.flatnonzero(memos).tolist(), _STALE)
+            # These rows hold parked values and no message, so the stream's contract skips them.
+            unread = dict.fromkeys(np.flatnonzero(values_only).tolist(), _ROUTE_CHANGED)
             stage(self.engine, batch)
             faults = self._decoder.decode(replace(batch, faults=unread), "read")
             classified.reject(
-                {row: self._safe(f) for row, f in faults.items() if row not in unread}
+                {row: self._redacted(f) for row, f in faults.items() if row not in unread}
             )
             for name, rows in waiting.items():
                 route = routes.get(name)
-                if route is None or (memos[rows].any() and not route.parked_contract):
-                    classified.reject(dict.fromkeys(rows.tolist(), _STALE))
+                if route is None or (values_only[rows].any() and not route.parked_contract):
+                    classified.reject(dict.fromkeys(rows.tolist(), _ROUTE_CHANGED))
                     continue
-                if len(whole := rows[~memos[rows]]):
+                if len(whole := rows[~values_only[rows]]):
                     chosen = among(self.engine, "resumed", whole)
                     self._route(classified, route, passing("read", chosen), route.early)
-                if len(rows[memos[rows]]):
-                    self._route(
-                        classified, route, self._recall(classified, route, rows[memos[rows]]), ()
-                    )
-            self._conclude(classified)
+                if len(private := rows[values_only[rows]]):
+                    values = self._read_parked_values(classified, route, private)
+                    self._route(classified, route, values, ())
+            self._drop_rejected(classified)
         return classified
 
     @contextmanager
@@ -122,24 +120,27 @@ class Classifier:
     def _read(self, classified: ClassifiedBatch) -> str:
         stage(self.engine, classified.batch)
         faults = self._decoder.decode(classified.batch, "read")
-        classified.reject({row: self._safe(fault) for row, fault in faults.items()})
+        classified.reject({row: self._redacted(fault) for row, fault in faults.items()})
         classified.transcoded = self._decoder.transcoded
         return passing("read", "true")
 
-    def _safe(self, fault: Fault) -> Fault:
+    def _redacted(self, fault: Fault) -> Fault:
         """In a private stream, an undeclared key may itself be private text."""
         if not self.plan.private or fault.field in self.plan.contract.children[()]:
             return fault
         unnamed = replace(fault, field="")
         return unnamed if unnamed in NAMED else fault
 
-    def _recall(self, classified: ClassifiedBatch, route: RoutePlan, rows: np.ndarray) -> str:
+    def _read_parked_values(
+        self, classified: ClassifiedBatch, route: RoutePlan, rows: np.ndarray
+    ) -> str:
+        """Reads the values that a private stream parked for a route."""
         assert route.parked_contract
-        memos = f"SELECT * FROM {STAGED} WHERE {among(self.engine, 'resumed', rows)}"
-        table = f"recalled_{len(classified.outputs)}"
-        self.engine.keep(table, full_select(route.parked_contract, memos))
+        parked = f"SELECT * FROM {STAGED} WHERE {among(self.engine, 'resumed', rows)}"
+        table = f"parked_values_{len(classified.outputs)}"
+        self.engine.keep(table, full_select(route.parked_contract, parked))
         found = self.engine.query(f"SELECT groupArray(_row) AS rows FROM {table} WHERE _fault != 0")
-        classified.reject(dict.fromkeys(array_of(found, "rows").tolist(), _STALE))
+        classified.reject(dict.fromkeys(array_of(found, "rows").tolist(), _ROUTE_CHANGED))
         return passing(table, "true")
 
     def _route(
@@ -153,21 +154,20 @@ class Classifier:
         for index, step in enumerate(route.late):
             found = self._run(classified, step, rows, f"{prefix}_late_{index}")
             for row, key in found.waits.items():
-                classified.waits.setdefault(row, []).append(
-                    Wait(route.id, step.dimension or "", key)
-                )
+                wait = Wait(route.id, step.dimension or "", key)
+                classified.waits.setdefault(row, []).append(wait)
             waiting += found.waits
             rows = found.rows
         if route.parked_contract and waiting:
-            memos = self.engine.query(f"""
+            values = self.engine.query(f"""
                 SELECT _row, {parked_values_json(route.parked_contract)} FROM ({before_lookups})
                 WHERE {among(self.engine, "waiting", waiting)}""")
-            for row, member in zip(*memos.to_pydict().values(), strict=True):
+            for row, member in zip(*values.to_pydict().values(), strict=True):
                 classified.parked_values.setdefault(row, []).append(member)
         outputs = classified.feeds if route in self.plan.feeds else classified.outputs
-        outputs.append(Output(route, rows, self._numbers(rows)))
+        outputs.append(Output(route, rows, self._row_numbers(rows)))
 
-    def _run(self, classified: ClassifiedBatch, step: Stage, rows: str, table: str) -> Findings:
+    def _run(self, classified: ClassifiedBatch, step: Stage, rows: str, table: str) -> StageResult:
         run = partial(run_stage, self.engine, step, rows, table, divisible=classified.divisible)
         if step.dimension is None:
             found = run()
@@ -183,7 +183,7 @@ class Classifier:
         classified.warnings += found.warnings
         return found
 
-    def _numbers(self, rows: str) -> np.ndarray:
+    def _row_numbers(self, rows: str) -> np.ndarray:
         return array_of(self.engine.query(f"SELECT groupArray(_row) AS rows FROM ({rows})"), "rows")
 
     def _tombstones(self, classified: ClassifiedBatch) -> None:
@@ -193,9 +193,8 @@ class Classifier:
         if any(it.origin == KAFKA_KEY for it in private_fields(self._db.project, self.plan.name)):
             return
         tombstones = f"FROM {STAGED} WHERE isNull(_value) AND isNotNull(_key)"
-        every = set(self._numbers(f"SELECT _row {tombstones}").tolist()) - set(
-            classified.batch.faults
-        )
+        every = set(self._row_numbers(f"SELECT _row {tombstones}").tolist())
+        every -= set(classified.batch.faults)
         for row in every:
             del classified.faults[row]
         for feed in self.plan.feeds:
@@ -203,15 +202,15 @@ class Classifier:
             kind = dimension.columns[dimension.key]
             key = from_text("assumeNotNull(_key)", kind, self.plan.contract.timezone)
             select = f"SELECT {CARRIED}, {key} AS _deleted_key {tombstones} AND isNotNull({key})"
-            rows = self._numbers(select)
-            unfit = Fault(
+            rows = self._row_numbers(select)
+            bad_key = Fault(
                 FIELD_INVALID, dimension.key, f"expected a tombstone's key of type {kind}"
             )
-            classified.reject(dict.fromkeys(every - set(rows.tolist()), unfit))
+            classified.reject(dict.fromkeys(every - set(rows.tolist()), bad_key))
             classified.deletions.append(Output(feed, select, rows))
 
-    def _conclude(self, classified: ClassifiedBatch) -> None:
-        """A failure on any route takes the message from every route."""
+    def _drop_rejected(self, classified: ClassifiedBatch) -> None:
+        """A message that any route rejects gives no row on any route."""
         rejected = np.zeros(len(classified.batch), bool)
         rejected[list(classified.faults)] = True
         groups = (classified.outputs, classified.feeds, classified.deletions)
@@ -230,7 +229,7 @@ class Classifier:
             row: waits for row, waits in classified.waits.items() if not rejected[row]
         }
 
-    def _describe(self, classified: ClassifiedBatch) -> None:
+    def _label_batch(self, classified: ClassifiedBatch) -> None:
         if self.plan.snapshot:
             found = self.engine.rows(f"""
                 SELECT DISTINCT toString({self.plan.snapshot}) AS snapshot FROM read
@@ -250,18 +249,14 @@ class Classifier:
         for label, rows in zip(labels["label"].to_pylist(), labels["rows"], strict=True):
             if len(self._labels) < MAX_LABELS:
                 self._labels.add(label)
-            parts.setdefault(label if label in self._labels else OTHER, []).append(
-                rows.values.to_numpy()
-            )
+            counted_as = label if label in self._labels else OTHER
+            parts.setdefault(counted_as, []).append(rows.values.to_numpy())
         classified.skips = {label: np.concatenate(rows) for label, rows in parts.items()}
 
     def close(self) -> None:
         for cache in self.caches.values():
             cache.close()
         self.engine.close()
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

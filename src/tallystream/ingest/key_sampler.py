@@ -12,29 +12,23 @@ import numpy as np
 from tallystream.batch.classified import ClassifiedBatch
 from tallystream.batch.model import JSON, TEXT, Batch
 from tallystream.clickhouse.base import Row
-from tallystream.clickhouse.quoting import literal
 from tallystream.compiler.plans import FIELD_INVALID
 from tallystream.formats.csv.spellings import typed_cell
 from tallystream.formats.guess import guess_field, parse_object
 from tallystream.project.model import Field, Project
 from tallystream.rendering import plain
 from tallystream.storage.database import Database
-from tallystream.storage.drift_keys import KEYS
+from tallystream.storage.drift_keys import delete_keys, read_keys, write_keys
 
 Path = tuple[str, ...]
 
-
 SAMPLE_ROWS = 200
-
 SAMPLE_BYTES = 2**18
-
 MAX_KEYS = 100
 """The undeclared keys that are kept for a stream. A map keyed by ids would never end."""
 
 _REFRESH_SECONDS = 3600
-
 _LONGEST = 80
-
 UNNAMED = "(withheld)"
 """In place of an undeclared key of a private stream, since the key itself may be private."""
 
@@ -72,7 +66,7 @@ class DeclaredKeys:
         return inside or path in self._parents
 
     def is_safe(self, path: Path) -> bool:
-        """Whether a path spells nothing but what the project file does."""
+        """Whether a path has only names that are in the project file."""
         return path in self._whole or (path[-1] == UNNAMED and path[:-1] in self._parents | {()})
 
     def undeclared(self, node: Mapping[str, Any], at: Path = ()) -> Iterator[tuple[Path, object]]:
@@ -130,15 +124,14 @@ class KeySampler:
             written = self._written.get((path, row["type"]))
             if written is None or time.monotonic() - written > _REFRESH_SECONDS:
                 rows[path, row["type"]] = row
-        self._db.store.insert(KEYS.name, list(rows.values()))
+        write_keys(self._db.store, list(rows.values()))
         self._written |= dict.fromkeys(rows, time.monotonic())
 
     def _delete_private_text(self) -> None:
         """An earlier version stored a private stream's keys. They would expire only in days."""
-        own = f"stream = {literal(self._stream)}"
-        rows = self._db.store.rows(f"SELECT path, example FROM {KEYS.name} WHERE {own}")
-        if any(row["example"] or not self._keys.is_safe(tuple(row["path"])) for row in rows):
-            self._db.store.delete(KEYS.name, own)
+        rows = read_keys(self._db.store, self._stream)
+        if any(row["shown"] or not self._keys.is_safe(tuple(row["path"])) for row in rows):
+            delete_keys(self._db.store, self._stream)
         self._may_hold_private_text = False
 
     def _row(self, path: Path, values: list[object]) -> Row:

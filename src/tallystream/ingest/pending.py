@@ -1,4 +1,4 @@
-"""A batch on its way through the batch path, with what must outlast a failed attempt at it."""
+"""A batch that is being stored, with the state that a retry of it needs."""
 
 import secrets
 from concurrent.futures import Future

@@ -14,7 +14,7 @@ from tallystream.storage.rejects import RejectsTable
 class Replayed:
     report: Report
     expired: int
-    """Rejects past their retention, or whose message is no longer to be had. They stay rejected."""
+    """Rejects past their retention, or whose message no longer exists. They stay rejected."""
 
 
 def replay(db: Database, stream: str, *, dry_run: bool = False) -> Replayed:

@@ -11,11 +11,11 @@ from tallystream.clickhouse.errors import EngineError
 from tallystream.compiler.contract import first_true
 from tallystream.compiler.plans import FIELD_INVALID, Fault, Stage
 
-_OURS = "_fault, _keep, _warned, _unknown, _missed, _waits, _key_text, _detail"
+_WORKING_COLUMNS = "_fault, _keep, _warned, _unknown, _missed, _waits, _key_text, _detail"
 
 
 @dataclass
-class Findings:
+class StageResult:
     rows: str
     """A select of the rows that go on."""
     faults: dict[int, Fault] = field(default_factory=dict)
@@ -28,24 +28,24 @@ class Findings:
 
 
 def passing(table: str, condition: str = "_keep") -> str:
-    return f"SELECT * EXCEPT ({_OURS}) FROM {table} WHERE _fault = 0 AND {condition}"
+    return f"SELECT * EXCEPT ({_WORKING_COLUMNS}) FROM {table} WHERE _fault = 0 AND {condition}"
 
 
 def run_stage(
     engine: Engine, stage: Stage, rows: str, table: str, *, divisible: bool = False
-) -> Findings:
+) -> StageResult:
     """If the batch is `divisible`, raises BatchTooLarge before `table` outgrows the limit."""
-    found = Findings(passing(table))
+    found = StageResult(passing(table))
     try:
         engine.keep(table, memory.limited(engine, _select(stage, rows)))
     except EngineError as error:
         if not memory.depends_on_rows(error):
             raise
-        found.faults = _throwing(engine, stage, rows)
+        found.faults = _find_throwing_rows(engine, stage, rows)
         others = f"SELECT * FROM ({rows}) WHERE NOT {among(engine, 'thrown', list(found.faults))}"
         found.faults |= _run_in_parts(engine, stage, others, table, divisible)
     if stage.faults or stage.warnings or stage.dimension:
-        _gather(engine, stage, table, found)
+        _read_result(engine, stage, table, found)
     return found
 
 
@@ -61,7 +61,7 @@ def _select(stage: Stage, rows: str) -> str:
     )
 
 
-def _gather(engine: Engine, stage: Stage, table: str, found: Findings) -> None:
+def _read_result(engine: Engine, stage: Stage, table: str, found: StageResult) -> None:
     columns = {
         "faulty": "groupArrayIf(_row, _fault != 0)",
         "codes": "groupArrayIf(_fault, _fault != 0)",
@@ -90,7 +90,7 @@ def _gather(engine: Engine, stage: Stage, table: str, found: Findings) -> None:
         found.misses = result["misses"][0].as_py()
 
 
-def _throwing(engine: Engine, stage: Stage, rows: str) -> dict[int, Fault]:
+def _find_throwing_rows(engine: Engine, stage: Stage, rows: str) -> dict[int, Fault]:
     """The slow last resort: finds the rows that make an expression throw, by halving."""
     numbers = _numbered(engine, rows)
 

@@ -1,20 +1,18 @@
-"""Keys that arrive undeclared, and fields that fail, each with the lines that would mend it."""
+"""Keys that arrive undeclared, and fields that fail, each with the lines that would fix it."""
 
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from typing import Literal
 
 from tallystream.clickhouse.base import Row
-from tallystream.clickhouse.quoting import literal, one_of
-from tallystream.compiler.plans import FIELD_INVALID, KEYSET_MISMATCH
 from tallystream.formats.guess import common_type
 from tallystream.ingest.key_sampler import MAX_KEYS, DeclaredField, DeclaredKeys, Path
 from tallystream.project.model import Field
 from tallystream.project.types import Type
 from tallystream.project.writing import field_lines, named_field
 from tallystream.storage.database import Database
-from tallystream.storage.drift_keys import KEYS
-from tallystream.storage.rejects import REJECTS
+from tallystream.storage.drift_keys import read_keys
+from tallystream.storage.rejects import failing_fields
 
 WINDOW = timedelta(days=1)
 """A finding goes away this long after it was last seen."""
@@ -40,25 +38,16 @@ class Finding:
 
 
 def drift(db: Database, stream: str) -> list[Finding]:
-    """What the last day's messages held that the contract does not expect."""
-    keys, since = DeclaredKeys(db.project, stream), literal(datetime.now(UTC) - WINDOW)
+    """What the last day's messages had that the contract does not expect."""
+    keys, since = DeclaredKeys(db.project, stream), datetime.now(UTC) - WINDOW
     private = db.project.is_private(stream)
     seen: dict[Path, list[Row]] = {}
-    for row in db.store.rows(f"""
-        SELECT path, type, unit, max(example) AS shown, min(first_seen) AS since FROM {KEYS.name}
-        WHERE stream = {literal(stream)} GROUP BY ALL HAVING max(last_seen) > {since}
-        ORDER BY path, since"""):
+    for row in read_keys(db.store, stream, since):
         path = tuple(row["path"])
         if not private or keys.is_safe(path):
             seen.setdefault(path, []).append({**row, "shown": ""} if private else row)
     findings = []
-    for row in db.store.rows(f"""
-        SELECT field, count() AS messages, min(rejected_at) AS since,
-            countIf(class = {literal(KEYSET_MISMATCH)}) AS missing
-        FROM {REJECTS.name} FINAL
-        WHERE stream = {literal(stream)} AND NOT resolved AND field IN {one_of(keys.named)}
-            AND (class = {literal(FIELD_INVALID)} OR reason = 'missing')
-        GROUP BY field HAVING max(rejected_at) > {since} ORDER BY messages DESC, field"""):
+    for row in failing_fields(db.store, stream, keys.named, since):
         declared = keys.named[row["field"]]
         rows = seen.get(declared.field.keys(declared.name), [])
         findings.append(_failing(declared, row, rows, declared.name in keys.essential))
@@ -108,8 +97,8 @@ def _failing(declared: DeclaredField, counts: Row, rows: list[Row], essential: b
     field, messages, missing = declared.field, counts["messages"], counts["missing"]
     types = [Type.parse(row["type"]) if row["type"] else field.type.nullable for row in rows]
     kind = common_type([field.type, *types]) or field.type
-    is_stray = messages - missing == 1 and kind.kind in ("string", "any")
-    if is_stray or (essential and field.type.kind in _TIMES and kind.kind not in _TIMES):
+    is_one_off = messages - missing == 1 and kind.kind in ("string", "any")
+    if is_one_off or (essential and field.type.kind in _TIMES and kind.kind not in _TIMES):
         kind = field.type
     optional = field.type.optional if essential else kind.optional or missing > 0
     sampled: str = max((row["unit"] for row in rows), default="")
@@ -118,7 +107,7 @@ def _failing(declared: DeclaredField, counts: Row, rows: list[Row], essential: b
         "type": replace(kind, optional=optional),
         "unit": unit if kind.kind in _TIMES else None,
     }
-    mended = field.model_copy(update=changes)
+    fixed = field.model_copy(update=changes)
     causes = {"missing": missing, f"not a valid {field.type.required}": messages - missing}
     said = " and ".join(f"{cause} in {count:,}" for cause, count in causes.items() if count)
     return Finding(
@@ -127,7 +116,7 @@ def _failing(declared: DeclaredField, counts: Row, rows: list[Row], essential: b
         f"The field {declared.name} is {said} rejected message{'s' * (messages > 1)}.",
         counts["since"],
         declared.section,
-        "\n".join(field_lines(declared.name, mended)) if mended != field else "",
+        "\n".join(field_lines(declared.name, fixed)) if fixed != field else "",
         _example(rows),
         messages,
     )

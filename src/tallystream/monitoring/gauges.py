@@ -1,6 +1,6 @@
 """Prometheus gauges of the store's state. Every worker gives the same ones: take their maximum.
 
-Alerts rest on these and not on counters, which start at zero and miss a drain in another process.
+Alerts use these and not on counters, which start at zero and miss a drain in another process.
 """
 
 import time
@@ -10,17 +10,16 @@ from dataclasses import dataclass
 
 from prometheus_client.core import GaugeMetricFamily
 
-from tallystream.clickhouse.quoting import literal
-from tallystream.compiler.plans import DIMENSION_GAP
 from tallystream.errors import Error
 from tallystream.monitoring import panels
 from tallystream.monitoring.status import lost_ranges
 from tallystream.storage.database import Database
-from tallystream.storage.parked import PARKED
-from tallystream.storage.rejects import REJECTS
+from tallystream.storage.parked import parked_by_dimension
+from tallystream.storage.rejects import dimension_gaps
+from tallystream.storage.samples import latest_samples
 
 RECENT_MINUTES = 15
-PATIENCE = 8.0
+TIMEOUT_SECONDS = 8.0
 """Seconds for the store's answers. Prometheus gives a scrape ten."""
 
 # One thread, so that scrapes of a store that hangs do not pile up.
@@ -29,14 +28,14 @@ _reader = ThreadPoolExecutor(1, "gauges")
 
 @dataclass(frozen=True)
 class StoreGauges:
-    """A collector. While the store is away it says only that, and the counters still get out."""
+    """A collector. If the store is unreachable it gives only `store_up`, so the scrape works."""
 
     current: Callable[[], Database]
 
     def collect(self) -> list[GaugeMetricFamily]:
         reading = _reader.submit(lambda: list(_gauges(self.current())))
         try:
-            gauges = reading.result(PATIENCE)
+            gauges = reading.result(TIMEOUT_SECONDS)
         except (Error, TimeoutError):
             reading.cancel()
             gauges = []
@@ -65,7 +64,7 @@ def _gauges(db: Database) -> Iterator[GaugeMetricFamily]:
         [(row["stream"], at.timestamp() if (at := row["written_at"]) else 0) for row in written],
     )
     recent = db.store.rows(panels.rejects(db.project, window))
-    for column, text in (("arrived", "."), ("rejected", " and stand rejected.")):
+    for column, text in (("arrived", "."), ("rejected", " and are still rejected.")):
         yield _gauge(
             f"recent_{column}_messages",
             f"Messages that arrived in the last {RECENT_MINUTES} minutes{text}",
@@ -78,7 +77,7 @@ def _gauges(db: Database) -> Iterator[GaugeMetricFamily]:
 
 def _topic_gauges(db: Database) -> Iterator[GaugeMetricFamily]:
     streams = panels.with_topic(db.project)
-    samples = db.store.rows(panels.latest_samples(streams)) if streams else []
+    samples = latest_samples(db.store, streams)
     sampled = {row["stream"]: row["at"].timestamp() for row in samples}
     yield _gauge(
         "last_sample_timestamp_seconds",
@@ -108,19 +107,14 @@ def _topic_gauges(db: Database) -> Iterator[GaugeMetricFamily]:
 
 
 def _dimension_gauges(db: Database) -> Iterator[GaugeMetricFamily]:
-    parked = db.store.rows(f"""
-        SELECT stream, arrayJoin(arrayDistinct(waits.dimension)) AS dimension, count()
-        FROM {PARKED.name} FINAL WHERE NOT resolved GROUP BY ALL""")
-    gaps = db.store.rows(f"""
-        SELECT stream, count() FROM {REJECTS.name} FINAL
-        WHERE NOT resolved AND class = {literal(DIMENSION_GAP)} GROUP BY ALL""")
+    parked = parked_by_dimension(db.store)
     waiting = {
         (stream, dimension): 0
         for stream, plan in db.plans.items()
         for route in plan.routes
         for dimension in route.dimensions
-    } | {(row["stream"], row["dimension"]): row["count()"] for row in parked}
-    gave_up = {stream: 0 for stream, _ in waiting} | {row["stream"]: row["count()"] for row in gaps}
+    } | {(row["stream"], row["dimension"]): row["messages"] for row in parked}
+    gave_up = {stream: 0 for stream, _ in waiting} | dimension_gaps(db.store)
     yield _gauge(
         "parked_messages",
         "Messages that wait for a row of the dimension.",
@@ -129,7 +123,7 @@ def _dimension_gauges(db: Database) -> Iterator[GaugeMetricFamily]:
     )
     yield _gauge(
         "dimension_gap_messages",
-        "Messages that stand rejected because their dimension row never came.",
+        "Messages that are rejected because their dimension row never came.",
         ["stream"],
         gave_up.items(),
     )

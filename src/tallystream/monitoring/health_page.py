@@ -6,16 +6,14 @@ from datetime import datetime
 from typing import Any, Literal
 from zoneinfo import ZoneInfo
 
-from tallystream.batch.model import WITHHELD
 from tallystream.clickhouse.base import Row
-from tallystream.clickhouse.quoting import literal
 from tallystream.monitoring import panels
 from tallystream.monitoring.drift import drift
 from tallystream.monitoring.status import stream_status
 from tallystream.storage.database import Database
-from tallystream.storage.parked import PARKED, parked_groups
-from tallystream.storage.rejects import REJECTS
-from tallystream.storage.resolvable import unresolved
+from tallystream.storage.parked import parked_by_dimension, parked_groups
+from tallystream.storage.rejects import newest_rejects, reject_causes
+from tallystream.storage.samples import latest_samples
 
 Length = Literal["15m", "1h", "6h", "24h", "7d"]
 _SECONDS_AND_STEP: dict[Length, tuple[int, int]] = {
@@ -25,23 +23,22 @@ _SECONDS_AND_STEP: dict[Length, tuple[int, int]] = {
     "24h": (24 * 3600, 1800),
     "7d": (7 * 24 * 3600, 3 * 3600),
 }
-MOST_MESSAGES = 50
-MOST_BYTES = 2000
 MOST_KEYS = 5
 MOST_CAUSES = 4
 
 
 def overview(db: Database, length: Length, stream: str | None = None) -> dict[str, Any]:
     """The ledger and the six panels, for one stream or for all."""
-    chosen, window = _chosen(db, stream), _window(db, length, stream)
+    chosen, window = db.streams(stream), _window(db, length, stream)
     topics = [name for name in panels.with_topic(db.project) if name in chosen]
-    samples = db.store.rows(panels.latest_samples(topics)) if topics else []
+    samples = latest_samples(db.store, topics)
+    causes = reject_causes(db.store, chosen, window.contains("arrived_at"))
     return {
         **_frame(db, window),
         "ledger": [{"stream": name, **asdict(stream_status(db, name))} for name in chosen],
         "drift": sum(len(drift(db, name)) for name in chosen),
         **{name: db.store.rows(sql(db.project, window)) for name, sql in panels.PANELS.items()},
-        "causes": [row for row in _causes(db, chosen, window)[:MOST_CAUSES] if row["in_window"]],
+        "causes": [row for row in causes[:MOST_CAUSES] if row["in_window"]],
         "samples": [
             {key: row[key] for key in ("stream", "consumer_group", "at", "lag", "lag_seconds")}
             for row in sorted(samples, key=lambda row: row["stream"])
@@ -51,47 +48,22 @@ def overview(db: Database, length: Length, stream: str | None = None) -> dict[st
 
 def held_back(db: Database, length: Length, stream: str | None = None) -> dict[str, Any]:
     """What is rejected and what is parked, by cause, and how messages differ from the contract."""
-    chosen, window = _chosen(db, stream), _window(db, length, stream)
+    chosen, window = db.streams(stream), _window(db, length, stream)
     return {
         **_frame(db, window),
-        "rejects": _causes(db, chosen, window),
+        "rejects": reject_causes(db.store, chosen, window.contains("arrived_at")),
         "parked": _parked(db, chosen),
         "drift": [{"stream": name, **asdict(each)} for name in chosen for each in drift(db, name)],
     }
 
 
 def rejected_messages(db: Database, stream: str, kind: str, field: str) -> list[Row]:
-    """The newest of one class and field. A stream with a private field shows no text."""
-    _chosen(db, stream)
-    hidden = f"{literal(db.plans[stream].private)} OR encoding = {literal(WITHHELD)}"
-    rows = db.store.rows(f"""
-        SELECT source, partition, offset, arrived_at, load_id, reason, toBool({hidden}) AS withheld,
-            length(value) AS bytes, toBool(bytes > {MOST_BYTES}) AS cut,
-            if(withheld, NULL, hex(substring(value, 1, {MOST_BYTES}))) AS raw
-        FROM {unresolved(REJECTS, [stream])}
-            AND class = {literal(kind)} AND field = {literal(field)}
-        ORDER BY rejected_at DESC, offset DESC LIMIT {MOST_MESSAGES}""")
-    names = {number: row["name"] for number, row in db.sources(stream).items()}
-    return [
-        {**row, "source": names.get(row["source"]), "raw": row["raw"] and bytes.fromhex(row["raw"])}
-        for row in rows
-    ]
-
-
-def _causes(db: Database, streams: list[str], window: panels.Window) -> list[Row]:
-    return db.store.rows(f"""
-        SELECT stream, class, field, countIf({window.holds("arrived_at")}) AS in_window,
-            count() AS kept, max(rejected_at) AS latest
-        FROM {unresolved(REJECTS, streams)}
-        GROUP BY ALL ORDER BY in_window DESC, kept DESC, stream, class, field LIMIT 200""")
+    db.project.stream(stream)
+    return newest_rejects(db, stream, kind, field)
 
 
 def _parked(db: Database, streams: list[str]) -> list[Row]:
-    waits = db.store.rows(f"""
-        SELECT stream, arrayJoin(arrayDistinct(waits.dimension)) AS dimension, count() AS messages,
-            min(arrived_at) AS since, max(attempts) AS attempts, min(due_at) AS due_at
-        FROM {unresolved(PARKED, streams)}
-        GROUP BY ALL ORDER BY messages DESC, stream, dimension""")
+    waits = parked_by_dimension(db.store, streams)
     keys = parked_groups(db.store, streams) if waits else []
     for wait in waits:
         place, dimension = (wait["stream"], wait["dimension"]), wait["dimension"]
@@ -103,19 +75,12 @@ def _parked(db: Database, streams: list[str]) -> list[Row]:
     return waits
 
 
-def _chosen(db: Database, stream: str | None) -> list[str]:
-    if stream is None:
-        return list(db.project.streams)
-    db.project.stream(stream)
-    return [stream]
-
-
 def _window(db: Database, length: Length, stream: str | None) -> panels.Window:
     now = int(time.time())
     seconds, step = _SECONDS_AND_STEP[length]
     # On a bar's edge, so that all panels cover the same time.
     start = now - seconds - (now - seconds) % max(step, panels.SHORTEST_CONVERGENCE_STEP)
-    return panels.Window.of(start, now, step, _chosen(db, stream))
+    return panels.Window.of(start, now, step, db.streams(stream))
 
 
 def _frame(db: Database, window: panels.Window) -> dict[str, Any]:

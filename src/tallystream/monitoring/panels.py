@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from tallystream.clickhouse.quoting import literal, one_of
 from tallystream.project.model import Project
-from tallystream.storage.batches import BATCHES
+from tallystream.storage.batches import BATCHES, last_batch_at
 from tallystream.storage.raw import RAW
 from tallystream.storage.rejects import REJECTS
 from tallystream.storage.samples import SAMPLES
@@ -20,7 +20,7 @@ SNAPSHOTS_SHOWN = 10
 
 @dataclass(frozen=True)
 class Window:
-    """What a screen is looking at. Each part is SQL, so that it can be a macro of Grafana's."""
+    """A page's range and streams. Each part is SQL, so that it can be a macro of Grafana's."""
 
     start: str
     """Epoch seconds."""
@@ -35,7 +35,7 @@ class Window:
     def of(cls, start: int, end: int, step: int, streams: Iterable[str]) -> "Window":
         return cls(str(start), str(end), str(step), one_of(streams))
 
-    def holds(self, column: str) -> str:
+    def contains(self, column: str) -> str:
         return f"{column} >= {_time(self.start)} AND {column} < {_time(f'{self.end} + 1')}"
 
     def whole_steps(self, shortest: int = 1) -> "Window":
@@ -62,11 +62,9 @@ def continuous(project: Project) -> list[str]:
 
 def freshness(project: Project, window: Window) -> str:
     """By writes, not by the rows that won: a snapshot that changes nothing is still fresh."""
-    # One read for each stream, as each can then stop at its newest part.
     newest = "\nUNION ALL\n".join(
-        f"""SELECT {literal(stream)} AS stream, maxOrNull(at) AS written_at FROM (
-            SELECT at FROM {BATCHES.name} WHERE stream = {literal(stream)} AND written > 0
-            ORDER BY at DESC LIMIT 1)"""
+        f"""SELECT {literal(stream)} AS stream, maxOrNull(at) AS written_at
+            FROM ({last_batch_at(stream, "written > 0")})"""
         for stream in project.streams
     )
     return f"""
@@ -80,14 +78,14 @@ def flow(_: Project, window: Window) -> str:
         SELECT {window.right_edge("arrived_at")} AS time, toString(stream) AS stream,
             count() AS deliveries, countIf(redelivered) AS redeliveries
         FROM {RAW.name} AS raw
-        WHERE raw.stream IN {window.streams} AND {window.holds("arrived_at")}
+        WHERE raw.stream IN {window.streams} AND {window.contains("arrived_at")}
         GROUP BY time, stream ORDER BY time, stream"""
 
 
 def rejects(project: Project, window: Window) -> str:
-    """The messages that arrived in the window and stand rejected now.
+    """The messages that arrived in the window and are still rejected.
 
-    Arrivals come from the batches' record, which outlives rejects as raw rows do not. Where the
+    Arrivals come from `_batches`, since raw rows may expire before rejects do. Where the
     window reaches past the rejects that are kept, neither side counts.
     """
     names = literal(list(project.streams))
@@ -101,10 +99,10 @@ def rejects(project: Project, window: Window) -> str:
             SELECT arrayJoin({names}) AS stream, toInt64(0) AS new, toInt64(0) AS bad
             UNION ALL
             SELECT stream, sum(delivered - redelivered), 0 FROM {BATCHES.name} FINAL
-            WHERE {window.holds("at")} AND at >= {horizon} GROUP BY stream
+            WHERE {window.contains("at")} AND at >= {horizon} GROUP BY stream
             UNION ALL
             SELECT stream, 0, toInt64(count()) FROM {REJECTS.name} FINAL
-            WHERE NOT resolved AND {window.holds("arrived_at")} AND arrived_at >= {horizon}
+            WHERE NOT resolved AND {window.contains("arrived_at")} AND arrived_at >= {horizon}
             GROUP BY stream)
         WHERE stream IN {window.streams} GROUP BY stream ORDER BY stream"""
 
@@ -136,7 +134,7 @@ def lag(_: Project, window: Window) -> str:
         SELECT {window.right_edge("at")} AS time, toString(consumer_group) AS consumer_group,
             toString(stream) AS stream, argMax(lag, at) AS messages
         FROM {SAMPLES.name} AS samples
-        WHERE samples.stream IN {window.streams} AND {window.holds("at")}
+        WHERE samples.stream IN {window.streams} AND {window.contains("at")}
         GROUP BY time, consumer_group, stream ORDER BY time, consumer_group, stream"""
 
 
@@ -167,12 +165,3 @@ MEANINGS = {
     "lag": "Messages not yet read, by consumer group",
     "snapshots": "The last ten, whatever the window",
 }
-
-
-def latest_samples(streams: Iterable[str]) -> str:
-    """The newest sample of each stream that has one."""
-    return "\nUNION ALL\n".join(
-        f"""(SELECT *, dateDiff('second', waiting_since, at) AS lag_seconds
-            FROM {SAMPLES.name} WHERE stream = {literal(stream)} ORDER BY at DESC LIMIT 1)"""
-        for stream in streams
-    )

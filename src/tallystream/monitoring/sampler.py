@@ -7,19 +7,16 @@ from datetime import UTC, datetime
 import structlog
 
 from tallystream.clickhouse.base import Row
-from tallystream.clickhouse.quoting import literal
 from tallystream.errors import Error
-from tallystream.monitoring.panels import SAMPLE_SECONDS, latest_samples, with_topic
-from tallystream.sources.kafka.history import History
+from tallystream.monitoring.panels import SAMPLE_SECONDS, with_topic
+from tallystream.sources.kafka.history import NO_END, History
 from tallystream.sources.kafka.topics import Offsets, Topic
 from tallystream.storage.database import Database
 from tallystream.storage.ledger import READ
 from tallystream.storage.ranges import without
-from tallystream.storage.samples import SAMPLES
+from tallystream.storage.samples import first_beyond, latest_samples, write_samples
 
 log = structlog.get_logger()
-
-_NO_END = 2**63
 
 
 class Sampler:
@@ -41,12 +38,12 @@ class Sampler:
         self._slot = slot
         with self._tolerating("the store"):
             store, rows = self._db.store, []
-            latest = {row["stream"]: row for row in store.rows(latest_samples(self._streams))}
+            latest = {row["stream"]: row for row in latest_samples(store, self._streams)}
             for stream in self._streams:
                 if stream not in latest or _slot(latest[stream]["at"]) != slot:
                     with self._tolerating(f"the stream {stream}"):
                         rows.append(self._take(stream, latest.get(stream)))
-            store.insert(SAMPLES.name, rows)
+            write_samples(store, rows)
 
     def close(self) -> None:
         while self._topics:
@@ -70,17 +67,19 @@ class Sampler:
         # The ends are read last, so that nothing seems to land before it is produced.
         history = History(self._db, stream, described.source)
         committed = topic.committed(described.partitions)
-        held = topic.offsets(described.partitions)
-        ends = [held[number].high for number in described.partitions]
-        positions = self._positions(stream, history, committed, held)
+        offsets = topic.offsets(described.partitions)
+        ends = [offsets[number].high for number in described.partitions]
+        positions = self._positions(stream, history, committed, offsets)
         lag = sum(ends) - sum(positions)
         now = self._clock()
-        waiting = self._waiting_since(previous, described.source, positions) if lag else None
+        # By our own samples, since producers can put any timestamp on a message.
+        store, source = self._db.store, described.source
+        waiting = first_beyond(store, previous, source, positions) if lag and previous else None
         read = history.covered(READ).values()
         return {
             "stream": stream,
             "at": now,
-            "source": described.source,
+            "source": source,
             "consumer_group": topic.group,
             "ends": ends,
             "produced": sum(ends),
@@ -90,7 +89,7 @@ class Sampler:
         }
 
     def _positions(
-        self, stream: str, history: History, committed: dict[int, int], held: dict[int, Offsets]
+        self, stream: str, history: History, committed: dict[int, int], offsets: dict[int, Offsets]
     ) -> list[int]:
         """Each partition's first unread offset, by the ledger or the group, whichever is behind.
 
@@ -98,30 +97,16 @@ class Sampler:
         """
         if not history.begun:
             latest = self._db.project.streams[stream].start == "latest"
-            return [each.high if latest else each.low for each in held.values()]
+            return [each.high if latest else each.low for each in offsets.values()]
         covered = history.covered()
         return [
             min(
-                without([range(_NO_END)], covered[number])[0].start,
-                max(committed.get(number, _NO_END), each.low),
+                without([range(NO_END)], covered[number])[0].start,
+                max(committed.get(number, NO_END), each.low),
                 each.high,
             )
-            for number, each in held.items()
+            for number, each in offsets.items()
         ]
-
-    def _waiting_since(
-        self, previous: Row | None, source: int, positions: list[int]
-    ) -> datetime | None:
-        """By our own samples, since producers can put any timestamp on a message."""
-        if previous is None:
-            return None
-        since: datetime | None = self._db.store.rows(f"""
-            SELECT minOrNull(at) AS since FROM {SAMPLES.name}
-            WHERE stream = {literal(previous["stream"])} AND source = {source}
-                AND at >= {literal(previous["waiting_since"])}
-                AND arrayExists((end, position) -> end > position,
-                    ends, arrayResize({literal(positions)}, length(ends)))""")[0]["since"]
-        return since
 
 
 def _slot(moment: datetime) -> int:

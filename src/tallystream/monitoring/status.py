@@ -3,8 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from tallystream.clickhouse.quoting import literal
-from tallystream.storage.batches import BATCHES
+from tallystream.storage.batches import redeliveries
 from tallystream.storage.database import Database
 from tallystream.storage.ledger import LOST, READ, Span
 from tallystream.storage.ranges import without
@@ -34,14 +33,11 @@ def stream_status(db: Database, stream: str) -> Status:
         if tally.label and tally.outcome in labels:
             labels[tally.outcome][tally.label] += tally.messages
     outcomes = {name: totals[name] for name in ("accepted", "skipped", "rejected", "parked")}
-    (again,) = db.store.rows(f"""
-        SELECT sum(redelivered) AS count FROM {BATCHES.name} FINAL
-        WHERE stream = {literal(stream)}""")
     lost = lost_ranges(db.ledger.spans(stream))
     return Status(
         arrived=sum(outcomes.values()),
         **outcomes,
-        redelivered=again["count"],
+        redelivered=redeliveries(db.store, stream),
         lost=sum(span.until - span.first for span in lost),
         rejects=dict(labels["rejected"].most_common()),
         skips=dict(labels["skipped"].most_common()),
@@ -52,7 +48,7 @@ def stream_status(db: Database, stream: str) -> Status:
 
 
 def lost_ranges(spans: list[Span]) -> list[Span]:
-    """What one worker found deleted, another may have read."""
+    """The offsets that one worker found deleted, less those that another had read."""
     ranges: dict[tuple[int, int], dict[str, list[range]]] = {}
     for span in spans:
         kinds = ranges.setdefault((span.source, span.partition), {})

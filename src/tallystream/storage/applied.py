@@ -1,7 +1,7 @@
-"""The store's memory of the project that shaped it.
+"""The table `_applied`: each project that has been applied to the store.
 
 Records are only ever added. A change writes three, at consecutive revisions: a claim, which holds
-nothing but `pending`; the new project, still `pending`; and the same once more, at rest.
+nothing but `pending`; the new project, still `pending`; and the same once more, without `pending`.
 """
 
 import json
@@ -47,9 +47,9 @@ class Applied:
     """Each fact's columns that may be NULL in rows from before a change, and only there."""
     pending: dict[str, Any] = field(default_factory=dict)
     """A change that has begun and not ended: its `command`, and its `patience`, the seconds after
-    which any process may take it for abandoned."""
+    which any process may treat it as abandoned."""
     chores: dict[str, Any] = field(default_factory=dict)
-    """What is left to do after a swap. Any process can do it, any number of times."""
+    """The cleanup that is left after a swap. Any process can do it, any number of times."""
 
 
 def read_applied(store: Store) -> Applied:
@@ -74,6 +74,11 @@ def latest_author(store: Store) -> int:
         SELECT author FROM {APPLIED.name} WHERE JSONHas(record, 'definition')
         ORDER BY revision DESC, author LIMIT 1""")
     return int(rows[0]["author"]) if rows else 0
+
+
+def all_definitions(store: Store) -> list[dict[str, Any]]:
+    rows = store.rows(f"SELECT record FROM {APPLIED.name}")
+    return [json.loads(row["record"]).get("definition", {}) for row in rows]
 
 
 def write_applied(store: Store, applied: Applied) -> None:

@@ -1,10 +1,11 @@
-"""The table `_batches`: the counts of each batch, for the health page."""
+"""The table `_batches`: the counts of each batch. monitoring/panels.py also selects from it."""
 
 from datetime import datetime
 
 from tallystream.batch.model import Batch
 from tallystream.batch.report import Report
 from tallystream.clickhouse.base import Store, Table
+from tallystream.clickhouse.quoting import literal
 from tallystream.clickhouse.types import LABEL, TIME
 
 BATCHES = Table(
@@ -44,3 +45,17 @@ def write_batch(
             "snapshots": snapshots if counts.delivered else [],
         }
         store.insert(BATCHES.name, [{**row, "at": at, "id": number}])
+
+
+def redeliveries(store: Store, stream: str) -> int:
+    [row] = store.rows(f"""
+        SELECT sum(redelivered) AS count FROM {BATCHES.name} FINAL
+        WHERE stream = {literal(stream)}""")
+    return int(row["count"])
+
+
+def last_batch_at(stream: str, condition: str = "true") -> str:
+    """SQL for the time `at`. For one stream, the engine reads backwards and stops at once."""
+    return f"""
+        SELECT at FROM {BATCHES.name} WHERE stream = {literal(stream)} AND {condition}
+        ORDER BY at DESC LIMIT 1"""

@@ -1,18 +1,16 @@
 """A compiled project together with the store that matches it."""
 
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from functools import cached_property
 
 from tallystream.clickhouse.base import Row, Store
-from tallystream.clickhouse.quoting import literal
 from tallystream.compiler.layout import Layout
 from tallystream.compiler.plans import StreamPlan
 from tallystream.errors import Error
 from tallystream.project.model import Project
 from tallystream.storage.applied import Applied, read_applied
 from tallystream.storage.ledger import Ledger
-from tallystream.storage.sources import SOURCES
+from tallystream.storage.sources import add_source, read_sources
 
 
 class SchemaChanged(Error):
@@ -50,18 +48,11 @@ class Database:
 
     def check_current(self) -> None:
         current = read_applied(self.store)
-        ours = (self.applied.revision, self.applied.author)
-        if current is None or (current.revision, current.author) != ours:
+        if (current.revision, current.author) != (self.applied.revision, self.applied.author):
             raise SchemaChanged("The store's project has changed. Run the command again.")
 
     def sources(self, stream: str) -> dict[int, Row]:
-        """The `kind` (`topic` or `file`), `name` and `seen_at` of each source, oldest first."""
-        rows = self.store.rows(f"""
-            SELECT source, kind, name, seen_at FROM {SOURCES.name} FINAL
-            WHERE stream = {literal(stream)} ORDER BY seen_at""")
-        return {row["source"]: row for row in rows}
+        return read_sources(self.store, stream)
 
     def add_source(self, stream: str, source: int, kind: str, name: str) -> None:
-        if source not in self.sources(stream):
-            row = {"stream": stream, "source": source, "kind": kind, "name": name}
-            self.store.insert(SOURCES.name, [{**row, "seen_at": datetime.now(UTC)}])
+        add_source(self.store, stream, source, kind, name)

@@ -38,7 +38,7 @@ class DimensionWriter:
         return dimension_table(dimension, self._db.dimension_table(dimension.name))
 
     def _update_ranks(self, table: Table, order: SourceOrder) -> None:
-        """Ranks the first release's rows as new rows are ranked, before they meet one."""
+        """Ranks the first release's rows as new rows are ranked, before the two are compared."""
         if order.topics and table.name not in self._updated:
             others = names(column for column in table.columns if column != "_rank")
             self._db.store.execute(f"""
@@ -92,11 +92,11 @@ class DimensionWriter:
         own = f"SELECT *, {order.tie_break()} AS _rank FROM ({output.select})"
         ranked = f"SELECT *, _rank AS _new_rank FROM ({own})"
         if len(found):
-            self._engine.stage("standing", found)
+            self._engine.stage("stored", found)
             ranked = f"""
-                SELECT own.*, {order.deletion("own", "standing")} AS _new_rank
+                SELECT own.*, {order.deletion("own", "stored")} AS _new_rank
                 FROM ({own}) AS own
-                LEFT JOIN standing ON toString(own._deleted_key) = standing._key"""
+                LEFT JOIN stored ON toString(own._deleted_key) = stored._key"""
         self._write_tombstones(output, ranked)
 
     def _write_tombstones(self, output: Output, select: str) -> None:

@@ -1,4 +1,4 @@
-"""The tables by which a file that was loaded before is recognised."""
+"""The tables `_files`, `_file_lines` and `_file_samples`, which recognise a loaded file."""
 
 from tallystream.clickhouse.base import Table
 from tallystream.clickhouse.types import LABEL

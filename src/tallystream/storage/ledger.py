@@ -1,21 +1,18 @@
-"""The ledger: the outcome of every message, as bitmaps of offsets that merge by union.
+"""The table `_ledger`: the outcome of every message, as bitmaps of offsets that merge by union.
 
 Writing an entry twice changes nothing, and a batch's entries are one insert. A message that is
-judged anew gets a higher revision. Within a revision, the earlier of OUTCOMES wins.
+classified again gets a higher revision.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tallystream.batch.outcomes import (
-    OUTCOMES,
-    UNKNOWN,
-)
-from tallystream.clickhouse.base import Store, Table
+from tallystream.batch.outcomes import OUTCOMES, UNKNOWN
+from tallystream.clickhouse.base import Row, Store, Table
 from tallystream.clickhouse.engine import Engine
 from tallystream.clickhouse.quoting import literal, one_of
 from tallystream.clickhouse.types import LABEL
@@ -54,8 +51,8 @@ _CHECKPOINT = "checkpoint"
 _EPOCH_BITS = 32
 
 _BLOCK = 2**BLOCK_BITS
-_IS_OUTCOME = f"entry IN {one_of(OUTCOMES)}"
-_PRECEDENCE = f"indexOf({literal(list(OUTCOMES))}, entry)"
+_WINNER_FIRST = f"-toInt64(revision), indexOf({literal(list(OUTCOMES))}, entry), label"
+"""Orders the entries of one message: the highest revision, and then the earliest of OUTCOMES."""
 
 
 @dataclass(frozen=True)
@@ -71,7 +68,7 @@ class Span:
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """A message that was read from a topic, by which a later look tells that it is still there."""
+    """A message that was read from a topic, kept to check later that Kafka still has it."""
 
     source: int
     partition: int
@@ -150,38 +147,35 @@ class Ledger:
 
     def states(self, stream: str, positions: pa.Table) -> LedgerState:
         """Looks up a table with the columns `source`, `partition` and `offset`."""
-        standing = LedgerState(
+        state = LedgerState(
             np.full(len(positions), UNKNOWN, np.int8), np.full(len(positions), -1, np.int64)
         )
         offsets = positions["offset"].to_numpy()
         groups = {(source, part): rows for source, part, rows in by_partition(positions)}
         if not groups:
-            return standing
-        wanted = [
-            (source, partition, offsets[rows]) for (source, partition), rows in groups.items()
-        ]
-        found = self._store.query(_entries_among(stream, wanted))
-        for index, entry in enumerate(found.drop_columns("lows").to_pylist() if found else []):
-            held = found["lows"][index].values.to_numpy().astype(np.int64)
-            if not len(held):
+            return state
+        wanted = [(*partition, offsets[rows]) for partition, rows in groups.items()]
+        for entry, lows in with_lows(self._store.query(_entries_among(stream, wanted))):
+            if not len(lows):
                 continue
             rows = groups[entry["source"], entry["partition"]]
-            hits = rows[np.isin(offsets[rows], held + (entry["block"] << BLOCK_BITS))]
-            standing.outcomes[hits] = OUTCOMES.index(entry["entry"])
-            standing.revisions[hits] = entry["revision"]
-        return standing
+            recorded = lows.astype(np.int64) + (entry["block"] << BLOCK_BITS)
+            hits = rows[np.isin(offsets[rows], recorded)]
+            state.outcomes[hits] = OUTCOMES.index(entry["entry"])
+            state.revisions[hits] = entry["revision"]
+        return state
 
     def tallies(self, stream: str) -> list[Tally]:
         """Distinct messages by their current outcome."""
         # A running union, best entry first: what an entry adds is what no better one holds.
         window = f"""PARTITION BY source, partition, block
-            ORDER BY revision DESC, {_PRECEDENCE}, label, load_id ROWS UNBOUNDED PRECEDING"""
+            ORDER BY {_WINNER_FIRST}, load_id ROWS UNBOUNDED PRECEDING"""
         rows = self._store.rows(f"""
             SELECT source, partition, entry AS outcome, label, load_id, sum(added) AS messages
             FROM (
-                SELECT *, held - lagInFrame(held) OVER ({window}) AS added
+                SELECT *, so_far - lagInFrame(so_far) OVER ({window}) AS added
                 FROM (
-                    SELECT * EXCEPT merged, groupBitmapOr(merged) OVER ({window}) AS held
+                    SELECT * EXCEPT merged, groupBitmapOr(merged) OVER ({window}) AS so_far
                     FROM ({_merged(stream, "1")})))
             GROUP BY ALL HAVING messages > 0 ORDER BY ALL""")
         return [Tally(**row) for row in rows]
@@ -189,9 +183,17 @@ class Ledger:
     def blocks(self, stream: str) -> list[tuple[int, int, int]]:
         """The source, partition and number of each block that holds a message."""
         rows = self._store.rows(f"""
-            SELECT DISTINCT source, partition, block FROM {LEDGER.name}
-            WHERE stream = {literal(stream)} AND {_IS_OUTCOME} ORDER BY ALL""")
+            SELECT DISTINCT source, partition, block FROM {outcome_entries(stream)} ORDER BY ALL""")
         return [(row["source"], row["partition"], row["block"]) for row in rows]
+
+    def entries(self, stream: str, blocks: list[tuple[int, int, int]]) -> pa.Table:
+        """The entries of some blocks, for `with_lows`. The one that wins comes last."""
+        return self._store.query(f"""
+            SELECT source, partition, block, revision, entry, label,
+                bitmapToArray(groupBitmapMergeState(offsets)) AS lows
+            FROM {outcome_entries(stream)} AND (source, partition, block) IN {literal(blocks)}
+            GROUP BY source, partition, block, revision, entry, label
+            ORDER BY ({_WINNER_FIRST}) DESC""")
 
     def messages(self, stream: str, source: int, partition: int, block: int) -> pa.Table:
         """The `offset`, `outcome`, `label`, `load_id` and `revision` of a block's messages."""
@@ -200,8 +202,7 @@ class Ledger:
             SELECT offset, best.1 AS outcome, best.2 AS label, best.3 AS load_id, best.4 AS revision
             FROM (
                 SELECT {block << BLOCK_BITS} + toInt64(arrayJoin(bitmapToArray(merged))) AS offset,
-                    argMin((entry, label, load_id, revision),
-                        (-toInt64(revision), {_PRECEDENCE}, label, load_id)) AS best
+                    argMin((entry, label, load_id, revision), ({_WINNER_FIRST}, load_id)) AS best
                 FROM ({_merged(stream, place)}) GROUP BY offset)
             ORDER BY offset""")
 
@@ -221,25 +222,32 @@ class Ledger:
         return [Span(**row) for row in rows]
 
 
+def outcome_entries(stream: str) -> str:
+    """What follows FROM to read a stream's outcomes, without its spans."""
+    return f"{LEDGER.name} WHERE stream = {literal(stream)} AND entry IN {one_of(OUTCOMES)}"
+
+
+def with_lows(found: pa.Table) -> Iterator[tuple[Row, np.ndarray]]:
+    """Each row of a result, and its array `lows`: offsets counted from the start of a block."""
+    for index, row in enumerate(found.drop_columns("lows").to_pylist() if found else []):
+        yield row, found["lows"][index].values.to_numpy()
+
+
 def _merged(stream: str, condition: str) -> str:
     return f"""
         SELECT source, partition, block, revision, entry, label, load_id,
             groupBitmapMergeState(offsets) AS merged
-        FROM {LEDGER.name} WHERE stream = {literal(stream)} AND {_IS_OUTCOME} AND {condition}
-        GROUP BY ALL"""
+        FROM {outcome_entries(stream)} AND {condition} GROUP BY ALL"""
 
 
 def _entries_among(stream: str, wanted: list[tuple[int, int, np.ndarray]]) -> str:
     """The entries that overlap some offsets, the one that wins last."""
-    places, lows, highs = [], [], []
-    for source, partition, offsets in wanted:
-        first, last = int(offsets.min()), int(offsets.max())
-        places.append((source, partition, first >> BLOCK_BITS, last >> BLOCK_BITS))
-        lows.append(first)
-        highs.append(last + 1)
+    lows = [int(offsets.min()) for *_, offsets in wanted]
+    highs = [int(offsets.max()) + 1 for *_, offsets in wanted]
     within = " OR ".join(
-        f"(source = {source} AND partition = {partition} AND block BETWEEN {first} AND {last})"
-        for source, partition, first, last in places
+        f"(source = {source} AND partition = {partition} "
+        f"AND block BETWEEN {low >> BLOCK_BITS} AND {(high - 1) >> BLOCK_BITS})"
+        for (source, partition, _), low, high in zip(wanted, lows, highs, strict=True)
     )
     pairs = [(source, partition) for source, partition, _ in wanted]
     nth = (
@@ -252,10 +260,8 @@ def _entries_among(stream: str, wanted: list[tuple[int, int, np.ndarray]]) -> st
     return f"""
         SELECT source, partition, block, revision, entry,
             bitmapToArray(bitmapSubsetInRange(offsets, {low} AS low, {high})) AS lows
-        FROM {LEDGER.name}
-        WHERE stream = {literal(stream)} AND {_IS_OUTCOME} AND ({within})
-            AND bitmapMax(offsets) >= low
-        ORDER BY revision, {_PRECEDENCE} DESC"""
+        FROM {outcome_entries(stream)} AND ({within}) AND bitmapMax(offsets) >= low
+        ORDER BY ({_WINNER_FIRST}) DESC"""
 
 
 def _outcome_rows(stream: str) -> str:

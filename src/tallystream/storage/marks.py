@@ -1,8 +1,9 @@
-"""Marks say which hours of a table a write has touched, and whether that write has ended.
+"""The table `_marks`: which hours of a table a write has touched, and whether it has ended.
 
 A writer numbers its attempts. For each hour it records the last one that it opened, before the
 rows, and the last one that it closed, after them. Both only grow, so their sum over all writers is
-a version of the hour: a rollup made at a version with no open mark is exact while that stays.
+a version of the hour: a rollup made at a version with no open mark is exact until it changes.
+The column `witness` holds the attempt's last messages, which show whether it has been redone.
 """
 
 import json
@@ -101,6 +102,12 @@ class MarkWriter:
             self._store.execute(
                 f"INSERT INTO {MARKS.name} ({columns}) {' UNION ALL '.join(selects)}"
             )
+
+
+def mark_changed(store: Store, table: str, settled: Mapping[int, int]) -> None:
+    """Raises each bucket's version past the one at which it was settled."""
+    mark = {"target": table, "writer": secrets.randbits(63)}
+    store.insert(MARKS.name, [{**mark, "bucket": b, "closed": at + 1} for b, at in settled.items()])
 
 
 def close_abandoned(store: Store, *, everything: bool = False) -> None:

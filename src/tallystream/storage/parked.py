@@ -31,8 +31,6 @@ PARKED = Table(
     engine="ReplacingMergeTree(revision)",
     ttl="written_at + INTERVAL 1 DAY WHERE resolved",
 )
-
-
 _WAITS = pa.list_(pa.struct(dict.fromkeys(("route", "dimension", "key"), pa.string())))
 
 
@@ -114,7 +112,7 @@ def _wait_after(parking: Parking, attempts: int) -> timedelta:
 
 
 def parked_groups(store: Store, streams: Sequence[str]) -> list[Row]:
-    """What is waited for, the key with the most messages first."""
+    """The keys that messages wait for, the one with the most messages first."""
     return store.rows(f"""
         SELECT stream, wait.dimension AS dimension, wait.key AS key,
             uniqExact({names(POSITION)}) AS messages, max(attempts) AS attempts,
@@ -124,3 +122,11 @@ def parked_groups(store: Store, streams: Sequence[str]) -> list[Row]:
             FROM {unresolved(PARKED, streams)})
         GROUP BY stream, dimension, key
         ORDER BY messages DESC, stream, dimension, key LIMIT 1000""")
+
+
+def parked_by_dimension(store: Store, streams: Sequence[str] | None = None) -> list[Row]:
+    return store.rows(f"""
+        SELECT stream, arrayJoin(arrayDistinct(waits.dimension)) AS dimension, count() AS messages,
+            min(arrived_at) AS since, max(attempts) AS attempts, min(due_at) AS due_at
+        FROM {unresolved(PARKED, streams)}
+        GROUP BY ALL ORDER BY messages DESC, stream, dimension""")

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 
 def index_in(rows: pa.Table, positions: pa.Table) -> np.ndarray:
-    """Where each row's position stands among `positions`, or -1."""
+    """Where each row's position is among `positions`, or -1."""
 
     def keys(table: pa.Table) -> pa.ChunkedArray:
         return pc.binary_join_element_wise(*(table[c].cast(pa.string()) for c in POSITION), ":")

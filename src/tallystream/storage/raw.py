@@ -1,4 +1,4 @@
-"""The raw layer: every delivery, as it came."""
+"""The table `_raw`: every delivery, as it came. monitoring/panels.py also selects from it."""
 
 from concurrent.futures import Future, ThreadPoolExecutor
 
@@ -9,10 +9,11 @@ import pyarrow.compute as pc
 from tallystream.batch.columns import MESSAGE_COLUMNS, POSITION_COLUMNS
 from tallystream.batch.model import SCHEMA, WITHHELD, Batch
 from tallystream.batch.staging import typed
-from tallystream.clickhouse.base import Table
+from tallystream.clickhouse.base import Row, Store, Table
 from tallystream.clickhouse.quoting import literal
 from tallystream.storage.database import Database
-from tallystream.storage.positions import POSITION, within
+from tallystream.storage.messages import AS_BYTES
+from tallystream.storage.positions import POSITION, Position, within
 
 RAW = Table(
     "_raw",
@@ -26,7 +27,7 @@ RAW = Table(
 
 
 class RawWriter:
-    """Writes on a thread and a connection of its own, so that a batch is judged meanwhile."""
+    """Writes on a thread and a connection of its own, while the batch is being classified."""
 
     def __init__(self, db: Database) -> None:
         self._db = db
@@ -79,3 +80,12 @@ def as_first_arrived(db: Database, batch: Batch) -> Batch:
         given = batch.rows[column]
         batch = batch.with_column(column, pc.coalesce(joined[first].cast(given.type), given))
     return batch
+
+
+def deliveries(store: Store, stream: str, position: Position) -> list[Row]:
+    """The `arrived_at`, `load_id` and `value` of each delivery of one message, oldest first."""
+    select = f"""
+        SELECT arrived_at, load_id, value FROM {RAW.name}
+        WHERE (stream, source, partition, offset) = {literal((stream, *position))}
+        ORDER BY arrived_at"""
+    return [row | {"load_id": row["load_id"].decode()} for row in store.rows(select, AS_BYTES)]

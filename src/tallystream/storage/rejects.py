@@ -1,6 +1,6 @@
-"""The table `_rejects`: each rejected message, with its class and reason."""
+"""The table `_rejects`: each rejected message, and why. monitoring/panels.py also reads it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 
 import numpy as np
@@ -9,15 +9,17 @@ import pyarrow as pa
 from tallystream.batch import outcomes
 from tallystream.batch.classified import ClassifiedBatch
 from tallystream.batch.columns import POSITION_COLUMNS, RESOLVABLE_COLUMNS
-from tallystream.clickhouse.base import Row, Table
-from tallystream.clickhouse.quoting import one_of
+from tallystream.batch.model import WITHHELD
+from tallystream.clickhouse.base import Row, Store, Table
+from tallystream.clickhouse.quoting import literal, one_of
 from tallystream.clickhouse.types import LABEL, TIME
-from tallystream.compiler.plans import CLASSES
+from tallystream.compiler.plans import CLASSES, DIMENSION_GAP, FIELD_INVALID, KEYSET_MISMATCH
 from tallystream.errors import UsageError, suggest
 from tallystream.rendering import plain
 from tallystream.storage.database import Database
 from tallystream.storage.ledger import LedgerState
-from tallystream.storage.resolvable import AS_BYTES, ResolvableTable, unresolved
+from tallystream.storage.messages import AS_BYTES
+from tallystream.storage.resolvable import ResolvableTable, unresolved
 
 REJECTS = Table(
     "_rejects",
@@ -33,6 +35,7 @@ REJECTS = Table(
     engine="ReplacingMergeTree(revision)",
     ttl="expires_at",
 )
+SHOWN_MESSAGES, SHOWN_BYTES = 50, 2000
 
 
 class RejectsTable(ResolvableTable):
@@ -78,3 +81,46 @@ def list_rejects(
         row |= {column: plain(value) for column, value in row.items() if isinstance(value, bytes)}
         row["source"] = sources[row["stream"]].get(row["source"], {}).get("name", "")
     return rows[::-1]
+
+
+def newest_rejects(db: Database, stream: str, kind: str, field: str) -> list[Row]:
+    """Of one class and field. A stream with a private field shows no text."""
+    hidden = f"{literal(db.plans[stream].private)} OR encoding = {literal(WITHHELD)}"
+    rows = db.store.rows(f"""
+        SELECT source, partition, offset, arrived_at, load_id, reason, toBool({hidden}) AS withheld,
+            length(value) AS bytes, toBool(bytes > {SHOWN_BYTES}) AS cut,
+            if(withheld, NULL, hex(substring(value, 1, {SHOWN_BYTES}))) AS raw
+        FROM {unresolved(REJECTS, [stream])}
+            AND class = {literal(kind)} AND field = {literal(field)}
+        ORDER BY rejected_at DESC, offset DESC LIMIT {SHOWN_MESSAGES}""")
+    names = {number: row["name"] for number, row in db.sources(stream).items()}
+    for row in rows:
+        row |= {"source": names.get(row["source"]), "raw": row["raw"] and bytes.fromhex(row["raw"])}
+    return rows
+
+
+def reject_causes(store: Store, streams: Sequence[str], in_window: str) -> list[Row]:
+    """Counts by class and field: of all that are `kept`, and of those that meet `in_window`."""
+    return store.rows(f"""
+        SELECT stream, class, field, countIf({in_window}) AS in_window,
+            count() AS kept, max(rejected_at) AS latest
+        FROM {unresolved(REJECTS, streams)}
+        GROUP BY ALL ORDER BY in_window DESC, kept DESC, stream, class, field LIMIT 200""")
+
+
+def failing_fields(store: Store, stream: str, fields: Iterable[str], since: datetime) -> list[Row]:
+    """Those of some fields that were invalid or `missing` in a reject after a time."""
+    return store.rows(f"""
+        SELECT field, count() AS messages, min(rejected_at) AS since,
+            countIf(class = {literal(KEYSET_MISMATCH)}) AS missing
+        FROM {unresolved(REJECTS, [stream])} AND field IN {one_of(fields)}
+            AND (class = {literal(FIELD_INVALID)} OR reason = 'missing')
+        GROUP BY field HAVING max(rejected_at) > {literal(since)} ORDER BY messages DESC, field""")
+
+
+def dimension_gaps(store: Store) -> dict[str, int]:
+    """By stream, the messages that are rejected because their dimension row never came."""
+    rows = store.rows(f"""
+        SELECT stream, count() AS messages FROM {unresolved(REJECTS)}
+            AND class = {literal(DIMENSION_GAP)} GROUP BY ALL""")
+    return {row["stream"]: row["messages"] for row in rows}

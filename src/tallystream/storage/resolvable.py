@@ -13,21 +13,33 @@ import pyarrow as pa
 
 from tallystream.batch.model import WITHHELD, Batch
 from tallystream.batch.outcomes import precedence
-from tallystream.clickhouse.base import Store, Table
+from tallystream.clickhouse.base import Row, Store, Table
 from tallystream.clickhouse.engine import Engine
 from tallystream.clickhouse.quoting import literal, name, names, one_of
 from tallystream.storage.database import Database
 from tallystream.storage.ledger import LedgerState
-from tallystream.storage.positions import POSITION, last_position
+from tallystream.storage.messages import AS_BYTES
+from tallystream.storage.positions import POSITION, Position, last_position
 
-AS_BYTES = {"output_format_arrow_string_as_string": 0}
-"""For a read of message text, which need not be UTF-8."""
 PAGE_ROWS = 10_000
 
 
-def unresolved(table: Table, streams: Sequence[str]) -> str:
+def unresolved(table: Table, streams: Sequence[str] | None = None) -> str:
     """What follows FROM to read the messages that are rejected, or parked, now."""
-    return f"{table.name} FINAL WHERE stream IN {one_of(streams)} AND NOT resolved"
+    chosen = "true" if streams is None else f"stream IN {one_of(streams)}"
+    return f"{table.name} FINAL WHERE {chosen} AND NOT resolved"
+
+
+def row_at(
+    store: Store, table: Table, stream: str, position: Position, columns: Sequence[str]
+) -> Row | None:
+    """One message's unresolved row."""
+    rows = store.rows(
+        f"""SELECT {names(columns)} FROM {unresolved(table, [stream])}
+        AND ({names(POSITION)}) = {literal(position)}""",
+        AS_BYTES if "value" in columns else None,
+    )
+    return rows[0] if rows else None
 
 
 def pages(

@@ -1,4 +1,4 @@
-"""Writes a classified's rows to facts and dimensions, between an open and a closed mark."""
+"""Writes a classified batch's rows to facts and dimensions, between an open and a closed mark."""
 
 from collections.abc import Sequence
 

@@ -1,6 +1,10 @@
-"""The table `_samples`: each topic's end offsets over time, for Convergence and Lag."""
+"""The table `_samples`: each topic's end offsets over time. monitoring/panels.py also reads it."""
 
-from tallystream.clickhouse.base import Table
+from collections.abc import Sequence
+from datetime import datetime
+
+from tallystream.clickhouse.base import Row, Store, Table
+from tallystream.clickhouse.quoting import literal
 from tallystream.clickhouse.types import LABEL, TIME
 
 SAMPLES = Table(
@@ -21,8 +25,33 @@ SAMPLES = Table(
     ttl="toDateTime(at) + INTERVAL 90 DAY",
     settings={"ttl_only_drop_parts": 1},
 )
-"""A topic's end offsets, by partition, beside what the ledger and the group held just before.
+"""A topic's end offsets, by partition, beside how far the ledger and the group were just before.
 
 `produced` and `landed` are running totals of offsets within one source. `waiting_since` is the
 first sample that saw an offset which is still unread.
 """
+
+
+def write_samples(store: Store, rows: list[Row]) -> None:
+    store.insert(SAMPLES.name, rows)
+
+
+def latest_samples(store: Store, streams: Sequence[str]) -> list[Row]:
+    """The newest sample of each stream that has one."""
+    selects = [
+        f"""(SELECT *, dateDiff('second', waiting_since, at) AS lag_seconds
+            FROM {SAMPLES.name} WHERE stream = {literal(stream)} ORDER BY at DESC LIMIT 1)"""
+        for stream in streams
+    ]
+    return store.rows(" UNION ALL ".join(selects)) if streams else []
+
+
+def first_beyond(store: Store, previous: Row, source: int, positions: list[int]) -> datetime | None:
+    """The time of the first sample with an end offset beyond its partition's position."""
+    since: datetime | None = store.rows(f"""
+        SELECT minOrNull(at) AS since FROM {SAMPLES.name}
+        WHERE stream = {literal(previous["stream"])} AND source = {source}
+            AND at >= {literal(previous["waiting_since"])}
+            AND arrayExists((end, position) -> end > position,
+                ends, arrayResize({literal(positions)}, length(ends)))""")[0]["since"]
+    return since

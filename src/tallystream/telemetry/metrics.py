@@ -2,10 +2,10 @@
 
 import threading
 from collections import defaultdict
-from collections.abc import Mapping
-from typing import Protocol
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
+
+from tallystream.batch.report import Report
 
 OUTCOMES = ("accepted", "skipped", "rejected", "parked")
 MOST_SKIP_LABELS = 50
@@ -22,18 +22,18 @@ def _counter(name: str, text: str, *labels: str) -> Counter:
 
 
 _DELIVERIES = _counter("deliveries", "Deliveries, with redeliveries.")
-_REDELIVERIES = _counter("redeliveries", "Deliveries of a message that the ledger already held.")
-_OUTCOMES = _counter("outcomes", "Messages judged, by outcome.", "outcome")
+_REDELIVERIES = _counter("redeliveries", "Deliveries of a message that the ledger already had.")
+_OUTCOMES = _counter("outcomes", "Messages classified, by outcome.", "outcome")
 _ROUTED = _counter("routed_rows", "Rows that each route took.", "route")
 _SKIPS = _counter("skips", "Skipped messages, by the value of `skips.by`.", "label")
 _REJECTS = _counter("rejects", "Rejected messages, by class.", "class")
 _WARNINGS = _counter("warnings", "Messages that failed a check with `else: warn`.", "check")
 _MISSES = _counter("dimension_misses", "Lookups that found no row.", "dimension")
 _DEAD_LETTERS = _counter("dead_letters", "Rejects sent to the dead-letter topic.")
-_RETRIES = _counter("retries", "Batches tried again because a service was away.", "cause")
+_RETRIES = _counter("retries", "Batches tried again because a service was unreachable.", "cause")
 _DURATION = Histogram(
     "batch_duration_seconds",
-    "Time to classifier and store a batch.",
+    "Time to classify and store a batch.",
     ["stream"],
     "tallystream",
     registry=REGISTRY,
@@ -41,28 +41,7 @@ _DURATION = Histogram(
 )
 
 _skip_labels: defaultdict[str, set[str]] = defaultdict(set)
-_admitting = threading.Lock()
-
-
-class Report(Protocol):
-    """What is read of the pipeline's report."""
-
-    @property
-    def delivered(self) -> int: ...
-    @property
-    def redelivered(self) -> int: ...
-    @property
-    def dead_letters(self) -> int: ...
-    @property
-    def routed(self) -> Mapping[str, int]: ...
-    @property
-    def skips(self) -> Mapping[str, int]: ...
-    @property
-    def rejects(self) -> Mapping[str, int]: ...
-    @property
-    def warnings(self) -> Mapping[str, int]: ...
-    @property
-    def misses(self) -> Mapping[str, int]: ...
+_labels_lock = threading.Lock()
 
 
 def record_batch(stream: str, report: Report, seconds: float) -> None:
@@ -90,7 +69,7 @@ def record_retry(stream: str, cause: str) -> None:
 
 
 def _bounded(stream: str, label: str) -> str:
-    with _admitting:
+    with _labels_lock:
         known = _skip_labels[stream]
         if len(known) < MOST_SKIP_LABELS and len(label) <= LONGEST_SKIP_LABEL:
             known.add(label)
