@@ -25,7 +25,7 @@ from tallystream.query.operator_sql import run_sql
 from tallystream.query.run import run_query
 from tallystream.rendering import as_text, plain
 from tallystream.storage.database import Database
-from tallystream.storage.rejects import REJECTS
+from tallystream.storage.rejects import list_rejects
 
 _SOURCE = 1
 
@@ -111,8 +111,7 @@ def _batch(project: Project, stream: str, messages: Mapping[int, Message]) -> Ba
 
 
 def _wrong_outcomes(db: Database, fixture: Fixture, batches: list[Batch]) -> Iterator[str]:
-    rows = db.store.rows(f"SELECT offset, class, field, reason FROM {REJECTS.name} FINAL")
-    rejects = {row["offset"]: row for row in rows}
+    rejects = {row["offset"]: row for row in list_rejects(db, db.streams(None))}
     for batch in batches:
         outcomes = db.ledger.states(batch.stream, batch.rows).outcomes
         for index, code in zip(batch.rows["offset"].to_pylist(), outcomes, strict=True):

@@ -46,7 +46,7 @@ def overview(db: Database, length: Length, stream: str | None = None) -> dict[st
     }
 
 
-def held_back(db: Database, length: Length, stream: str | None = None) -> dict[str, Any]:
+def rejected_and_parked(db: Database, length: Length, stream: str | None = None) -> dict[str, Any]:
     """What is rejected and what is parked, by cause, and how messages differ from the contract."""
     chosen, window = db.streams(stream), _window(db, length, stream)
     return {

@@ -13,7 +13,6 @@ import numpy as np
 from tallystream.batch.model import Batch
 from tallystream.batch.outcomes import UNKNOWN, WITHDRAWN
 from tallystream.batch.report import Report
-from tallystream.clickhouse.quoting import literal, one_of
 from tallystream.errors import UsageError
 from tallystream.formats.base import FileOptions, StreamContract
 from tallystream.formats.chunks import CHUNK_BYTES, Chunk, regrouped
@@ -25,7 +24,7 @@ from tallystream.sources.files.identity import File, Identity, identify, remembe
 from tallystream.sources.files.line_sample import LineSampler
 from tallystream.sources.files.opening import display_name, opened
 from tallystream.storage.database import Database
-from tallystream.storage.rejects import REJECTS
+from tallystream.storage.rejects import load_causes
 
 Progress = Callable[[float], None]
 """Is called with the share of a file that is done."""
@@ -113,13 +112,8 @@ def _file_options(db: Database, stream: str) -> FileOptions:
 def commonest_rejects(db: Database, stream: str, load_id: str) -> list[str]:
     """A load's main causes of rejection, each with one place where it occurs."""
     files = db.sources(stream)
-    rows = db.store.rows(f"""
-        SELECT class, field, reason, count() AS messages, min((offset, source)) AS first,
-            first.1 AS line, first.2 AS file
-        FROM {REJECTS.name} FINAL
-        WHERE stream = {literal(stream)} AND load_id = {literal(load_id)} AND NOT resolved
-            AND source IN {one_of(key for key in files if files[key]["kind"] == "file")}
-        GROUP BY class, field, reason ORDER BY messages DESC, first LIMIT 5""")
+    sources = [source for source, row in files.items() if row["kind"] == "file"]
+    rows = load_causes(db.store, stream, load_id, sources)
     return [
         f"{row['messages']:,} "
         f"{': '.join(filter(None, [row['class'], row['field'], row['reason']]))}"

@@ -7,15 +7,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tallystream.batch.model import PARKED_VALUES, SCHEMA, WITHHELD, Batch
-from tallystream.clickhouse.base import Table
-from tallystream.clickhouse.quoting import literal, names, one_of
+from tallystream.batch.model import PARKED_VALUES, SCHEMA, Batch
 from tallystream.sources.base import Source
 from tallystream.sources.files import FileSource
 from tallystream.sources.kafka import KafkaSource
 from tallystream.storage import parked
 from tallystream.storage.database import Database
-from tallystream.storage.positions import POSITION, index_in, within
+from tallystream.storage.messages import read_messages
+from tallystream.storage.positions import POSITION, index_in
 from tallystream.storage.raw import RAW
 from tallystream.storage.rejects import REJECTS
 
@@ -51,7 +50,7 @@ def originals(db: Database, stream: str, positions: pa.Table) -> Iterator[Batch]
 
 
 def with_text(db: Database, batch: Batch) -> Batch:
-    """Reindexes the values that a private stream parked by their message, or drops the row."""
+    """Replaces the values that a private stream parked by their message, or drops the row."""
     is_parked = pc.equal(batch.rows["encoding"], PARKED_VALUES).to_numpy()
     if not is_parked.any():
         return batch
@@ -64,23 +63,11 @@ def with_text(db: Database, batch: Batch) -> Batch:
 
 def _from_tables(db: Database, stream: str, positions: pa.Table) -> Iterator[Batch]:
     for table in (REJECTS, parked.PARKED, RAW):
-        if rows := _read(db, table, stream, positions):
+        if rows := read_messages(db.store, table, stream, positions):
             yield Batch.stored(stream, rows)
             positions = positions.filter(index_in(positions, rows) < 0)
         if not len(positions):
             return
-
-
-def _read(db: Database, table: Table, stream: str, positions: pa.Table) -> pa.Table:
-    unresolved = "true" if table is RAW else "NOT resolved"
-    offsets = literal(pc.unique(positions["offset"]).to_pylist())
-    return db.store.query(
-        f"""SELECT {names(SCHEMA.names)} FROM {table.name}
-        WHERE stream = {literal(stream)} AND {within(positions)} AND offset IN {offsets}
-            AND {unresolved} AND encoding NOT IN {one_of([PARKED_VALUES, WITHHELD])}
-        ORDER BY arrived_at LIMIT 1 BY {names(POSITION)}""",
-        {"output_format_arrow_string_as_string": 0},
-    )
 
 
 def _from_sources(db: Database, stream: str, positions: pa.Table) -> Iterator[Batch]:

@@ -1,5 +1,6 @@
 """The table `_raw`: every delivery, as it came. monitoring/panels.py also selects from it."""
 
+from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
@@ -10,8 +11,9 @@ from tallystream.batch.columns import MESSAGE_COLUMNS, POSITION_COLUMNS
 from tallystream.batch.model import SCHEMA, WITHHELD, Batch
 from tallystream.batch.staging import typed
 from tallystream.clickhouse.base import Row, Store, Table
-from tallystream.clickhouse.quoting import literal
+from tallystream.clickhouse.quoting import literal, one_of
 from tallystream.storage.database import Database
+from tallystream.storage.ledger import Span
 from tallystream.storage.messages import AS_BYTES
 from tallystream.storage.positions import POSITION, Position, within
 
@@ -89,3 +91,37 @@ def deliveries(store: Store, stream: str, position: Position) -> list[Row]:
         WHERE (stream, source, partition, offset) = {literal((stream, *position))}
         ORDER BY arrived_at"""
     return [row | {"load_id": row["load_id"].decode()} for row in store.rows(select, AS_BYTES)]
+
+
+def first_deliveries(store: Store, batch: Batch) -> dict[int, Row]:
+    """By offset, for a batch of one partition."""
+    rows = store.query(
+        f"""SELECT offset, sent_at, key, value, toBool(encoding = '{WITHHELD}') AS withheld
+        FROM {RAW.name} WHERE stream = {literal(batch.stream)} AND {within(batch.rows)}
+        ORDER BY redelivered, arrived_at LIMIT 1 BY offset""",
+        AS_BYTES,
+    )
+    return {row["offset"]: row for row in rows.to_pylist()}
+
+
+def raw_ends(store: Store, stream: str, spans: Sequence[Span]) -> dict[int, int]:
+    """For each partition with a row in one of some spans, the offset after the last."""
+    conditions = [
+        f"(source = {span.source} AND partition = {span.partition} "
+        f"AND offset >= {span.first} AND offset < {span.until})"
+        for span in spans
+    ]
+    rows = store.rows(f"""
+        SELECT partition, max(offset) + 1 AS until FROM {RAW.name}
+        WHERE stream = {literal(stream)} AND ({" OR ".join(conditions) or "false"})
+        GROUP BY partition""")
+    return {row["partition"]: row["until"] for row in rows}
+
+
+def count_shared(store: Store, stream: str, sources: list[int], sha256s: set[str]) -> list[Row]:
+    """For each `source`: its `messages`, and how many of some values are `shared` with it."""
+    return store.rows(f"""
+        SELECT source, count() AS messages,
+            uniqExactIf(value, hex(SHA256(value)) IN {one_of(sha256s)}) AS shared
+        FROM {RAW.name} WHERE stream = {literal(stream)} AND source IN {one_of(sources)}
+        GROUP BY source""")

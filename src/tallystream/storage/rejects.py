@@ -108,6 +108,16 @@ def reject_causes(store: Store, streams: Sequence[str], in_window: str) -> list[
         GROUP BY ALL ORDER BY in_window DESC, kept DESC, stream, class, field LIMIT 200""")
 
 
+def load_causes(store: Store, stream: str, load_id: str, sources: list[int]) -> list[Row]:
+    """A load's five commonest causes, each with the `file` and `line` of its first reject."""
+    return store.rows(f"""
+        SELECT class, field, reason, count() AS messages, min((offset, source)) AS first,
+            first.1 AS line, first.2 AS file
+        FROM {unresolved(REJECTS, [stream])}
+            AND load_id = {literal(load_id)} AND source IN {one_of(sources)}
+        GROUP BY class, field, reason ORDER BY messages DESC, first LIMIT 5""")
+
+
 def failing_fields(store: Store, stream: str, fields: Iterable[str], since: datetime) -> list[Row]:
     """Those of some fields that were invalid or `missing` in a reject after a time."""
     return store.rows(f"""

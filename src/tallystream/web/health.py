@@ -41,7 +41,7 @@ def read_health(db: CurrentDatabase, window: Length = "1h", stream: Stream = Non
 )
 def read_rejects(db: CurrentDatabase, window: Length = "1h", stream: Stream = None) -> Response:
     """Rejects by class and field, parked messages by dimension, and drift from the contract."""
-    return JSONResponse(plain(screen.held_back(db, window, stream)))
+    return JSONResponse(plain(screen.rejected_and_parked(db, window, stream)))
 
 
 @router.get("/api/v1/health/messages", dependencies=_READS, summary="Read the newest rejects")

@@ -5,13 +5,16 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from typing import IO
 
-from tallystream.clickhouse.quoting import literal, one_of
 from tallystream.formats.chunks import Chunk
 from tallystream.sources.files.identity import File, Identity, first_digests
 from tallystream.sources.files.line_sample import LineSampler, Sample
 from tallystream.storage.database import Database
-from tallystream.storage.files import FILE_LINES, FILE_SAMPLES
-from tallystream.storage.raw import RAW
+from tallystream.storage.files import (
+    files_with_lines,
+    read_file_samples,
+    write_file_sample,
+)
+from tallystream.storage.raw import count_shared
 
 _FIRST_LINES = 10
 _COMPARED_MESSAGES = 200
@@ -32,7 +35,6 @@ class CopyCheck:
         self._stream = stream
         self._identity = identity
         self._first = first
-        self._of_stream = f"stream = {literal(stream)}"
         # A file that has only grown is not a copy of its shorter self.
         ours = identity.file.sources
         self._others = {
@@ -59,9 +61,10 @@ class CopyCheck:
 
     def remember(self, lines: LineSampler) -> None:
         if self._identity.is_new:
-            row = {"stream": self._stream, "file": self._identity.file.digest}
             sample = lines.sample(self._first.offsets[0])
-            self._db.store.insert(FILE_SAMPLES.name, [{**row, **asdict(sample)}])
+            write_file_sample(
+                self._db.store, self._stream, self._identity.file.digest, asdict(sample)
+            )
 
     def _candidates(self, lines: LineSampler, digests: IO[bytes]) -> Iterator[File]:
         if self._identity.diverges_from:
@@ -70,10 +73,7 @@ class CopyCheck:
         known = self._identity.known if self._identity.is_new else 0
         start = max(self._first.offsets[0], known + 1)
         sample = lines.sample(start)
-        shares = f"arrayExists(hash -> hash IN {one_of(sample.hashes or [0])}, hashes)"
-        sampled = self._db.store.rows(f"""
-            SELECT file, up_to, if({shares}, hashes, []) AS shared_hashes
-            FROM {FILE_SAMPLES.name} WHERE {self._of_stream}""")
+        sampled = read_file_samples(self._db.store, self._stream, sample.hashes)
         for row in sampled:
             theirs = Sample(row["shared_hashes"], row["up_to"])
             if row["file"] in self._others and _are_copies(*sample.overlap(theirs)):
@@ -88,12 +88,10 @@ class CopyCheck:
         if not ours:
             return
         file = self._identity.file
-        for row in self._db.store.rows(f"""
-            SELECT file, uniqExact(line) AS alike FROM {FILE_LINES.name}
-            WHERE {self._of_stream} AND (line, digest) IN {one_of(ours)} GROUP BY file"""):
-            if other := self._others.get(row["file"]):
+        for digest, alike in files_with_lines(self._db.store, self._stream, ours).items():
+            if other := self._others.get(digest):
                 fits = other.name == file.name or other.last == file.last
-                if 2 * row["alike"] >= len(ours) or (fits and other.digest in unsampled):
+                if 2 * alike >= len(ours) or (fits and other.digest in unsampled):
                     yield other
 
     def _by_raw_rows(self, files: list[File], start: int) -> Iterator[File]:
@@ -102,11 +100,7 @@ class CopyCheck:
         spread = values[:: len(values) // _COMPARED_MESSAGES + 1]
         ours = {hashlib.sha256(value).hexdigest().upper() for value in spread}
         by_source = {file.sources[-1]: file for file in sorted(files, key=lambda file: file.size)}
-        for row in self._db.store.rows(f"""
-            SELECT source, count() AS messages,
-                uniqExactIf(value, hex(SHA256(value)) IN {one_of(ours)}) AS shared
-            FROM {RAW.name} WHERE {self._of_stream} AND source IN {one_of(by_source)}
-            GROUP BY source"""):
+        for row in count_shared(self._db.store, self._stream, list(by_source), ours):
             if _are_copies(row["shared"], min(len(ours), row["messages"])):
                 yield by_source[row["source"]]
 

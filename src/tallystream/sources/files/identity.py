@@ -13,9 +13,13 @@ from typing import IO
 import numpy as np
 import pyarrow as pa
 
-from tallystream.clickhouse.quoting import literal
 from tallystream.storage.database import Database
-from tallystream.storage.files import FILE_LINES, FILES
+from tallystream.storage.files import (
+    files_with_lines,
+    read_files,
+    write_file,
+    write_lines,
+)
 
 _LINE = np.dtype([("line", "<i8"), ("digest", "<u8")])
 _AT_ONCE = 2**19
@@ -105,16 +109,15 @@ def remember(db: Database, stream: str, identity: Identity, digests: IO[bytes]) 
     file = identity.file
     if not identity.is_new:
         return
-    select = f"""SELECT {literal(stream)}, assumeNotNull(line), toUInt64({file.digest}),
-        assumeNotNull(digest) FROM lines WHERE line >= {identity.known}"""
     digests.seek(0)
     with db.store.engine() as engine:
         while data := digests.read(_AT_ONCE * _LINE.itemsize):
             lines = np.frombuffer(data, _LINE)
-            engine.stage("lines", pa.table({key: lines[key] for key in ("line", "digest")}))
-            db.store.write(FILE_LINES.name, list(FILE_LINES.columns), select, engine)
+            if len(lines := lines[lines["line"] >= identity.known]):
+                new = pa.table({key: lines[key] for key in ("line", "digest")})
+                write_lines(db.store, stream, file.digest, new, engine)
     db.add_source(stream, file.sources[-1], "file", file.name)
-    db.store.insert(FILES.name, [{"stream": stream, **asdict(file)}])
+    write_file(db.store, stream, asdict(file))
 
 
 def _number(digest: bytes) -> int:
@@ -122,16 +125,12 @@ def _number(digest: bytes) -> int:
 
 
 def _files(db: Database, stream: str) -> dict[int, File]:
-    rows = db.store.rows(f"""
-        SELECT * EXCEPT stream FROM {FILES.name} WHERE stream = {literal(stream)}""")
-    return {row["digest"]: File(**row) for row in rows}
+    return {row["digest"]: File(**row) for row in read_files(db.store, stream)}
 
 
 def _longer(
     db: Database, stream: str, files: dict[int, File], line: int, digest: int
 ) -> File | None:
     """The loaded file that begins with the lines that have this digest."""
-    rows = db.store.rows(f"""
-        SELECT file FROM {FILE_LINES.name}
-        WHERE stream = {literal(stream)} AND line = {line} AND digest = {digest} ORDER BY file""")
-    return next((files[row["file"]] for row in rows if row["file"] in files), None)
+    found = files_with_lines(db.store, stream, [(line, digest)])
+    return next((files[file] for file in found if file in files), None)

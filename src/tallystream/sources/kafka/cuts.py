@@ -15,18 +15,15 @@ from operator import attrgetter
 import structlog
 from confluent_kafka import Message
 
-from tallystream.batch.model import WITHHELD, Batch
 from tallystream.batch.outcomes import UNKNOWN
 from tallystream.clickhouse.base import Row
-from tallystream.clickhouse.quoting import literal
 from tallystream.errors import Error, Unavailable
 from tallystream.sources.kafka.history import NO_EPOCH, History, epoch_of, fingerprint
 from tallystream.sources.kafka.messages import to_batch
 from tallystream.sources.kafka.topics import Offsets, Topic
 from tallystream.storage.database import Database
 from tallystream.storage.ledger import READ, Checkpoint, Span
-from tallystream.storage.positions import within
-from tallystream.storage.raw import RAW
+from tallystream.storage.raw import first_deliveries, raw_ends
 
 log = structlog.get_logger()
 
@@ -179,16 +176,7 @@ class CutCheck:
             for number, end in ends.items()
             for span in self.history.new_spans(READ, number, [range(end, 2**63)])
         ]
-        conditions = [
-            f"(source = {span.source} AND partition = {span.partition} "
-            f"AND offset >= {span.first} AND offset < {span.until})"
-            for span in beyond
-        ]
-        for row in self._db.store.rows(f"""
-            SELECT partition, max(offset) + 1 AS until FROM {RAW.name}
-            WHERE stream = {literal(self._stream)} AND ({" OR ".join(conditions) or "false"})
-            GROUP BY partition"""):
-            ends[row["partition"]] = row["until"]
+        ends |= raw_ends(self._db.store, self._stream, beyond)
         return {number: end for number, end in ends.items() if end}
 
     def _unconfirmed(self, ends: dict[int, int]) -> list[int]:
@@ -261,7 +249,7 @@ class CutCheck:
         for messages in self._messages({partition: window}):
             batch = to_batch(self._stream, messages, source=self.history.source)
             batch = self.history.with_sources(batch)
-            raw = self._raw_rows(batch)
+            raw = first_deliveries(self._db.store, batch)
             outcomes = self._db.ledger.states(self._stream, batch.rows).outcomes
             rows = batch.rows.select(["offset", "sent_at", "key", "value"]).to_pylist()
             for message, row, outcome in zip(messages, rows, outcomes, strict=True):
@@ -276,16 +264,6 @@ class CutCheck:
     def _messages(self, ranges: dict[int, range]) -> Iterable[list[Message]]:
         # `seek` is the way past messages that cannot be unpacked, so they must not stop this.
         return self._topic.read(ranges, skip_unreadable=True) if ranges else ()
-
-    def _raw_rows(self, batch: Batch) -> dict[int, Row]:
-        """Each offset's first delivery."""
-        rows = self._db.store.query(
-            f"""SELECT offset, sent_at, key, value, toBool(encoding = '{WITHHELD}') AS withheld
-            FROM {RAW.name} WHERE stream = {literal(self._stream)} AND {within(batch.rows)}
-            ORDER BY redelivered, arrived_at LIMIT 1 BY offset""",
-            {"output_format_arrow_string_as_string": 0},
-        )
-        return {row["offset"]: row for row in rows.to_pylist()}
 
 
 def _windows(held: Offsets, end: int) -> Iterator[range]:
