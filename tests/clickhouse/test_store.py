@@ -19,7 +19,7 @@ from tallystream.clickhouse.base import Table
 from tallystream.clickhouse.connect import connect_embedded, connect_server
 from tallystream.clickhouse.embedded import EmbeddedStore
 from tallystream.clickhouse.errors import EngineError
-from tallystream.clickhouse.shared import GuestStore
+from tallystream.clickhouse.shared import SocketStore
 from tallystream.clickhouse.statements import SETTINGS
 from tallystream.errors import Error, Unavailable
 from tallystream.project.model import StoreSettings
@@ -67,7 +67,7 @@ def any_store(request, tmp_path_factory):
             stack.enter_context(holder(folder))
         if request.param in ("embedded", "guest"):
             store = connect_embedded(folder, "shop")
-            assert isinstance(store, GuestStore) == (request.param == "guest")
+            assert isinstance(store, SocketStore) == (request.param == "guest")
         else:
             if request.param == "server":
                 place = CHOSEN, os.environ.get("TALLYSTREAM_TEST_CLUSTER")

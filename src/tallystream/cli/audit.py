@@ -1,15 +1,11 @@
 """`audit` and `trace`."""
 
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from tallystream.cli.app import HERE, FormatOption, ProjectOption, app, examples
 from tallystream.cli.output import Format, print_json, print_rows, print_text
-
-if TYPE_CHECKING:
-    from tallystream.audit.findings import Finding, PartitionId
-    from tallystream.storage.database import Database
 
 _PARTITION = ("stream", "source", "partition", "messages", "gaps", "unread")
 _FINDING = ("kind", "fails", "stream", "source", "partition", "offsets", "subject", "what")
@@ -27,65 +23,24 @@ def audit(
     ] = False,
     accept_loss: Annotated[
         bool,
-        typer.Option("--accept-loss", help="Repair, then let later audits pass over what is gone."),
+        typer.Option("--accept-loss", help="Repair, then let later audits pass despite lost data."),
     ] = False,
     output: FormatOption = Format.table,
     project: ProjectOption = HERE,
 ) -> None:
     """Reconcile Kafka's offsets, the ledger, facts and rollups. Exits 1 on a difference."""
-    from tallystream.audit import repair as mend
-    from tallystream.audit.run import audit as run_audit
+    from tallystream.audit.report import audit_report
     from tallystream.runtime.workspace import open_database
 
     with open_database(project) as db:
-        result = run_audit(db)
-        before = result.failures if repair or accept_loss else []
-        if before:
-            result = mend.repair(db, result)
-        if accept_loss and result.failures:
-            result = mend.accept_loss(db, result)
-        places = _Places(db)
-        partitions = [
-            {
-                **places.describe(place),
-                "messages": it.messages,
-                "gaps": it.gaps,
-                "unread": it.unread,
-            }
-            for place, it in sorted(result.partitions.items())
-        ]
-        findings, earlier = ([places.row(f) for f in group] for group in (result.findings, before))
+        report = audit_report(db, repair=repair, accept_loss=accept_loss)
     if output is Format.json:
-        passed = not result.failures
-        print_json(
-            {"passed": passed, "partitions": partitions, "rows": findings, "before_repair": earlier}
-        )
+        print_json(vars(report))
     elif output is Format.csv:
-        print_rows(findings, output, _FINDING)
+        print_rows(report.rows, output, _FINDING)
     else:
-        _print_report(partitions, findings, earlier)
-    raise typer.Exit(int(bool(result.failures)))
-
-
-class _Places:
-    def __init__(self, db: "Database") -> None:
-        self._sources = {stream: db.sources(stream) for stream in db.project.streams}
-
-    def describe(self, place: "PartitionId | None") -> dict[str, Any]:
-        if place is None:
-            return dict.fromkeys(("stream", "source", "partition"))
-        source = self._sources[place.stream].get(place.source, {}).get("name", str(place.source))
-        return {"stream": place.stream, "source": source, "partition": place.partition}
-
-    def row(self, finding: "Finding") -> dict[str, Any]:
-        return {
-            "kind": finding.kind,
-            "fails": finding.fails,
-            **self.describe(finding.place),
-            "offsets": [[each.start, each.stop - 1] for each in finding.ranges],
-            "subject": finding.subject,
-            "what": finding.what,
-        }
+        _print_report(report.partitions, report.rows, report.before_repair)
+    raise typer.Exit(0 if report.passed else 1)
 
 
 def _print_report(

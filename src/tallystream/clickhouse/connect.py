@@ -9,7 +9,7 @@ import structlog
 from tallystream.clickhouse.base import INCOMING, Store
 from tallystream.clickhouse.embedded import EmbeddedStore, StoreBusy
 from tallystream.clickhouse.errors import StoreOwnerExited
-from tallystream.clickhouse.shared import GuestStore
+from tallystream.clickhouse.shared import SocketStore
 from tallystream.errors import Error
 from tallystream.project.model import Project, StoreSettings
 from tallystream.retry import retry
@@ -42,13 +42,13 @@ def connect_server(settings: StoreSettings, database: str, folder: Path) -> Stor
     return (ClusterStore if settings.cluster else ServerStore)(settings, database, folder)
 
 
-def connect_embedded(folder: Path, database: str) -> EmbeddedStore | GuestStore:
+def connect_embedded(folder: Path, database: str) -> EmbeddedStore | SocketStore:
     """Opens the folder, or connects to the process that has it open. It waits until one works."""
 
-    def attempt() -> EmbeddedStore | GuestStore:
+    def attempt() -> EmbeddedStore | SocketStore:
         with suppress(StoreBusy):
             return EmbeddedStore(folder, database)
-        return GuestStore(folder, database)
+        return SocketStore(folder, database)
 
     def warn() -> None:
         log.warning("waiting for another command to finish with the store", folder=str(folder))

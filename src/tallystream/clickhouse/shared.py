@@ -55,7 +55,7 @@ def share(store: Store) -> Iterator[None]:
         server.stop()
 
 
-class GuestStore(Store):
+class SocketStore(Store):
     """The embedded store of another process.
 
     It never reconnects to a later owner, which has closed every open mark on the assumption that

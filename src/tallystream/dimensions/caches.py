@@ -187,13 +187,3 @@ class StreamCache(Cache):
             )
         self.engine.execute("TRUNCATE TABLE dimension_rows")
         self.version += 1
-
-
-def open_cache(db: Database, dimension: str, engine: Engine) -> Cache:
-    settings = db.project.dimensions[dimension]
-    if settings.postgres:
-        # psycopg takes a while to import.
-        from tallystream.dimensions.postgres import PostgresCache
-
-        return PostgresCache(db, dimension, engine)
-    return (StreamCache if settings.stream else FileCache)(db, dimension, engine)

@@ -18,7 +18,8 @@ from tallystream.clickhouse.memory import BatchTooLarge
 from tallystream.compiler.contract import CARRIED, NAMED, full_select, parked_values_json
 from tallystream.compiler.plans import DIMENSION_GAP, FIELD_INVALID, Fault, RoutePlan, Stage
 from tallystream.compiler.values import from_text
-from tallystream.dimensions.caches import Cache, open_cache
+from tallystream.dimensions.caches import Cache
+from tallystream.dimensions.opening import open_cache
 from tallystream.formats.decoder import Decoder
 from tallystream.formats.transcoders import Transcoders
 from tallystream.ingest.stages import StageResult, passing, run_stage

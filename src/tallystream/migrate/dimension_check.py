@@ -5,7 +5,7 @@ from typing import Any
 
 import structlog
 
-from tallystream.dimensions.caches import open_cache
+from tallystream.dimensions.opening import open_cache
 from tallystream.errors import Error
 from tallystream.storage.applied import Applied
 from tallystream.storage.database import Database

@@ -21,7 +21,7 @@ import pydantic
 from tallystream.clickhouse.base import INCOMING, Store, Table
 from tallystream.clickhouse.embedded import EmbeddedStore
 from tallystream.clickhouse.quoting import literal, name, names
-from tallystream.clickhouse.shared import GuestStore
+from tallystream.clickhouse.shared import SocketStore
 from tallystream.errors import Error, UsageError
 from tallystream.storage.applied import APPLIED, FORMAT
 from tallystream.storage.marks import close_abandoned
@@ -61,7 +61,7 @@ class Image:
 
 
 @contextmanager
-def snapshot(store: EmbeddedStore | GuestStore) -> Iterator[Image]:
+def snapshot(store: EmbeddedStore | SocketStore) -> Iterator[Image]:
     if APPLIED.name not in (held := store.tables()) or INCOMING in held:
         raise Error(f"The store in {store.folder} holds no project. Load some data first.")
     database = store.freeze()
