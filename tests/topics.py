@@ -42,7 +42,7 @@ def numbers(db):
 
 def outcomes(db, stream="events"):
     found = Counter()
-    for tally in db.ledger.tallies(stream):
+    for tally in db.ledger.outcome_counts(stream):
         found[tally.outcome] += tally.messages
     return found
 

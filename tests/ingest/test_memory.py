@@ -109,7 +109,10 @@ def test_a_batch_that_is_too_large_only_as_a_whole_goes_through_in_parts(work, s
         assert db.store.rows("SELECT count() AS n FROM _raw") == [{"n": 8}]
         assert db.store.rows("SELECT count() AS n FROM _batches") == [{"n": 3}]
         with Classifier(db, "s") as classifier:
-            assert [part.report().accepted for part in classifier.judge_in_parts(batch)] == [3, 2]
+            assert [part.report().accepted for part in classifier.classify_in_parts(batch)] == [
+                3,
+                2,
+            ]
 
 
 def test_a_shortage_that_is_not_a_messages_fault_rejects_nothing(work, monkeypatch):

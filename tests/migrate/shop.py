@@ -172,7 +172,7 @@ def series(db, name, **options):
 
 def outcomes(db, stream):
     counts = Counter()
-    for tally in db.ledger.tallies(stream):
+    for tally in db.ledger.outcome_counts(stream):
         counts[tally.outcome] += tally.messages
     return counts
 

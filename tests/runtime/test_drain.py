@@ -45,7 +45,7 @@ def test_a_drain_stores_commits_and_settles(work, kafka, broker, request):
     assert kafka.committed(topic, topic) == {0: 4, 1: 0, 2: 48}
     with work.open() as db:
         assert numbers(db) == list(range(50))
-        counted = {(t.label, t.load_id): t for t in db.ledger.tallies("events")}
+        counted = {(t.label, t.load_id): t for t in db.ledger.outcome_counts("events")}
         assert counted["not_an_object", "monday"].messages == 2
         assert Settler(db).settle(everything=True) == 0
 

@@ -101,7 +101,9 @@ class TestIdentity:
         files.load(f"at,n\n{AT},604\n{AT},6", "f.csv")
         files.load(f"at,n\n{AT},604\n{AT},605\n", "f.csv")
         assert (files.stored(6), files.stored(0)) == ([601, 602, 603, 604, 605], [])
-        assert all(tally.outcome == "accepted" for tally in files.db.ledger.tallies("events"))
+        assert all(
+            tally.outcome == "accepted" for tally in files.db.ledger.outcome_counts("events")
+        )
 
     def test_an_array_is_refused_whole_and_can_grow(self, files):
         items = [{"at": AT, "n": number} for number in range(701, 707)]

@@ -70,13 +70,13 @@ class Classifier(AbstractContextManager["Classifier"]):
             self._label_batch(classified)
         return classified
 
-    def judge_in_parts(self, batch: Batch) -> Iterator[ClassifiedBatch]:
+    def classify_in_parts(self, batch: Batch) -> Iterator[ClassifiedBatch]:
         """Halves a batch that is too large. Each part is valid until the next is asked for."""
         try:
             classified = self.classify(batch, divisible=True)
         except BatchTooLarge:
             for half in np.array_split(np.arange(len(batch)), 2):
-                yield from self.judge_in_parts(batch.take(half))
+                yield from self.classify_in_parts(batch.take(half))
         else:
             yield classified
 

@@ -19,7 +19,7 @@ class Replayed:
 
 def replay(db: Database, stream: str, *, dry_run: bool = False) -> Replayed:
     report = Report()
-    wanted = sum(t.messages for t in db.ledger.tallies(stream) if t.outcome == "rejected")
+    wanted = sum(t.messages for t in db.ledger.outcome_counts(stream) if t.outcome == "rejected")
     columns = [*POSITION, "arrived_at", "load_id"]
     with Pipeline(db, stream) as pipeline, db.store.engine() as engine:
         rejects = RejectsTable(db, stream, engine)

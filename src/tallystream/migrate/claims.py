@@ -10,7 +10,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tallystream.clickhouse.base import Store
-from tallystream.storage.applied import APPLIED, Applied, read_applied, write_applied, write_record
+from tallystream.storage.applied import (
+    Applied,
+    read_applied,
+    rival_records,
+    write_applied,
+    write_record,
+)
 from tallystream.storage.database import SchemaChanged
 
 _RECORDS = 3
@@ -63,9 +69,7 @@ def claim(store: Store, seen: Applied, pending: dict[str, Any]) -> Claim:
     author, revision = secrets.randbits(63), generation(seen) * _RECORDS - 2
     while True:
         write_record(store, revision, author, {"pending": pending})
-        rivals = store.rows(f"""
-            SELECT revision, author FROM {APPLIED.name}
-            WHERE revision >= {revision} AND author != {author}""")
+        rivals = rival_records(store, revision, author)
         if not rivals:
             break
         # Two that see each other must not both stop: the lower author claims again.

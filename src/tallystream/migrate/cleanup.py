@@ -4,19 +4,19 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from tallystream.batch.model import WITHHELD
 from tallystream.clickhouse.base import Store
 from tallystream.clickhouse.errors import EngineError
-from tallystream.clickhouse.quoting import literal, name, names
+from tallystream.clickhouse.quoting import literal, name
 from tallystream.errors import Unavailable
 from tallystream.migrate.change import Change
 from tallystream.migrate.create import create_rollups, drop_unused, project_views, unused, view_name
-from tallystream.migrate.private_text import TABLES_WITH_TEXT, rows_with_text
+from tallystream.migrate.private_text import TABLES_WITH_TEXT
 from tallystream.migrate.stored import stored_database
 from tallystream.storage.applied import read_applied, write_applied
 from tallystream.storage.database import Database
 from tallystream.storage.drift_keys import KEYS
-from tallystream.storage.rejects import REJECTS
+from tallystream.storage.messages import rows_with_text
+from tallystream.storage.rejects import withhold_text_sql
 
 
 def tasks(change: Change) -> dict[str, Any]:
@@ -44,23 +44,12 @@ def count_stored_text(store: Store, stream: str) -> int:
 
 def purge_sql(stream: str) -> list[str]:
     deletions = [f"ALTER TABLE {table} DELETE WHERE {rows}" for table, rows in _deletions(stream)]
-    return [_without_text(stream), *deletions]
+    return [withhold_text_sql(stream), *deletions]
 
 
 def _deletions(stream: str) -> list[tuple[str, str]]:
     texts = [(table.name, rows_with_text(stream)) for table in TABLES_WITH_TEXT]
     return [*texts, (KEYS.name, f"stream = {literal(stream)}")]
-
-
-def _without_text(stream: str) -> str:
-    """Writes each reject again as a private stream would. Its field may be an undeclared key."""
-    values = {column: name(column) for column in REJECTS.columns}
-    values |= {"encoding": literal(WITHHELD), "value": "NULL", "key": "NULL", "headers": "[]"}
-    values["field"] = "if(class = 'keyset_mismatch', '', field)"
-    return (
-        f"INSERT INTO {REJECTS.name} ({names(values)})\nSELECT {', '.join(values.values())}\n"
-        f"FROM {REJECTS.name} FINAL WHERE {rows_with_text(stream)}"
-    )
 
 
 def finish(db: Database) -> Database:
@@ -90,7 +79,7 @@ def _run_tasks(db: Database) -> None:
             store.execute(copy_staged(table, staged), {"parallel_distributed_insert_select": 0})
     for stream in todo.get("purge", ()):
         if count_stored_text(store, stream):
-            store.execute(_without_text(stream), {"parallel_distributed_insert_select": 0})
+            store.execute(withhold_text_sql(stream), {"parallel_distributed_insert_select": 0})
             for table, rows in _deletions(stream):
                 store.delete(table, rows)
     _create_rollups_and_views(db, held)

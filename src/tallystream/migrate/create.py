@@ -3,13 +3,12 @@
 from collections.abc import Iterator, Mapping
 
 from tallystream.clickhouse.base import Store, Table, cleaning_up
-from tallystream.clickhouse.quoting import one_of
 from tallystream.compiler.layout import Layout
 from tallystream.project.model import Project
 from tallystream.rollups.rollup import rollup_tables
 from tallystream.storage import dimensions, facts, tables
 from tallystream.storage.database import Database
-from tallystream.storage.marks import MARKS
+from tallystream.storage.marks import MARKS, delete_marks
 
 SCRATCH = "_scratch"
 _OF_A_PROJECT = ("_fact_", "_dimension_", "_rollup_", SCRATCH)
@@ -94,7 +93,7 @@ def unused(db: Database, held: set[str]) -> list[str]:
 
 def drop_tables(store: Store, names: list[str]) -> None:
     """The marks go first, so that a drop that is cut short leaves none behind."""
-    _delete_marks(store, names)
+    delete_marks(store, names)
     for table in names:
         store.drop(table)
 
@@ -102,13 +101,7 @@ def drop_tables(store: Store, names: list[str]) -> None:
 def drop_unused(store: Store, names: list[str]) -> None:
     """A table that cannot be dropped stops no command, and is tried again by the next change."""
     with cleaning_up(MARKS.name):
-        _delete_marks(store, names)
+        delete_marks(store, names)
     for table in names:
         with cleaning_up(table):
             store.drop(table)
-
-
-def _delete_marks(store: Store, names: list[str]) -> None:
-    marked = f"target IN {one_of(names)}"
-    if names and store.rows(f"SELECT 1 FROM {MARKS.name} WHERE {marked} LIMIT 1"):
-        store.delete(MARKS.name, marked)

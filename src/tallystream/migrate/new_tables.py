@@ -14,7 +14,7 @@ from tallystream.migrate.change import Change
 from tallystream.migrate.create import drop_tables
 from tallystream.migrate.outcome_changes import MessageCounts
 from tallystream.migrate.reprocess import REVISION_STEP, Reprocessor
-from tallystream.migrate.retained import Block, block_messages, block_states
+from tallystream.migrate.retained import Block, block_messages
 from tallystream.migrate.table_rebuild import MERGING, TableRebuild
 from tallystream.storage.ledger import BLOCK_BITS
 
@@ -71,7 +71,8 @@ class NewTables:
 
     def catch_up(self) -> set[Block]:
         """Reprocesses what the ledger has gained since the last call, and returns those blocks."""
-        states = {stream: block_states(self.change.after, stream) for stream in self.change.streams}
+        ledger = self.change.after.ledger
+        states = {stream: ledger.block_states(stream) for stream in self.change.streams}
         news = {
             stream: [block for block in own if own[block] != self._states[stream].get(block)]
             for stream, own in states.items()

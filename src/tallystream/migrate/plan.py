@@ -63,12 +63,12 @@ def plan_rebuild(db: Database, name: str, period: Period, progress: Progress) ->
 
 @contextmanager
 def plan_unload(db: Database, load_id: str, progress: Progress) -> Iterator[Plan]:
-    tallies = [(stream, it) for stream in db.plans for it in db.ledger.tallies(stream)]
-    loads = dict.fromkeys(it.load_id for _, it in tallies if it.load_id)
+    entries = [(stream, it) for stream in db.plans for it in db.ledger.outcome_counts(stream)]
+    loads = dict.fromkeys(it.load_id for _, it in entries if it.load_id)
     if load_id not in loads:
         known = suggest(load_id, list(loads)[-20:]) if loads else "Nothing has been loaded."
         raise UsageError(f"No message came first with the load {load_id!r}. {known}")
-    loaded = [(s, it) for s, it in tallies if it.outcome != OUTCOMES[WITHDRAWN]]
+    loaded = [(s, it) for s, it in entries if it.outcome != OUTCOMES[WITHDRAWN]]
     streams = {stream for stream, it in loaded if it.load_id == load_id}
     after, generation = with_new_tables(db, db, _fed_by(db, streams))
     kept = {

@@ -2,23 +2,19 @@
 
 import json
 
-from tallystream.batch.model import PARKED_VALUES, WITHHELD
 from tallystream.clickhouse.base import Store
 from tallystream.clickhouse.engine import Engine
-from tallystream.clickhouse.quoting import literal, one_of
+from tallystream.clickhouse.quoting import literal
 from tallystream.compiler.copies import readable_names
 from tallystream.project.model import Project
 from tallystream.project.privacy import KAFKA_KEY, holds, origin, own_private_fields, private_fields
 from tallystream.storage.database import Database
+from tallystream.storage.messages import has_text
 from tallystream.storage.parked import PARKED
 from tallystream.storage.raw import RAW
 from tallystream.storage.rejects import REJECTS
 
 TABLES_WITH_TEXT = (RAW, REJECTS, PARKED)
-
-
-def rows_with_text(stream: str) -> str:
-    return f"stream = {literal(stream)} AND encoding NOT IN {one_of([WITHHELD, PARKED_VALUES, ''])}"
 
 
 def streams_to_purge(project: Project, store: Store) -> list[str]:
@@ -32,10 +28,7 @@ def streams_to_purge(project: Project, store: Store) -> list[str]:
         for stream in project.streams
         if project.is_private(stream)
         and not own_private_fields(project, stream)
-        and any(
-            store.rows(f"SELECT 1 FROM {table.name} WHERE {rows_with_text(stream)} LIMIT 1")
-            for table in TABLES_WITH_TEXT
-        )
+        and any(has_text(store, table, stream) for table in TABLES_WITH_TEXT)
     ]
 
 

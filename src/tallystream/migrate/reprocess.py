@@ -84,7 +84,7 @@ class Reprocessor:
             for batch in self._retained.batches(block, messages.filter(wanted)):
                 rows = offsets.searchsorted(batch.rows["offset"].to_numpy())
                 with self._classifier.redact_errors():
-                    for classified in self._classifier.judge_in_parts(batch):
+                    for classified in self._classifier.classify_in_parts(batch):
                         part = offsets.searchsorted(classified.batch.rows["offset"].to_numpy())
                         self._batch(classified, messages.take(part))
                 # Parked and rejected messages can get another outcome while ingestion runs.

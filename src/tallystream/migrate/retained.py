@@ -9,12 +9,12 @@ import pyarrow.compute as pc
 
 from tallystream.batch.model import TIMESTAMP, WITHHELD, Batch
 from tallystream.batch.outcomes import OUTCOMES
-from tallystream.clickhouse.quoting import literal, one_of
+from tallystream.clickhouse.quoting import literal
 from tallystream.compiler.plans import DIMENSION_GAP
 from tallystream.sources.originals import originals
 from tallystream.storage import resolvable
 from tallystream.storage.database import Database
-from tallystream.storage.ledger import BLOCK_BITS, LEDGER
+from tallystream.storage.ledger import BLOCK_BITS, outcome_entries
 from tallystream.storage.parked import PARKED
 from tallystream.storage.positions import POSITION
 from tallystream.storage.raw import RAW
@@ -23,19 +23,6 @@ from tallystream.storage.rejects import REJECTS
 Block = tuple[int, int, int]
 """A source, a partition and a block's number."""
 _BLOCK = f"source, partition, bitShiftRight(offset, {BLOCK_BITS})"
-
-
-def block_states(db: Database, stream: str) -> dict[Block, int]:
-    """A number for each block that changes whenever its entries do."""
-    rows = db.store.rows(f"""
-        SELECT source, partition, block, sum(cityHash64(revision, entry, label, messages)) AS state
-        FROM (
-            SELECT source, partition, block, revision, entry, label,
-                groupBitmapMerge(offsets) AS messages
-            FROM {LEDGER.name} WHERE stream = {literal(stream)} AND entry IN {one_of(OUTCOMES)}
-            GROUP BY ALL)
-        GROUP BY ALL""")
-    return {(row["source"], row["partition"], row["block"]): row["state"] for row in rows}
 
 
 def block_messages(db: Database, stream: str, block: Block) -> pa.Table:
@@ -65,7 +52,7 @@ def in_flight(db: Database, stream: str) -> Iterator[pa.Table]:
             FROM {RAW.name} WHERE {own} GROUP BY ALL) AS raw
         LEFT JOIN (
             SELECT source, partition, block, groupBitmapMergeState(offsets) AS done
-            FROM {LEDGER.name} WHERE {own} AND entry IN {one_of(OUTCOMES)} GROUP BY ALL) AS ledger
+            FROM {outcome_entries(stream)} GROUP BY ALL) AS ledger
         USING (source, partition, block)
         WHERE notEmpty(lows)""")
     for row in found.to_pylist():

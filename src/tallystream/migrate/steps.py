@@ -36,11 +36,11 @@ class ReprocessStream(Step):
     def __init__(self, tables: NewTables, stream: str) -> None:
         super().__init__()
         self._change, self._stream, self._counts = tables.change, stream, tables.counts[stream]
-        tallies = self._change.before.ledger.tallies(stream)
+        entries = self._change.before.ledger.outcome_counts(stream)
         if self._change.load_id is not None:
             if self._counts.withdrawn:
                 self.text = f"Take back {count(self._counts.withdrawn, 'message')} of {stream}."
-        elif total := sum(it.messages for it in tallies if it.outcome != "withdrawn"):
+        elif total := sum(it.messages for it in entries if it.outcome != "withdrawn"):
             self._describe_reach(total)
             self._describe_outcomes()
 
@@ -188,10 +188,10 @@ class FillTable(Step):
         if not self.rebuild.keyed:
             return 0
         gave = sum(
-            tally.messages
+            entry.messages
             for route, stream in self._routes.items()
-            for tally in self._change.before.ledger.tallies(stream)
-            if tally.outcome in ("accepted", "parked") and route in tally.label.split(",")
+            for entry in self._change.before.ledger.outcome_counts(stream)
+            if entry.outcome in ("accepted", "parked") and route in entry.label.split(",")
         )
         current = self.rows.not_retained - self.rows.route_removed
         return max(0, gave - self._tables.messages_with_row(self.rebuild) - current)

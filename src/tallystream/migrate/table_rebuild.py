@@ -19,7 +19,7 @@ from tallystream.migrate.change import Change
 from tallystream.migrate.create import SCRATCH, target_table
 from tallystream.project.types import Type
 from tallystream.storage.database import Database
-from tallystream.storage.marks import MARKS
+from tallystream.storage.marks import mark_hours_sql
 
 PLACE = ("_source", "_partition", "_offset", "_route")
 MERGING: Settings = {
@@ -121,11 +121,7 @@ class TableRebuild:
             return []
         time = self.fact.time
         hour = hour_bucket(name(time), self.fact.columns[time], self._change.after.layout.timezone)
-        return [
-            f"INSERT INTO {MARKS.name} (target, bucket, writer, opened, closed)\n"
-            f"SELECT {literal(self.table.name)}, _hour, 0, 1, 1\n"
-            f"FROM (SELECT DISTINCT {hour} AS _hour FROM {name(self.table.name)} WHERE {only or 1})"
-        ]
+        return [mark_hours_sql(self.table.name, hour, only or "1")]
 
     def counts(self) -> str:
         """What becomes of the old rows. See `RowCounts`."""

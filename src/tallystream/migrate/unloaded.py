@@ -3,9 +3,8 @@
 import shlex
 
 from tallystream.batch.outcomes import OUTCOMES, WITHDRAWN
-from tallystream.clickhouse.quoting import literal, one_of
 from tallystream.storage.database import Database
-from tallystream.storage.ledger import BLOCK_BITS, CUT, LEDGER
+from tallystream.storage.ledger import CUT
 
 
 def how_to_reload(db: Database, stream: str, load_id: str | None = None) -> str:
@@ -38,18 +37,10 @@ def _first_unloaded(db: Database, stream: str, load_id: str | None) -> dict[int,
     after_cuts = {span.source for span in db.ledger.spans(stream) if span.kind == CUT}
     first = max((n for n, source in enumerate(sources) if source not in after_cuts), default=0)
     loads = [
-        (tally.source, tally.partition, tally.load_id)
-        for tally in (db.ledger.tallies(stream) if sources else ())
-        if tally.source in sources[first:]
-        and tally.outcome == withdrawn
-        and load_id in (None, tally.load_id)
+        (entry.source, entry.partition, entry.load_id)
+        for entry in (db.ledger.outcome_counts(stream) if sources else ())
+        if entry.source in sources[first:]
+        and entry.outcome == withdrawn
+        and load_id in (None, entry.load_id)
     ]
-    if not loads:
-        return {}
-    rows = db.store.rows(f"""
-        SELECT partition, min(bitShiftLeft(block, {BLOCK_BITS}) + bitmapMin(offsets)) AS first
-        FROM {LEDGER.name}
-        WHERE stream = {literal(stream)} AND entry = {literal(withdrawn)}
-            AND (source, partition, load_id) IN {one_of(loads)}
-        GROUP BY partition ORDER BY partition""")
-    return {row["partition"]: row["first"] for row in rows}
+    return db.ledger.first_withdrawn(stream, loads) if loads else {}

@@ -28,10 +28,10 @@ class Status:
 def stream_status(db: Database, stream: str) -> Status:
     totals: Counter[str] = Counter()
     labels: dict[str, Counter[str]] = {"rejected": Counter(), "skipped": Counter()}
-    for tally in db.ledger.tallies(stream):
-        totals[tally.outcome] += tally.messages
-        if tally.label and tally.outcome in labels:
-            labels[tally.outcome][tally.label] += tally.messages
+    for entry in db.ledger.outcome_counts(stream):
+        totals[entry.outcome] += entry.messages
+        if entry.label and entry.outcome in labels:
+            labels[entry.outcome][entry.label] += entry.messages
     outcomes = {name: totals[name] for name in ("accepted", "skipped", "rejected", "parked")}
     lost = lost_ranges(db.ledger.spans(stream))
     return Status(

@@ -10,13 +10,12 @@ from tallystream.clickhouse.base import Row
 from tallystream.clickhouse.clauses import union
 from tallystream.clickhouse.errors import OUT_OF_RANGE, EngineError, StoreUnavailable
 from tallystream.clickhouse.limits import MAX_MEMORY, MAX_SECONDS, READING
-from tallystream.clickhouse.quoting import literal
 from tallystream.errors import Error, UsageError
 from tallystream.measures.measure import Measure
 from tallystream.query.partials import distinct_counts, from_facts
 from tallystream.rollups.reading import can_answer, rollup_partials, unusable_buckets
 from tallystream.rollups.rollup import Rollup, rollups
-from tallystream.storage.batches import BATCHES
+from tallystream.storage.batches import last_batch_at
 from tallystream.storage.database import Database
 from tallystream.storage.selection import Frame, Selection
 
@@ -69,11 +68,7 @@ class Reader:
 
     def last_batch(self, facts: Iterable[str]) -> datetime | None:
         routes = [route for fact in facts for route in self._db.project.facts[fact].routes.items()]
-        # For one stream, the engine reads the table backwards and stops at the first row.
-        latest = [
-            f"SELECT at FROM {BATCHES.name} WHERE stream = {literal(s)} ORDER BY at DESC LIMIT 1"
-            for s in {route.stream or name for name, route in routes}
-        ]
+        latest = [last_batch_at(s) for s in {route.stream or name for name, route in routes}]
         return max((row["at"] for row in self.rows(union(latest))), default=None)
 
     def _unusable(self, rollup: Rollup, frame: Frame) -> list[int]:

@@ -17,7 +17,7 @@ from tallystream.clickhouse.errors import OUT_OF_RANGE, EngineError, StoreUnavai
 from tallystream.clickhouse.limits import READING
 from tallystream.rollups.rollup import UNSETTLED, Rollup, rollups
 from tallystream.storage.database import Database
-from tallystream.storage.marks import MARKS, close_abandoned, versions
+from tallystream.storage.marks import close_abandoned, marks_fingerprint, versions
 
 log = structlog.get_logger()
 
@@ -40,9 +40,6 @@ _SETTLING: Settings = {
     "parallel_distributed_insert_select": 0,
 }
 _OVER_LIMIT = ("MEMORY_LIMIT_EXCEEDED", "TIMEOUT_EXCEEDED")
-_FINGERPRINT = f"""
-    SELECT sum(cityHash64(target, bucket, writer, opened, closed, redone)) AS fingerprint
-    FROM {MARKS.name}"""
 
 
 @dataclass(frozen=True)
@@ -72,7 +69,7 @@ class Settler:
         """Settles the buckets with no write since the last call, or all, and returns how many."""
         if not self._rollups:
             return 0
-        fingerprint = self._db.store.rows(_FINGERPRINT)[0]["fingerprint"]
+        fingerprint = marks_fingerprint(self._db.store)
         if fingerprint == self._settled_fingerprint and not everything:
             return 0
         close_abandoned(self._db.store)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any
 
-from tallystream.clickhouse.base import Store, Table
+from tallystream.clickhouse.base import Row, Store, Table
 from tallystream.clickhouse.types import TIME
 from tallystream.errors import Error, Unavailable
 
@@ -79,6 +79,13 @@ def latest_author(store: Store) -> int:
 def all_definitions(store: Store) -> list[dict[str, Any]]:
     rows = store.rows(f"SELECT record FROM {APPLIED.name}")
     return [json.loads(row["record"]).get("definition", {}) for row in rows]
+
+
+def rival_records(store: Store, revision: int, author: int) -> list[Row]:
+    """The records of other authors, at this revision or a later one."""
+    return store.rows(f"""
+        SELECT revision, author FROM {APPLIED.name}
+        WHERE revision >= {revision} AND author != {author}""")
 
 
 def write_applied(store: Store, applied: Applied) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tallystream.batch.outcomes import OUTCOMES, UNKNOWN
+from tallystream.batch.outcomes import OUTCOMES, UNKNOWN, WITHDRAWN
 from tallystream.clickhouse.base import Row, Store, Table
 from tallystream.clickhouse.engine import Engine
 from tallystream.clickhouse.quoting import literal, one_of
@@ -95,7 +95,7 @@ class Checkpoint:
 
 
 @dataclass(frozen=True)
-class Tally:
+class OutcomeCount:
     source: int
     partition: int
     outcome: str
@@ -165,7 +165,7 @@ class Ledger:
             state.revisions[hits] = entry["revision"]
         return state
 
-    def tallies(self, stream: str) -> list[Tally]:
+    def outcome_counts(self, stream: str) -> list[OutcomeCount]:
         """Distinct messages by their current outcome."""
         # A running union, best entry first: what an entry adds is what no better one holds.
         window = f"""PARTITION BY source, partition, block
@@ -178,13 +178,33 @@ class Ledger:
                     SELECT * EXCEPT merged, groupBitmapOr(merged) OVER ({window}) AS so_far
                     FROM ({_merged(stream, "1")})))
             GROUP BY ALL HAVING messages > 0 ORDER BY ALL""")
-        return [Tally(**row) for row in rows]
+        return [OutcomeCount(**row) for row in rows]
 
     def blocks(self, stream: str) -> list[tuple[int, int, int]]:
         """The source, partition and number of each block that holds a message."""
         rows = self._store.rows(f"""
             SELECT DISTINCT source, partition, block FROM {outcome_entries(stream)} ORDER BY ALL""")
         return [(row["source"], row["partition"], row["block"]) for row in rows]
+
+    def block_states(self, stream: str) -> dict[tuple[int, int, int], int]:
+        """A number for each block that changes whenever its entries do."""
+        rows = self._store.rows(f"""
+            SELECT source, partition, block, sum(cityHash64(revision, entry, label, size)) AS state
+            FROM (
+                SELECT source, partition, block, revision, entry, label,
+                    groupBitmapMerge(offsets) AS size
+                FROM {outcome_entries(stream)} GROUP BY ALL)
+            GROUP BY ALL""")
+        return {(row["source"], row["partition"], row["block"]): row["state"] for row in rows}
+
+    def first_withdrawn(self, stream: str, loads: list[tuple[int, int, str]]) -> dict[int, int]:
+        """By partition, the first unloaded offset. A load is a source, partition and load id."""
+        rows = self._store.rows(f"""
+            SELECT partition, min(bitShiftLeft(block, {BLOCK_BITS}) + bitmapMin(offsets)) AS first
+            FROM {outcome_entries(stream)} AND entry = {literal(OUTCOMES[WITHDRAWN])}
+                AND (source, partition, load_id) IN {one_of(loads)}
+            GROUP BY partition ORDER BY partition""")
+        return {row["partition"]: row["first"] for row in rows}
 
     def entries(self, stream: str, blocks: list[tuple[int, int, int]]) -> pa.Table:
         """The entries of some blocks, for `with_lows`. The one that wins comes last."""

@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from tallystream.clickhouse.base import Store, Table
-from tallystream.clickhouse.quoting import literal, name
+from tallystream.clickhouse.quoting import literal, name, one_of
 from tallystream.clickhouse.types import LABEL
 from tallystream.storage.ledger import Ledger
 from tallystream.storage.positions import by_partition
@@ -102,6 +102,29 @@ class MarkWriter:
             self._store.execute(
                 f"INSERT INTO {MARKS.name} ({columns}) {' UNION ALL '.join(selects)}"
             )
+
+
+def marks_fingerprint(store: Store) -> int:
+    """A number that changes whenever any mark does."""
+    [row] = store.rows(f"""
+        SELECT sum(cityHash64(target, bucket, writer, opened, closed, redone)) AS fingerprint
+        FROM {MARKS.name}""")
+    return int(row["fingerprint"])
+
+
+def mark_hours_sql(table: str, hour: str, condition: str) -> str:
+    """Gives a closed mark to each `hour` of the table's rows that meet a condition."""
+    return (
+        f"INSERT INTO {MARKS.name} (target, bucket, writer, opened, closed)\n"
+        f"SELECT {literal(table)}, _hour, 0, 1, 1\n"
+        f"FROM (SELECT DISTINCT {hour} AS _hour FROM {name(table)} WHERE {condition})"
+    )
+
+
+def delete_marks(store: Store, names: list[str]) -> None:
+    marked = f"target IN {one_of(names)}"
+    if names and store.rows(f"SELECT 1 FROM {MARKS.name} WHERE {marked} LIMIT 1"):
+        store.delete(MARKS.name, marked)
 
 
 def mark_changed(store: Store, table: str, settled: Mapping[int, int]) -> None:

@@ -30,6 +30,14 @@ def read_messages(store: Store, table: Table, stream: str, positions: pa.Table) 
     )
 
 
+def rows_with_text(stream: str) -> str:
+    return f"stream = {literal(stream)} AND encoding NOT IN {one_of([WITHHELD, PARKED_VALUES, ''])}"
+
+
+def has_text(store: Store, table: Table, stream: str) -> bool:
+    return bool(store.rows(f"SELECT 1 FROM {table.name} WHERE {rows_with_text(stream)} LIMIT 1"))
+
+
 def _rows(table: Table, stream: str) -> str:
     unresolved = "NOT resolved" if "resolved" in table.columns else "true"
     return f"{table.name} WHERE stream = {literal(stream)} AND {unresolved}"

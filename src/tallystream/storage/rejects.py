@@ -11,14 +11,14 @@ from tallystream.batch.classified import ClassifiedBatch
 from tallystream.batch.columns import POSITION_COLUMNS, RESOLVABLE_COLUMNS
 from tallystream.batch.model import WITHHELD
 from tallystream.clickhouse.base import Row, Store, Table
-from tallystream.clickhouse.quoting import literal, one_of
+from tallystream.clickhouse.quoting import literal, name, names, one_of
 from tallystream.clickhouse.types import LABEL, TIME
 from tallystream.compiler.plans import CLASSES, DIMENSION_GAP, FIELD_INVALID, KEYSET_MISMATCH
 from tallystream.errors import UsageError, suggest
 from tallystream.rendering import plain
 from tallystream.storage.database import Database
 from tallystream.storage.ledger import LedgerState
-from tallystream.storage.messages import AS_BYTES
+from tallystream.storage.messages import AS_BYTES, rows_with_text
 from tallystream.storage.resolvable import ResolvableTable, unresolved
 
 REJECTS = Table(
@@ -134,3 +134,14 @@ def dimension_gaps(store: Store) -> dict[str, int]:
         SELECT stream, count() AS messages FROM {unresolved(REJECTS)}
             AND class = {literal(DIMENSION_GAP)} GROUP BY ALL""")
     return {row["stream"]: row["messages"] for row in rows}
+
+
+def withhold_text_sql(stream: str) -> str:
+    """Writes each reject again as a private stream would. Its field may be an undeclared key."""
+    values = {column: name(column) for column in REJECTS.columns}
+    values |= {"encoding": literal(WITHHELD), "value": "NULL", "key": "NULL", "headers": "[]"}
+    values["field"] = "if(class = 'keyset_mismatch', '', field)"
+    return (
+        f"INSERT INTO {REJECTS.name} ({names(values)})\nSELECT {', '.join(values.values())}\n"
+        f"FROM {REJECTS.name} FINAL WHERE {rows_with_text(stream)}"
+    )

@@ -49,9 +49,9 @@ class CopyCheck:
         if not candidates:
             return None
         loads: dict[int, set[str]] = {}
-        for tally in self._db.ledger.tallies(self._stream):
-            if tally.outcome != "withdrawn":
-                loads.setdefault(tally.source, set()).add(tally.load_id)
+        for entry in self._db.ledger.outcome_counts(self._stream):
+            if entry.outcome != "withdrawn":
+                loads.setdefault(entry.source, set()).add(entry.load_id)
         if not self._identity.is_new and self._identity.file.sources[-1] in loads:
             return None
         for file in candidates:
