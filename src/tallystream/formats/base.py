@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import PurePath
-from typing import TYPE_CHECKING, BinaryIO, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, Protocol
 
 from tallystream.compiler.plans import Contract
 from tallystream.project.model import Csv, Field, Project
@@ -49,6 +49,10 @@ class Format(Protocol):
 
     def transcoder(self, stream: StreamContract) -> "Transcoder":
         """The reader of a topic's messages."""
+
+    def schema_fields(self, project: Project, stream: str, applied: Any) -> dict[str, Field]:
+        """For a stream that declares no fields. `applied` are those that the store has, if any."""
+        return {}
 
 
 def read_head(content: BinaryIO) -> bytes:

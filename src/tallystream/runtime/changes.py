@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
+from itertools import chain, repeat
 from pathlib import Path
 from textwrap import indent
 
@@ -24,6 +25,7 @@ from tallystream.migrate.stored import database, matches, stored_database
 from tallystream.migrate.unloaded import how_to_reload
 from tallystream.project.loader import load_project
 from tallystream.query.calendar import Calendar
+from tallystream.retry import retry
 from tallystream.rollups.settle import Settler
 from tallystream.runtime.workspace import attach, with_fields
 from tallystream.storage.applied import Applied
@@ -119,11 +121,14 @@ class Changes:
 
     def _retry(self, attempt: Callable[[bool], None]) -> None:
         """Only the first attempt takes over from another command, or two would never end."""
-        for number in range(1, ATTEMPTS):
-            with suppress(SchemaChanged):
-                return attempt(number == 1)
-            self._out.note("The store changed in the meantime. Planning again.")
-        return attempt(False)
+        is_first = chain([True], repeat(False))
+        again = "The store changed in the meantime. Planning again."
+        retry(
+            lambda: attempt(next(is_first)),
+            SchemaChanged,
+            repeat(0, ATTEMPTS - 1),
+            on_retry=lambda *_: self._out.note(again),
+        )
 
     def _run(self, planner: Planner, allow_loss: bool, dry_run: bool = False) -> None:
         with self._printed(planner, losses=allow_loss or dry_run) as plan:

@@ -91,13 +91,20 @@ def reopen_for_reading(db: Database) -> Database:
 
 
 def with_fields(project: Project, applied: Applied | None) -> Project:
-    """Fills in the fields that Avro streams leave out, from `applied` or else the schema."""
+    """Gives each stream that declares no fields those of its schema, or of `applied`."""
     if all(stream.fields for stream in project.streams.values()):
         return project
-    # fastavro takes a while to import.
-    from tallystream.formats.avro.fields import with_schema_fields
+    # The formats bring in the decoder, which a command that only reads does without.
+    from tallystream.formats.known import FORMATS
 
-    return with_schema_fields(project, applied.definition if applied else None)
+    stored = applied.definition.get("streams", {}) if applied and applied.definition else {}
+    streams = dict(project.streams)
+    for name, stream in project.streams.items():
+        if not stream.fields:
+            known = stored.get(name, {}).get("fields")
+            fields = FORMATS[stream.format].schema_fields(project, name, known)
+            streams[name] = stream.model_copy(update={"fields": fields})
+    return project.model_copy(update={"streams": streams})
 
 
 def _row_shape(project: Project) -> dict[str, Any]:

@@ -103,26 +103,17 @@ def read_schema_file(project: Project, stream: str) -> Schema:
         raise project.error(("streams", stream, "schema"), message) from None
 
 
-def with_schema_fields(project: Project, applied: Mapping[str, Any] | None) -> Project:
-    """Fills in the fields of Avro streams that declare none.
+def stream_fields(
+    project: Project, name: str, applied: Mapping[str, Any] | None
+) -> dict[str, Field]:
+    """The fields of an Avro stream that declares none.
 
-    A schema file gives them. Otherwise the `applied` definition does, so that no command but the
-    first needs the registry. Without one, the registry's latest schema for the topic does.
+    A schema file gives them. Otherwise the `applied` fields do, so that no command but the first
+    needs the registry. Without those, the registry's latest schema for the topic does.
     """
-    streams = dict(project.streams)
-    for name, stream in streams.items():
-        if stream.format == "avro" and not stream.fields:
-            known = (applied or {}).get("streams", {}).get(name, {}).get("fields")
-            if known and not stream.avro_schema:
-                fields = {label: Field.model_validate(field) for label, field in known.items()}
-            else:
-                fields = _fields_of(project, name)
-            streams[name] = stream.model_copy(update={"fields": fields})
-    return project.model_copy(update={"streams": streams})
-
-
-def _fields_of(project: Project, name: str) -> dict[str, Field]:
     stream, at = project.streams[name], ("streams", name)
+    if applied and not stream.avro_schema:
+        return {label: Field.model_validate(field) for label, field in applied.items()}
     try:
         if stream.avro_schema:
             return schema_fields(read_schema_file(project, name))

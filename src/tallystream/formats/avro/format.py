@@ -1,14 +1,14 @@
 """The Avro format. fastavro is slow to import, so each method imports what it needs."""
 
 from collections.abc import Iterator
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from tallystream.batch.model import AVRO
 from tallystream.errors import Error
 from tallystream.formats.base import FileOptions, Format, StreamContract, suffix_of
 from tallystream.formats.chunks import Chunk, chunked
 from tallystream.formats.decoder import Transcoder
-from tallystream.project.model import Csv
+from tallystream.project.model import Csv, Field, Project
 
 
 class AvroFormat(Format):
@@ -37,3 +37,8 @@ class AvroFormat(Format):
         from tallystream.formats.avro.decode import AvroDecoder
 
         return AvroDecoder(*stream)
+
+    def schema_fields(self, project: Project, stream: str, applied: Any) -> dict[str, Field]:
+        from tallystream.formats.avro.fields import stream_fields
+
+        return stream_fields(project, stream, applied)
