@@ -87,7 +87,7 @@ def test_schemas_evolve_within_a_batch_and_bad_records_cost_only_themselves(work
     assert "schema id 99" in rejects[2]["reason"]
 
 
-def test_a_registry_that_is_away_or_refuses_rejects_nothing(work, registry):
+def test_a_registry_that_is_unreachable_or_refuses_rejects_nothing(work, registry):
     message = serializer(registry, SECOND)({"id": 1, "at": NOON, "note": None, "n": 1})
     project(work, registry, fields={"id": "int", "at": "timestamp"})
     with work.open() as db, Classifier(db, "events") as classifier:
@@ -103,7 +103,7 @@ def test_a_registry_that_is_away_or_refuses_rejects_nothing(work, registry):
     with (
         work.open() as db,
         Classifier(db, "events") as classifier,
-        pytest.raises(Unavailable, match="away"),
+        pytest.raises(Unavailable, match="unreachable"),
     ):
         classifier.classify(batch)
 
