@@ -5,10 +5,10 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -43,7 +43,7 @@ if TYPE_CHECKING:
 Commit = Callable[[], object]
 
 
-class Pipeline:
+class Pipeline(AbstractContextManager["Pipeline"]):
     """For one stream, and one thread at a time."""
 
     def __init__(self, db: Database, stream: str) -> None:
@@ -225,9 +225,6 @@ class Pipeline:
 
     def close(self) -> None:
         self._resources.close()
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

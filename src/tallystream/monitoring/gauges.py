@@ -85,18 +85,12 @@ def _topic_gauges(db: Database) -> Iterator[GaugeMetricFamily]:
         ["stream"],
         [(stream, sampled.get(stream, 0)) for stream in streams],
     )
-    yield _gauge(
-        "lag_messages",
-        "Offsets not yet read, summed over partitions.",
-        ["stream", "group"],
-        [(row["stream"], row["consumer_group"], row["lag"]) for row in samples],
-    )
-    yield _gauge(
-        "lag_seconds",
-        "How long the oldest unread offset has been seen waiting.",
-        ["stream", "group"],
-        [(row["stream"], row["consumer_group"], row["lag_seconds"]) for row in samples],
-    )
+    for name, column, text in (
+        ("lag_messages", "lag", "Offsets not yet read, summed over partitions."),
+        ("lag_seconds", "lag_seconds", "How long the oldest unread offset has been seen waiting."),
+    ):
+        lags = [(row["stream"], row["consumer_group"], row[column]) for row in samples]
+        yield _gauge(name, text, ["stream", "group"], lags)
     lost = {stream: lost_ranges(db.ledger.spans(stream)) for stream in streams}
     yield _gauge(
         "lost_messages",

@@ -269,10 +269,8 @@ def _entries_among(stream: str, wanted: list[tuple[int, int, np.ndarray]]) -> st
         f"AND block BETWEEN {low >> BLOCK_BITS} AND {(high - 1) >> BLOCK_BITS})"
         for (source, partition, _), low, high in zip(wanted, lows, highs, strict=True)
     )
-    pairs = [(source, partition) for source, partition, _ in wanted]
-    nth = (
-        f"indexOf(CAST({literal(str(pairs))}, 'Array(Tuple(UInt64, Int32))'), (source, partition))"
-    )
+    pairs = str([(source, partition) for source, partition, _ in wanted])
+    nth = f"indexOf(CAST({literal(pairs)}, 'Array(Tuple(UInt64, Int32))'), (source, partition))"
     low, high = (
         f"toUInt32(clamp({literal(bounds)}[{nth}] - block * {_BLOCK}, 0, {_BLOCK}))"
         for bounds in (lows, highs)
