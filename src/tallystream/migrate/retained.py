@@ -11,7 +11,7 @@ from tallystream.batch.model import TIMESTAMP, WITHHELD, Batch
 from tallystream.batch.outcomes import OUTCOMES
 from tallystream.clickhouse.quoting import literal
 from tallystream.compiler.plans import DIMENSION_GAP
-from tallystream.sources.originals import originals
+from tallystream.sources.originals import SOURCES, originals, sources_with_messages
 from tallystream.storage import resolvable
 from tallystream.storage.database import Database
 from tallystream.storage.ledger import BLOCK_BITS, outcome_entries
@@ -118,7 +118,7 @@ class RetainedMessages:
     def _needs_arrival(self, source: int) -> bool:
         """Whether a message's rows depend on its first arrival, which only the store knows."""
         plan = self._db.plans[self._stream]
-        return plan.reads_arrival or (plan.reads_sent_at and source not in self._topics)
+        return plan.reads_arrival or (plan.reads_sent_at and source not in self._rereadable)
 
     @cached_property
     def _other_tables(self) -> list[str]:
@@ -137,25 +137,12 @@ class RetainedMessages:
         return {(row["source"], row["partition"], row["block"]) for row in rows}
 
     @cached_property
-    def _topics(self) -> set[int]:
-        return {s for s, row in self._db.sources(self._stream).items() if row["kind"] == "topic"}
+    def _rereadable(self) -> set[int]:
+        return sources_with_messages(self._db, self._stream)
 
     @cached_property
     def _first_offsets(self) -> dict[tuple[int, int], int]:
-        """The first offset that the topic still holds of each source and partition."""
-        if not (self._kafka and self._topics and self._db.project.streams[self._stream].topic):
-            return {}
-        from tallystream.sources.kafka.history import History
-        from tallystream.sources.kafka.topics import Topic, TopicMissing
-
-        with Topic.of(self._db, self._stream) as topic:
-            try:
-                history = History(self._db, self._stream, topic.describe().source)
-                return {
-                    (source, number): it.low
-                    for number, it in topic.offsets().items()
-                    for source, segment in history.segments(number).items()
-                    if segment
-                }
-            except TopicMissing:
-                return {}
+        """The first offset that can still be read again, by source and partition."""
+        kinds = SOURCES.values() if self._kafka and self._rereadable else ()
+        found = (kind.first_offsets(self._db, self._stream) for kind in kinds)
+        return {key: offset for offsets in found for key, offset in offsets.items()}

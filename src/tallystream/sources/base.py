@@ -18,3 +18,7 @@ class Source(Protocol):
     def read_again(self, db: Database, stream: str, positions: pa.Table) -> Iterator[Batch]:
         """The messages that the source still holds at these positions, which are all its own."""
         return iter(())
+
+    def first_offsets(self, db: Database, stream: str) -> dict[tuple[int, int], int]:
+        """The first offset that can still be read again, by source id and partition."""
+        return {}

@@ -1,6 +1,7 @@
 """Kafka as a source of batches, and as the home of dead letters."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 
 import pyarrow as pa
 
@@ -19,3 +20,18 @@ class KafkaSource(Source):
             from tallystream.sources.kafka.fetch import read_topic
 
             yield from read_topic(db, stream, positions)
+
+    def first_offsets(self, db: Database, stream: str) -> dict[tuple[int, int], int]:
+        if db.project.streams[stream].topic:
+            from tallystream.sources.kafka.history import History
+            from tallystream.sources.kafka.topics import Topic, TopicMissing
+
+            with Topic.of(db, stream) as topic, suppress(TopicMissing):
+                history = History(db, stream, topic.describe().source)
+                return {
+                    (source, number): held.low
+                    for number, held in topic.offsets().items()
+                    for source, segment in history.segments(number).items()
+                    if segment
+                }
+        return {}
