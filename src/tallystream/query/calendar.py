@@ -55,7 +55,7 @@ class Calendar:
         return self.midnight(first - (last - first))
 
     def key(self, grain: str, moment: datetime) -> int:
-        """A moment's bucket, numbered as `Frame.key` numbers it."""
+        """A moment's bucket, numbered as `TimeRange.key` numbers it."""
         day = self.local(moment).date()
         if grain == "hour":
             midnight = self._second(day)

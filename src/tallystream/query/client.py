@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from tallystream.errors import UsageError
 from tallystream.query.catalogue import Catalogue, catalogue, column_values
-from tallystream.query.latest import Latest, Reopen
+from tallystream.query.latest import ConsistentReads, Reopen
 from tallystream.query.model import Filter, Grain, Moment, Query, Result, Scope
 from tallystream.query.operator_sql import run_sql
 from tallystream.query.run import run_query
@@ -19,7 +19,7 @@ class Client:
     """Reads one project, as the operator or as one tenant."""
 
     def __init__(self, db: Database, scope: Scope, reopen: Reopen | None = None) -> None:
-        self._latest = Latest(db, reopen)
+        self._reads = ConsistentReads(db, reopen)
         self._reopen = reopen
         self._scope = scope
 
@@ -28,7 +28,7 @@ class Client:
         self._require_operator("for_tenant")
         if value is None:
             raise UsageError("None is not a tenant. Give a value of the tenant column.")
-        return Client(self._latest.db, Scope.for_tenant(as_text(value)), self._reopen)
+        return Client(self._reads.db, Scope.for_tenant(as_text(value)), self._reopen)
 
     def query(
         self,
@@ -49,21 +49,21 @@ class Client:
 
     def run(self, query: Query) -> Result:
         """The whole result: also the resolved range, the freshness and any previous period."""
-        return self._latest.read(lambda db: run_query(db, query, self._scope))
+        return self._reads.read(lambda db: run_query(db, query, self._scope))
 
     def catalogue(self) -> Catalogue:
-        return self._latest.read(lambda db: catalogue(db, self._scope))
+        return self._reads.read(lambda db: catalogue(db, self._scope))
 
     def values(self, fact: str, column: str, search: str = "", limit: int = 100) -> list[Any]:
         """A column's values, the most frequent first."""
-        return self._latest.read(
+        return self._reads.read(
             lambda db: column_values(db, fact, column, self._scope, search, limit)
         )
 
     def sql(self, statement: str) -> pa.Table:
         """The operator's own read-only SQL. Never pass it text from someone else."""
         self._require_operator("sql")
-        return self._latest.read(lambda db: run_sql(db, statement))
+        return self._reads.read(lambda db: run_sql(db, statement))
 
     def _require_operator(self, method: str) -> None:
         if not self._scope.is_operator:

@@ -11,7 +11,7 @@ from tallystream.query import partials
 from tallystream.query.analyses.analysis import Analysis
 from tallystream.query.model import MAX_GROUPS, MAX_ROWS, Query
 from tallystream.query.reader import Reader
-from tallystream.storage.selection import Frame, Selection
+from tallystream.storage.selection import Selection, TimeRange
 
 
 @dataclass
@@ -30,27 +30,29 @@ class GroupReader:
     analysis: Analysis
     selections: Sequence[Selection]
 
-    def read(self, frame: Frame, ranking: Frame, only: Sequence[Group] | None) -> list[Group]:
+    def read(
+        self, span: TimeRange, ranking: TimeRange, only: Sequence[Group] | None
+    ) -> list[Group]:
         """The groups in their order: those of `only`, or the top ones over `ranking`, or all."""
         query, width = self.query, len(self.query.by)
-        keys = ["_time"] * bool(frame.grain) + ["_step"] * bool(self.analysis.steps)
+        keys = ["_time"] * bool(span.grain) + ["_step"] * bool(self.analysis.steps)
         if only is None and not keys:
             return self._ranked(ranking)
         if only is None and query.top:
             only = self._ranked(ranking)
-        sql, measure = self.analysis.partials(self.reader, self.selections, frame, query.cumulative)
+        sql, measure = self.analysis.partials(self.reader, self.selections, span, query.cumulative)
         if only is not None:
             sql = partials.of_groups(sql, width, [group.identity for group in only])
         sql = partials.merge(sql, measure, width, keys, MAX_ROWS + 1, ranked=False)
         groups = self._groups(self.reader.rows(sql), only or [])
-        if only is None and not frame.grain:
+        if only is None and not span.grain:
             groups.sort(key=lambda group: -group.aggregates.get((0, 0), Aggregate()).count)
         return groups
 
-    def _ranked(self, frame: Frame) -> list[Group]:
+    def _ranked(self, span: TimeRange) -> list[Group]:
         """Each group with one aggregate over the whole range, highest first."""
         measure, limit = self.analysis.ranking, self.query.top or MAX_GROUPS + 1
-        sql = self.reader.partials(self.selections[0], measure, replace(frame, grain=None))
+        sql = self.reader.partials(self.selections[0], measure, replace(span, grain=None))
         sql = partials.merge(sql, measure, len(self.query.by), [], limit, ranked=True)
         return self._groups(self.reader.rows(sql), [])
 

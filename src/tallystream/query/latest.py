@@ -20,8 +20,8 @@ class _Swapped(SchemaChanged):
     """Tables were swapped during a read. Other causes of SchemaChanged are not retried."""
 
 
-class Latest:
-    """The store's latest project. Threads may share it.
+class ConsistentReads:
+    """Runs each read against the store's latest project. Threads may share it.
 
     A read takes several statements, and old tables and their marks are dropped after a swap. So
     its result counts only if no swap is on record when it ends. Otherwise it is made again.

@@ -10,7 +10,7 @@ from tallystream.clickhouse.clauses import every
 from tallystream.clickhouse.quoting import literal, name, one_of
 from tallystream.measures.measure import Measure
 from tallystream.rollups.rollup import local_time
-from tallystream.storage.selection import Frame, Selection
+from tallystream.storage.selection import Selection, TimeRange
 
 
 def group_keys(count: int) -> list[str]:
@@ -18,13 +18,13 @@ def group_keys(count: int) -> list[str]:
 
 
 def from_facts(
-    table: str, selection: Selection, measure: Measure, frame: Frame, only: str = "1"
+    table: str, selection: Selection, measure: Measure, span: TimeRange, only: str = "1"
 ) -> str:
     """One partial for each row of the fact that counts."""
     fact = selection.fact
     value = [f"{measure.value_sql} AS _v"] if measure.argument else []
-    columns = [f"{frame.key(frame.moment(fact))} AS _time", *selection.groups(), *value]
-    where = every(frame.condition(fact), only, selection.condition(), measure.condition_sql)
+    columns = [f"{span.key(span.moment(fact))} AS _time", *selection.groups(), *value]
+    where = every(span.condition(fact), only, selection.condition(), measure.condition_sql)
     return f"SELECT {', '.join(columns)}, toUInt64(1) AS _n FROM {name(table)} FINAL WHERE {where}"
 
 
@@ -33,12 +33,12 @@ def distinct_counts(partials: str) -> str:
     return f"SELECT _time, uniqExact(_v) AS _n FROM ({partials}) GROUP BY _time"
 
 
-def first_seen(partials: str, keys: Sequence[str], frame: Frame) -> str:
+def first_seen(partials: str, keys: Sequence[str], span: TimeRange) -> str:
     """Partials that count each value in its first bucket, so that a running sum counts it once.
 
     A zero in the value's last bucket extends the series to the last row.
     """
-    day = [f"toDate32({local_time('_time', frame.timezone)})"] if frame.grain == "hour" else []
+    day = [f"toDate32({local_time('_time', span.timezone)})"] if span.grain == "hour" else []
     ends = ["min(_time) AS _first", "max(_time) AS _last"]
     return f"""
         SELECT {", ".join(["_end AS _time", *keys, "_n"])}

@@ -17,7 +17,7 @@ from tallystream.rollups.reading import can_answer, rollup_partials, unusable_bu
 from tallystream.rollups.rollup import Rollup, rollups
 from tallystream.storage.batches import last_batch_at
 from tallystream.storage.database import Database
-from tallystream.storage.selection import Frame, Selection
+from tallystream.storage.selection import Selection, TimeRange
 
 _MAX_UNUSABLE = 20_000
 """With more unsettled buckets than this, listing them costs more than the rollup saves."""
@@ -30,7 +30,7 @@ class Reader:
     def __init__(self, db: Database) -> None:
         self._db = db
         self._deadline = time.monotonic() + MAX_SECONDS
-        self._buckets: dict[tuple[str, Frame], list[int]] = {}
+        self._buckets: dict[tuple[str, TimeRange], list[int]] = {}
 
     def rows(self, sql: str) -> list[Row]:
         # In whole seconds, so that a connection's settings seldom change.
@@ -40,29 +40,31 @@ class Reader:
         except EngineError as error:
             raise self._explain(error) from None
 
-    def partials(self, selection: Selection, measure: Measure, frame: Frame | None = None) -> str:
+    def partials(
+        self, selection: Selection, measure: Measure, span: TimeRange | None = None
+    ) -> str:
         """SQL for a measure's partial aggregates, from a rollup where that is exact."""
-        read = selection, measure, frame or Frame(self._db.layout.timezone)
+        read = selection, measure, span or TimeRange(self._db.layout.timezone)
         return self.from_rollup(*read) or self.from_facts(*read)
 
     def from_facts(
-        self, selection: Selection, measure: Measure, frame: Frame, only: str = "1"
+        self, selection: Selection, measure: Measure, span: TimeRange, only: str = "1"
     ) -> str:
-        return from_facts(self._db.fact_table(selection.fact.name), selection, measure, frame, only)
+        return from_facts(self._db.fact_table(selection.fact.name), selection, measure, span, only)
 
-    def from_rollup(self, selection: Selection, measure: Measure, frame: Frame) -> str | None:
+    def from_rollup(self, selection: Selection, measure: Measure, span: TimeRange) -> str | None:
         """Settled buckets from a rollup and the others from the fact, or None if no rollup helps.
 
         A bucket that is settled now stays usable: a later row of it holds all that this one does.
         """
         fact = selection.fact
         found = rollups(self._db.layout, fact, self._db.fact_table(fact.name))
-        rollup = next((r for r in found if can_answer(r, selection, measure, frame.grain)), None)
-        if rollup is None or len(unusable := self._unusable(rollup, frame)) > _MAX_UNUSABLE:
+        rollup = next((r for r in found if can_answer(r, selection, measure, span.grain)), None)
+        if rollup is None or len(unusable := self._unusable(rollup, span)) > _MAX_UNUSABLE:
             return None
-        partials = [rollup_partials(rollup, selection, measure, frame, without=unusable)]
+        partials = [rollup_partials(rollup, selection, measure, span, without=unusable)]
         if unusable:
-            rest = self.from_facts(selection, measure, frame, rollup.rows_in(unusable))
+            rest = self.from_facts(selection, measure, span, rollup.rows_in(unusable))
             partials.append(distinct_counts(rest) if measure.distinct else rest)
         return union(partials)
 
@@ -71,10 +73,10 @@ class Reader:
         latest = [last_batch_at(s) for s in {route.stream or name for name, route in routes}]
         return max((row["at"] for row in self.rows(union(latest))), default=None)
 
-    def _unusable(self, rollup: Rollup, frame: Frame) -> list[int]:
-        key = (rollup.table_name, replace(frame, grain=None))
+    def _unusable(self, rollup: Rollup, span: TimeRange) -> list[int]:
+        key = (rollup.table_name, replace(span, grain=None))
         if key not in self._buckets:
-            rows = self.rows(unusable_buckets(rollup, frame))
+            rows = self.rows(unusable_buckets(rollup, span))
             self._buckets[key] = [row["_bucket"] for row in rows]
         return self._buckets[key]
 

@@ -27,7 +27,7 @@ from tallystream.query.model import (
 from tallystream.query.reader import Reader
 from tallystream.query.values import arrow_type
 from tallystream.storage.database import Database
-from tallystream.storage.selection import Frame
+from tallystream.storage.selection import TimeRange
 
 
 def run_query(db: Database, query: Query, scope: Scope) -> Result:
@@ -44,11 +44,11 @@ def run_query(db: Database, query: Query, scope: Scope) -> Result:
     last = reader.last_batch(fact.name for fact in analysis.facts) if scope.is_operator else None
     freshness = Freshness(now, last and calendar.local(last))
     builder = _ResultBuilder(GroupReader(reader, query, analysis, selections), calendar, freshness)
-    frame = Frame(db.layout.timezone, query.grain, start, end)
-    result, groups = builder.period(frame)
+    span = TimeRange(db.layout.timezone, query.grain, start, end)
+    result, groups = builder.period(span)
     if not (query.compare and start and end):
         return result
-    earlier = replace(frame, start=calendar.before(start, end), end=start)
+    earlier = replace(span, start=calendar.before(start, end), end=start)
     return replace(result, previous=builder.period(earlier, groups if query.top else None)[0])
 
 
@@ -82,17 +82,19 @@ class _ResultBuilder:
         }
         self._by = [f"by_{column}" if column in reserved else column for column in query.by]
 
-    def period(self, frame: Frame, only: list[Group] | None = None) -> tuple[Result, list[Group]]:
-        if self._query.grain and frame.start and frame.end:
+    def period(
+        self, span: TimeRange, only: list[Group] | None = None
+    ) -> tuple[Result, list[Group]]:
+        if self._query.grain and span.start and span.end:
             # Refuses a range of too many buckets before anything is read.
-            self._buckets(frame, set())
-        read = frame
+            self._buckets(span, set())
+        read = span
         # An hourly running total starts at midnight, which can be before the range.
-        if self._query.cumulative and frame.grain == "hour" and frame.start:
-            read = replace(frame, start=self._calendar.midnight(frame.start.date()))
-        groups = self._groups.read(read, frame, only)
+        if self._query.cumulative and span.grain == "hour" and span.start:
+            read = replace(span, start=self._calendar.midnight(span.start.date()))
+        groups = self._groups.read(read, span, only)
         seen = {key for group in groups for key, _ in group.aggregates}
-        keys = self._buckets(frame, seen) if frame.grain else [0]
+        keys = self._buckets(span, seen) if span.grain else [0]
         if len(keys) * len(groups) * max(len(self._analysis.steps), 1) > MAX_ROWS:
             raise UsageError(
                 f"{len(keys):,} buckets of {len(groups):,} groups are over {MAX_ROWS:,} rows. "
@@ -100,23 +102,23 @@ class _ResultBuilder:
             )
         earlier = sorted(key for key in seen if keys and key < keys[0])
         rows = self._rows(groups, earlier + keys, len(earlier))
-        schema = self._schema(rows, frame.timezone)
+        schema = self._schema(rows, span.timezone)
         result = Result(
-            self._query, rows, schema, frame.start, frame.end, frame.timezone, self._freshness
+            self._query, rows, schema, span.start, span.end, span.timezone, self._freshness
         )
         return result, groups
 
-    def _buckets(self, frame: Frame, seen: set[int]) -> list[int]:
+    def _buckets(self, span: TimeRange, seen: set[int]) -> list[int]:
         """The key of every bucket in the range. An open side ends where the data does."""
-        assert frame.grain
+        assert span.grain
         first, last = min(seen, default=None), max(seen, default=None)
-        if frame.start:
-            first = self._calendar.key(frame.grain, frame.start)
-        if frame.end:
-            last = self._calendar.key(frame.grain, frame.end - timedelta(microseconds=1))
+        if span.start:
+            first = self._calendar.key(span.grain, span.start)
+        if span.end:
+            last = self._calendar.key(span.grain, span.end - timedelta(microseconds=1))
         if first is None or last is None:
             return []
-        following = takewhile(lambda key: key <= last, self._calendar.keys(frame.grain, first))
+        following = takewhile(lambda key: key <= last, self._calendar.keys(span.grain, first))
         keys = set(islice(following, MAX_BUCKETS + 1))
         if len(keys) > MAX_BUCKETS:
             raise UsageError(

@@ -7,7 +7,7 @@ from tallystream.clickhouse.quoting import micros, name
 from tallystream.measures.measure import Measure, TotalMeasure
 from tallystream.rollups.rollup import DAY, UNSETTLED, Rollup, local_time, not_among
 from tallystream.storage.marks import versions
-from tallystream.storage.selection import Frame, Selection
+from tallystream.storage.selection import Selection, TimeRange
 
 
 def can_answer(rollup: Rollup, selection: Selection, measure: Measure, grain: str | None) -> bool:
@@ -18,16 +18,16 @@ def can_answer(rollup: Rollup, selection: Selection, measure: Measure, grain: st
     )
 
 
-def unusable_buckets(rollup: Rollup, frame: Frame) -> str:
+def unusable_buckets(rollup: Rollup, span: TimeRange) -> str:
     """Each `_bucket` of the range that is not settled, or that the range covers only in part."""
-    states = rollup.states(versions(rollup.source, _near("bucket", frame)), _near("_bucket", frame))
-    overlaps = [f"{_end(rollup)} * 1000000 > {micros(frame.start)}"] if frame.start else []
-    overlaps += [f"_bucket * 1000000 < {micros(frame.end)}"] if frame.end else []
-    return f"{states} HAVING {every(*overlaps)} AND ({UNSETTLED} OR NOT ({_inside(rollup, frame)}))"
+    states = rollup.states(versions(rollup.source, _near("bucket", span)), _near("_bucket", span))
+    overlaps = [f"{_end(rollup)} * 1000000 > {micros(span.start)}"] if span.start else []
+    overlaps += [f"_bucket * 1000000 < {micros(span.end)}"] if span.end else []
+    return f"{states} HAVING {every(*overlaps)} AND ({UNSETTLED} OR NOT ({_inside(rollup, span)}))"
 
 
 def rollup_partials(
-    rollup: Rollup, selection: Selection, measure: Measure, frame: Frame, without: Sequence[int]
+    rollup: Rollup, selection: Selection, measure: Measure, span: TimeRange, without: Sequence[int]
 ) -> str:
     """The partial aggregates of the buckets wholly inside the range, except those of `without`."""
     index = rollup.measures.index(measure)
@@ -35,9 +35,9 @@ def rollup_partials(
     arrays = {column: f"{column}{index}" for column in reversed(measure.rollup_sql())}
     stored = [*map(rollup.array_of, selection.columns), *arrays.values()]
     buckets = f"""
-        SELECT {frame.key(local_time("_bucket", rollup.timezone))} AS _time, {", ".join(stored)}
+        SELECT {span.key(local_time("_bucket", rollup.timezone))} AS _time, {", ".join(stored)}
         FROM {name(rollup.table_name)} FINAL
-        WHERE {every(_inside(rollup, frame), not_among(without))}"""
+        WHERE {every(_inside(rollup, span), not_among(without))}"""
     if selection.columns:
         values = [f"{array} AS {column}" for column, array in arrays.items()]
         return f"""
@@ -59,16 +59,16 @@ def _end(rollup: Rollup) -> str:
     return rollup.midnight(f"(_bucket + {DAY * 3 // 2})")
 
 
-def _inside(rollup: Rollup, frame: Frame) -> str:
+def _inside(rollup: Rollup, span: TimeRange) -> str:
     # Before 1970, the engine's hours and days need not match the zone's, so those are never used.
     tests = [f"_bucket >= {2 * DAY}"]
-    tests += [f"_bucket >= {-(-micros(frame.start) // 10**6)}"] if frame.start else []
-    tests += [f"{_end(rollup)} <= {micros(frame.end) // 10**6}"] if frame.end else []
+    tests += [f"_bucket >= {-(-micros(span.start) // 10**6)}"] if span.start else []
+    tests += [f"{_end(rollup)} <= {micros(span.end) // 10**6}"] if span.end else []
     return every(*tests)
 
 
-def _near(column: str, frame: Frame) -> str:
+def _near(column: str, span: TimeRange) -> str:
     """A condition that keeps every hour of every day that the range touches."""
-    tests = [f"{column} >= {micros(frame.start) // 10**6 - 2 * DAY}"] if frame.start else []
-    tests += [f"{column} <= {micros(frame.end) // 10**6 + 2 * DAY}"] if frame.end else []
+    tests = [f"{column} >= {micros(span.start) // 10**6 - 2 * DAY}"] if span.start else []
+    tests += [f"{column} <= {micros(span.end) // 10**6 + 2 * DAY}"] if span.end else []
     return every(*tests)

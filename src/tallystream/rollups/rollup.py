@@ -20,7 +20,7 @@ from tallystream.measures.count import ALL_ROWS, Count
 from tallystream.measures.measure import Measure, TotalMeasure
 from tallystream.measures.min_max import Max, Min
 from tallystream.project.types import Type
-from tallystream.storage.selection import Frame
+from tallystream.storage.selection import TimeRange
 
 FORMAT = 1
 """Part of every rollup's name. Raise it when the same columns come to mean something else."""
@@ -146,7 +146,9 @@ class Rollup:
         time = self.fact.time
         if self.unit == "hour":
             return hour_bucket(name(time), self.fact.columns[time], self.timezone)
-        return f"toUnixTimestamp64Second(toStartOfDay({Frame(self.timezone).moment(self.fact)}))"
+        return (
+            f"toUnixTimestamp64Second(toStartOfDay({TimeRange(self.timezone).moment(self.fact)}))"
+        )
 
     def midnight(self, seconds: str) -> str:
         return f"toUnixTimestamp64Second(toStartOfDay({local_time(seconds, self.timezone)}))"
@@ -195,5 +197,5 @@ def not_among(buckets: Sequence[int]) -> str:
 
 def time_bounds(fact: FactLayout, timezone: str) -> list[Measure]:
     """The measures of a fact's first and last time."""
-    time = Frame(timezone).moment(fact)
+    time = TimeRange(timezone).moment(fact)
     return [measure(time, Type("timestamp")) for measure in (Min, Max)]

@@ -23,16 +23,16 @@ class Selection:
     def columns(self) -> list[str]:
         return list(dict.fromkeys([*self.by, *(column for column, _ in self.filters)]))
 
-    def groups(self, spell: Callable[[str], str] = name) -> list[str]:
-        return [f"{spell(column)} AS _g{index}" for index, column in enumerate(self.by)]
+    def groups(self, quote: Callable[[str], str] = name) -> list[str]:
+        return [f"{quote(column)} AS _g{index}" for index, column in enumerate(self.by)]
 
-    def condition(self, spell: Callable[[str], str] = name) -> str:
-        return every(*(_holds(spell(column), values) for column, values in self.filters))
+    def condition(self, quote: Callable[[str], str] = name) -> str:
+        return every(*(_is_one_of(quote(column), values) for column, values in self.filters))
 
 
 @dataclass(frozen=True)
-class Frame:
-    """The range and the buckets of a read."""
+class TimeRange:
+    """The range of a read, and the grain that divides it into buckets."""
 
     timezone: str
     grain: str | None = None
@@ -66,7 +66,7 @@ class Frame:
         return f"toInt64({first[self.grain] if self.grain else 0})"
 
 
-def _holds(column: str, values: Sequence[object]) -> str:
+def _is_one_of(column: str, values: Sequence[object]) -> str:
     scalars = [value for value in values if not isinstance(value, list | None)]
     tests = [f"{column} IN {one_of(scalars)}"] if scalars else []
     tests += [f"{column} = {literal(value)}" for value in values if isinstance(value, list)]

@@ -7,7 +7,7 @@ from typing import Annotated
 from fastapi import Depends, HTTPException, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
-from tallystream.query.latest import Latest
+from tallystream.query.latest import ConsistentReads
 from tallystream.query.model import Scope
 from tallystream.runtime.workspace import reopen_for_reading
 from tallystream.storage.database import Database
@@ -75,8 +75,8 @@ def _database(request: Request, _: Caller) -> Database:
     return _context(request).current()
 
 
-def _latest(request: Request, _: Caller) -> Latest:
-    return Latest(_context(request).current(), reopen_for_reading)
+def _latest(request: Request, _: Caller) -> ConsistentReads:
+    return ConsistentReads(_context(request).current(), reopen_for_reading)
 
 
 def _readiness(request: Request) -> list[str]:
@@ -85,7 +85,7 @@ def _readiness(request: Request) -> list[str]:
 
 CurrentDatabase = Annotated[Database, Depends(_database)]
 """Only a caller with a scope gets it."""
-LatestDatabase = Annotated[Latest, Depends(_latest)]
+LatestDatabase = Annotated[ConsistentReads, Depends(_latest)]
 """The same, for reads of metrics, which must not see half of a swap."""
 Readiness = Annotated[list[str], Depends(_readiness)]
 """The reasons for not being ready."""

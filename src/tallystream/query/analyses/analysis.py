@@ -7,7 +7,7 @@ from tallystream.compiler.layout import FactLayout
 from tallystream.measures.measure import Measure
 from tallystream.query.reader import Reader
 from tallystream.storage.database import Database
-from tallystream.storage.selection import Frame, Selection
+from tallystream.storage.selection import Selection, TimeRange
 
 
 class Analysis(Protocol):
@@ -25,7 +25,7 @@ class Analysis(Protocol):
     def __init__(self, db: Database, name: str) -> None: ...
 
     def partials(
-        self, reader: Reader, selections: Sequence[Selection], frame: Frame, cumulative: bool
+        self, reader: Reader, selections: Sequence[Selection], span: TimeRange, cumulative: bool
     ) -> tuple[str, Measure]:
         """SQL for partial aggregates, and the measure that merges them. One selection per fact."""
 

@@ -12,7 +12,7 @@ from tallystream.query.analyses.analysis import Analysis
 from tallystream.query.partials import first_seen, group_keys
 from tallystream.query.reader import Reader
 from tallystream.storage.database import Database
-from tallystream.storage.selection import Frame, Selection
+from tallystream.storage.selection import Selection, TimeRange
 
 
 @dataclass(frozen=True)
@@ -46,18 +46,18 @@ class Funnel(Analysis):
         self.ranking = Unique(actor, where=first) if actor else Count(where=first)
 
     def partials(
-        self, reader: Reader, selections: Sequence[Selection], frame: Frame, cumulative: bool
+        self, reader: Reader, selections: Sequence[Selection], span: TimeRange, cumulative: bool
     ) -> tuple[str, Measure]:
         if not self._actor:
             counts = [
-                reader.partials(selection, Count(where=step.where), frame)
+                reader.partials(selection, Count(where=step.where), span)
                 for step, selection in zip(self._steps, selections, strict=True)
             ]
             return funnel_sql.independent_steps(counts), ALL_ROWS
         sources = {self._db.fact_table(rows.fact.name): rows for rows in selections}
-        sql = funnel_sql.ordered_steps(self._steps, sources, self._actor, self._within, frame)
+        sql = funnel_sql.ordered_steps(self._steps, sources, self._actor, self._within, span)
         if cumulative:
-            sql = first_seen(sql, [*group_keys(len(selections[0].by)), "_step"], frame)
+            sql = first_seen(sql, [*group_keys(len(selections[0].by)), "_step"], span)
         return sql, ALL_ROWS
 
     def entry(self, name: str, title: str, columns: dict[str, str], by: list[str]) -> FunnelEntry:

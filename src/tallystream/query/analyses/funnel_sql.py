@@ -12,7 +12,7 @@ from tallystream.clickhouse.clauses import every, union
 from tallystream.clickhouse.quoting import literal, name
 from tallystream.compiler.layout import StepLayout
 from tallystream.query.partials import group_keys
-from tallystream.storage.selection import Frame, Selection
+from tallystream.storage.selection import Selection, TimeRange
 
 _TICKS = 512
 """Places in the sequence for each microsecond: 256 for a moment's steps, and as many between."""
@@ -33,7 +33,7 @@ def ordered_steps(
     sources: Mapping[str, Selection],
     actor: str,
     within: timedelta | None,
-    frame: Frame,
+    span: TimeRange,
 ) -> str:
     """A partial for each step that an actor (`_v`) reaches, by the bucket of its first step.
 
@@ -45,7 +45,7 @@ def ordered_steps(
     kinds = {selection.fact.columns[actor].required for selection in sources.values()}
     value = f"assumeNotNull({name(actor)})"
     value = value if len(kinds) == 1 else f"toString({value})"
-    events = [_events(steps, table, rows, actor, value, frame) for table, rows in sources.items()]
+    events = [_events(steps, table, rows, actor, value, span) for table, rows in sources.items()]
     moments = f"""
         SELECT {keys}, _micros, groupArray(_mask) AS _masks
         FROM ({union(events)}) GROUP BY {keys}, _micros"""
@@ -55,7 +55,7 @@ def ordered_steps(
     depths = f"""
         SELECT _time, {keys}, windowFunnel({window * _TICKS + 255})(
             toUInt64(_micros + {_ORIGIN}) * {_TICKS} + _place, {tests}) AS _depth
-        FROM ({_by_bucket(sequence, keys, window, frame)}) GROUP BY _time, {keys}"""
+        FROM ({_by_bucket(sequence, keys, window, span)}) GROUP BY _time, {keys}"""
     return f"""
         SELECT _time, {keys}, arrayJoin(range(_depth)) AS _step, toUInt64(1) AS _n
         FROM ({depths})"""
@@ -67,7 +67,7 @@ def _events(
     selection: Selection,
     actor: str,
     value: str,
-    frame: Frame,
+    span: TimeRange,
 ) -> str:
     """A fact's rows, each with a bit for every step that it could fill."""
     fact = selection.fact
@@ -75,13 +75,13 @@ def _events(
     columns = [
         *selection.groups(),
         f"{value} AS _v",
-        f"toUnixTimestamp64Micro({frame.moment(fact)}) AS _micros",
+        f"toUnixTimestamp64Micro({span.moment(fact)}) AS _micros",
         f"toUInt16({' + '.join(bits)}) AS _mask",
     ]
     known = f"isNotNull({name(actor)})"
     return f"""
         SELECT {", ".join(columns)} FROM {name(table)} FINAL
-        WHERE {every(frame.condition(fact), selection.condition(), known, "_mask != 0")}"""
+        WHERE {every(span.condition(fact), selection.condition(), known, "_mask != 0")}"""
 
 
 def _places(steps: int) -> str:
@@ -107,16 +107,16 @@ def _places(steps: int) -> str:
     return f"CAST(if(length(_masks) = 1, {alone}, {bound}), 'Array(UInt8)')"
 
 
-def _by_bucket(sequence: str, keys: str, window: int, frame: Frame) -> str:
+def _by_bucket(sequence: str, keys: str, window: int, span: TimeRange) -> str:
     """Repeats each place for every bucket in which a chain that reaches it could start."""
-    if not frame.grain:
+    if not span.grain:
         return f"""
             SELECT toInt64(0) AS _time, {keys}, _micros, _place
             FROM ({sequence}) ARRAY JOIN _places AS _place"""
-    own = frame.key(f"fromUnixTimestamp64Micro(_micros, {literal(frame.timezone)})")
-    seconds = "start" if frame.grain == "hour" else "start * 86400"
+    own = span.key(f"fromUnixTimestamp64Micro(_micros, {literal(span.timezone)})")
+    seconds = "start" if span.grain == "hour" else "start * 86400"
     # Two days cover the distance from a day's number to its local midnight.
-    reach = window // 10**6 + 1 + (_LONGEST[frame.grain] + 48 * (frame.grain != "hour")) * 3600
+    reach = window // 10**6 + 1 + (_LONGEST[span.grain] + 48 * (span.grain != "hour")) * 3600
     open_ = f"start <= _own AND {seconds} + {reach} >= intDiv(_micros, 1000000)"
     return f"""
         SELECT _time, {keys}, _micros, _place

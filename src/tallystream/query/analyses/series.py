@@ -9,7 +9,7 @@ from tallystream.query.analyses.analysis import Analysis
 from tallystream.query.partials import first_seen, group_keys
 from tallystream.query.reader import Reader
 from tallystream.storage.database import Database
-from tallystream.storage.selection import Frame, Selection
+from tallystream.storage.selection import Selection, TimeRange
 
 
 @dataclass(frozen=True)
@@ -38,15 +38,15 @@ class Series(Analysis):
         self.measure = self.ranking = metric.measure
 
     def partials(
-        self, reader: Reader, selections: Sequence[Selection], frame: Frame, cumulative: bool
+        self, reader: Reader, selections: Sequence[Selection], span: TimeRange, cumulative: bool
     ) -> tuple[str, Measure]:
         [selection], measure = selections, self.measure
         if not measure.distinct:
-            return reader.partials(selection, measure, frame), measure
-        rows = reader.from_facts(selection, measure, frame)
+            return reader.partials(selection, measure, span), measure
+        rows = reader.from_facts(selection, measure, span)
         if cumulative:
-            return first_seen(rows, group_keys(len(selection.by)), frame), ALL_ROWS
-        daily_counts = reader.from_rollup(selection, measure, frame)
+            return first_seen(rows, group_keys(len(selection.by)), span), ALL_ROWS
+        daily_counts = reader.from_rollup(selection, measure, span)
         return (daily_counts, ALL_ROWS) if daily_counts else (rows, measure)
 
     def entry(self, name: str, title: str, columns: dict[str, str], by: list[str]) -> MetricEntry:
