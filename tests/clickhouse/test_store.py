@@ -29,8 +29,8 @@ HOLDER = """
 import sys
 from contextlib import closing, nullcontext
 from pathlib import Path
-from tallystream.store.embedded import EmbeddedStore
-from tallystream.store.shared import share
+from tallystream.clickhouse.embedded import EmbeddedStore
+from tallystream.clickhouse.shared import share
 
 with closing(EmbeddedStore(Path(sys.argv[1]), "shop")) as store:
     with share(store) if sys.argv[2] == "True" else nullcontext():

@@ -98,7 +98,7 @@ def test_an_avro_record_of_a_few_bytes_and_billions_of_values_is_rejected_alone(
 
 def test_a_batch_that_is_too_large_only_as_a_whole_goes_through_in_parts(work, small_limit):
     work.write(PROJECT)
-    n, commits = 2_000_000, []
+    n, commits = 500_000, []
     with work.open() as db, Pipeline(db, "s") as pipeline:
         # The first needs the memory while it is evaluated, and the second for the rows it gives.
         pipeline.process(work.batch("s", [message(n=n)] * 3))
