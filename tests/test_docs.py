@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -70,3 +71,13 @@ def test_the_reference_is_current(work):
 
 def test_every_command_shows_an_example():
     assert [name for name, it in COMMANDS.items() if " ".join(name) not in (it.epilog or "")] == []
+
+
+def test_the_architecture_page_matches_the_tree():
+    page = (ROOT / "docs" / "architecture.md").read_text()
+    contracts = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["importlinter"]
+    layers = [re.findall(r"\w+", layer) for layer in contracts["contracts"][0]["layers"]]
+    packages = re.findall(r"(?m)^\| (`.*?) \|", page.split("## Packages")[1])
+    assert [re.findall(r"\w+", row) for row in packages] == layers
+    paths = set(re.findall(r"`((?!src/)\w+/[\w/.]*)`", page))
+    assert [path for path in paths if not (ROOT / "src/tallystream" / path).exists()] == []

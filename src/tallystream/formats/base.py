@@ -10,7 +10,7 @@ from tallystream.project.model import Csv, Field, Project
 if TYPE_CHECKING:
     from tallystream.formats.avro.schemas import Schema
     from tallystream.formats.chunks import Chunk
-    from tallystream.formats.decoder import Transcoder
+    from tallystream.formats.decoded import Transcoder
 
 
 class StreamContract(NamedTuple):

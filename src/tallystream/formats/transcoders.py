@@ -1,7 +1,7 @@
 """The readers of a stream's messages in formats other than JSON."""
 
 from tallystream.formats.base import StreamContract
-from tallystream.formats.decoder import Transcoder
+from tallystream.formats.decoded import Transcoder
 from tallystream.formats.known import FORMATS
 from tallystream.storage.database import Database
 

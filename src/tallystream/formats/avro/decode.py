@@ -19,7 +19,7 @@ from tallystream.formats.avro.readers import Readers
 from tallystream.formats.avro.schemas import BadSchema, Schema
 from tallystream.formats.avro.values import to_json
 from tallystream.formats.chunks import TOO_LARGE
-from tallystream.formats.decoder import Decoded
+from tallystream.formats.decoded import Decoded
 from tallystream.project.model import Project
 
 _PREFIX = 5

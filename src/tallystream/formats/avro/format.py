@@ -7,7 +7,7 @@ from tallystream.batch.model import AVRO
 from tallystream.errors import Error
 from tallystream.formats.base import FileOptions, Format, StreamContract, suffix_of
 from tallystream.formats.chunks import Chunk, chunked
-from tallystream.formats.decoder import Transcoder
+from tallystream.formats.decoded import Transcoder
 from tallystream.project.model import Csv, Field, Project
 
 

@@ -10,7 +10,7 @@ from tallystream.compiler.plans import NOT_AN_OBJECT, Fault
 from tallystream.formats.chunks import MAX_BYTES
 from tallystream.formats.csv.objects import Column, Objects
 from tallystream.formats.csv.spellings import option_for
-from tallystream.formats.decoder import Decoded
+from tallystream.formats.decoded import Decoded
 from tallystream.project.model import Csv, Stream
 
 csv_module.field_size_limit(max(MAX_BYTES, csv_module.field_size_limit()))
