@@ -25,6 +25,16 @@ BY_NAME: Settings = {"input_format_skip_unknown_fields": 0}
 ANY_SIZE: Settings = {"max_table_size_to_drop": 0}
 """For every DROP. By default the engine refuses to drop a table of over 50 GB."""
 
+ONE_BLOCK: Settings = {"min_insert_block_size_rows": 2**40, "min_insert_block_size_bytes": 2**40}
+"""An insert of one block into one partition is atomic: a read sees all of it or none."""
+
+DELETING: Settings = {
+    "mutations_sync": 2,
+    "lightweight_deletes_sync": 2,
+    # Our conditions hold subqueries only to spell long lists of constants.
+    "allow_nondeterministic_mutations": 1,
+}
+
 INCOMING = "_incoming"
 """A table that exists only while a copy or a restore fills the store."""
 
@@ -87,6 +97,11 @@ def cleaning_up(what: str) -> Iterator[None]:
         structlog.get_logger().warning("cannot drop what is unused", what=what, code=error.code)
 
 
+def deletion(table: str, condition: str, *, rewrite: bool) -> str:
+    statement = f"ALTER TABLE {table} DELETE" if rewrite else f"DELETE FROM {table}"
+    return f"{statement} WHERE {condition}"
+
+
 class Store(ABC):
     """One database. Statements name its tables without the database. Threads may share it."""
 
@@ -99,7 +114,9 @@ class Store(ABC):
         """Runs a statement and returns its result in a ClickHouse output format."""
 
     @abstractmethod
-    def write_native(self, table: str, columns: Sequence[str], data: bytes) -> None:
+    def write_native(
+        self, table: str, columns: Sequence[str], data: bytes, *, atomic: bool = False
+    ) -> None:
         """Durably inserts rows in ClickHouse's Native format, whose columns have these names."""
 
     @abstractmethod
@@ -119,11 +136,22 @@ class Store(ABC):
         rows: list[Row] = self.query(sql, settings).to_pylist()
         return rows
 
-    def write(self, table: str, columns: Sequence[str], select: str, engine: "Engine") -> None:
-        """Durably inserts the rows that `select` gives on the local engine, by position."""
+    def write(
+        self,
+        table: str,
+        columns: Sequence[str],
+        select: str,
+        engine: "Engine",
+        *,
+        atomic: bool = False,
+    ) -> None:
+        """Durably inserts the rows that `select` gives on the local engine, by position.
+
+        `atomic` is for a table with one partition.
+        """
         named = f"SELECT * FROM ({select}) AS _written ({names(columns)})"
         if data := engine.fetch(named, "Native"):
-            self.write_native(table, columns, data)
+            self.write_native(table, columns, data, atomic=atomic)
 
     def insert(self, table: str, rows: Sequence[Row]) -> None:
         """Durably inserts a few rows from Python, in one statement."""
@@ -146,9 +174,12 @@ class Store(ABC):
         with cleaning_up(database):
             self.execute(f"DROP DATABASE IF EXISTS {name(database)} SYNC", ANY_SIZE)
 
-    def delete(self, table: str, condition: str) -> None:
-        """Removes rows, and returns when they are gone."""
-        self.execute(f"ALTER TABLE {name(table)} DELETE WHERE {condition}", {"mutations_sync": 2})
+    def delete(self, table: str, condition: str, *, rewrite: bool = True) -> None:
+        """Removes rows, and returns when they are gone.
+
+        Without `rewrite` they are only masked, and leave the disk when their part is next merged.
+        """
+        self.execute(deletion(name(table), condition, rewrite=rewrite), DELETING)
 
     def modify_column(self, table: str, column: str, engine_type: str) -> None:
         """Converts a column that is in no key, and returns when it is converted."""

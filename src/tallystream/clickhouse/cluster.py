@@ -6,7 +6,7 @@ second database.
 
 from pathlib import Path
 
-from tallystream.clickhouse.base import ANY_SIZE, Table
+from tallystream.clickhouse.base import ANY_SIZE, DELETING, Table, deletion
 from tallystream.clickhouse.quoting import literal, name, names
 from tallystream.clickhouse.server import ServerStore
 from tallystream.clickhouse.statements import Settings
@@ -89,11 +89,9 @@ class ClusterStore(ServerStore):
         for target in (self._local(table), self._distributed(table)):
             self.execute(f"DROP TABLE IF EXISTS {target} {self._everywhere} SYNC", ANY_SIZE)
 
-    def delete(self, table: str, condition: str) -> None:
-        self.execute(
-            f"ALTER TABLE {self._local(table)} {self._everywhere} DELETE WHERE {condition}",
-            {"mutations_sync": 2},
-        )
+    def delete(self, table: str, condition: str, *, rewrite: bool = True) -> None:
+        everywhere = f"{self._local(table)} {self._everywhere}"
+        self.execute(deletion(everywhere, condition, rewrite=rewrite), DELETING)
 
     def modify_column(self, table: str, column: str, engine_type: str) -> None:
         change = f"MODIFY COLUMN {name(column)} {engine_type}"

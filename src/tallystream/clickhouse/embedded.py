@@ -12,7 +12,7 @@ from queue import Empty, SimpleQueue
 from typing import ClassVar
 from weakref import WeakValueDictionary
 
-from tallystream.clickhouse.base import BY_NAME, Store
+from tallystream.clickhouse.base import BY_NAME, ONE_BLOCK, Store
 from tallystream.clickhouse.engine import Engine
 from tallystream.clickhouse.quoting import literal, name, names
 from tallystream.clickhouse.statements import Settings, assignments
@@ -146,18 +146,32 @@ class EmbeddedStore(Store):
         with admitted, self._connection(settings) as engine:
             return engine.fetch(sql, output)
 
-    def write(self, table: str, columns: Sequence[str], select: str, engine: Engine) -> None:
+    def write(
+        self,
+        table: str,
+        columns: Sequence[str],
+        select: str,
+        engine: Engine,
+        *,
+        atomic: bool = False,
+    ) -> None:
+        settings = f"SETTINGS {assignments(ONE_BLOCK)}" if atomic else ""
         with self._lock.gate.write():
-            engine.execute(f"INSERT INTO {name(table)} ({names(columns)}) {select}")
+            engine.execute(f"INSERT INTO {name(table)} ({names(columns)}) {settings} {select}")
 
-    def write_native(self, table: str, columns: Sequence[str], data: bytes) -> None:
-        statement = f"INSERT INTO {name(table)} ({names(columns)}) SETTINGS {assignments(BY_NAME)}"
+    def write_native(
+        self, table: str, columns: Sequence[str], data: bytes, *, atomic: bool = False
+    ) -> None:
+        settings = assignments({**BY_NAME, **(ONE_BLOCK if atomic else {})})
+        statement = f"INSERT INTO {name(table)} ({names(columns)}) SETTINGS {settings}"
         with self._lock.gate.write(), self._connection() as engine:
             engine.insert(statement, data, "Native")
 
-    def delete(self, table: str, condition: str) -> None:
+    def delete(self, table: str, condition: str, *, rewrite: bool = True) -> None:
         """Also removes the old files, which the engine would do only after some minutes."""
-        super().delete(table, condition)
+        super().delete(table, condition, rewrite=rewrite)
+        if not rewrite:
+            return
         alter = f"ALTER TABLE {name(table)}"
         self.execute(f"{alter} MODIFY SETTING old_parts_lifetime = 0")
         # Dropping a partition clears old parts at once, also when there is no such partition.

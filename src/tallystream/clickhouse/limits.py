@@ -21,3 +21,14 @@ READING: Settings = {
     "use_query_cache": 0,
     "use_query_condition_cache": 0,
 }
+
+UNLIMITED: Settings = {
+    # These spill to disk, so a table of any size fits.
+    "join_algorithm": "grace_hash",
+    "max_bytes_in_join": 2**29,
+    "max_bytes_before_external_group_by": 2**29,
+    "max_bytes_before_external_sort": 2**29,
+    "max_execution_time": 0,
+    "parallel_distributed_insert_select": 0,
+}
+"""For a statement that copies a whole table."""

@@ -1,10 +1,15 @@
 """The one place where names are quoted and values are bound into SQL."""
 
+import base64
 import re
 from collections.abc import Iterable
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
+from typing import TYPE_CHECKING
 from uuid import UUID
+
+if TYPE_CHECKING:
+    import numpy as np
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _UNSAFE = re.compile(rb"[^ -~]|['`\\]")
@@ -57,3 +62,9 @@ def literal(value: object) -> str:
 def one_of(values: Iterable[object]) -> str:
     """The right side of IN."""
     return f"({', '.join(map(literal, values)) or 'NULL'})"
+
+
+def numbers(values: "np.ndarray") -> str:
+    """The right side of IN, for very many unsigned numbers. The engine is slow to parse a list."""
+    packed = base64.b64encode(values.astype("<u8").tobytes()).decode()
+    return f"(SELECT arrayJoin(reinterpret(base64Decode('{packed}'), 'Array(UInt64)')))"

@@ -14,7 +14,7 @@ import pyarrow as pa
 from clickhouse_connect.driver.client import Client
 from clickhouse_connect.driver.exceptions import ClickHouseError, OperationalError
 
-from tallystream.clickhouse.base import BY_NAME, Store
+from tallystream.clickhouse.base import BY_NAME, ONE_BLOCK, Store
 from tallystream.clickhouse.engine import Engine
 from tallystream.clickhouse.errors import EngineError, StoreUnavailable, engine_error
 from tallystream.clickhouse.quoting import literal, name, names
@@ -91,14 +91,17 @@ class ServerStore(Store):
                 sql, settings={**sent, **(settings or {})}, transport_settings=headers
             )
 
-    def write_native(self, table: str, columns: Sequence[str], data: bytes) -> None:
+    def write_native(
+        self, table: str, columns: Sequence[str], data: bytes, *, atomic: bool = False
+    ) -> None:
+        settings = {**self._settings, **BY_NAME, **(ONE_BLOCK if atomic else {})}
         request = f"INSERT INTO {name(table)} ({names(columns)}) FORMAT Native\n".encode() + data
         with self._errors():
             self._client.raw_insert(
                 table=None,  # type: ignore[arg-type]
                 insert_block=pa.compress(request, "zstd", True) if self._compress else request,
                 compression="zstd" if self._compress else None,
-                settings={**self._settings, **BY_NAME, "wait_end_of_query": 1},
+                settings={**settings, "wait_end_of_query": 1},
             )
 
     def engine(self) -> Engine:

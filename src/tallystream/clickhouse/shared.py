@@ -79,8 +79,11 @@ class SocketStore(Store):
         request = {"call": "fetch", "sql": sql, "output": output, "settings": dict(settings or {})}
         return self._call(request)
 
-    def write_native(self, table: str, columns: Sequence[str], data: bytes) -> None:
-        self._call({"call": "write_native", "table": table, "columns": list(columns)}, data)
+    def write_native(
+        self, table: str, columns: Sequence[str], data: bytes, *, atomic: bool = False
+    ) -> None:
+        request = {"table": table, "columns": list(columns), "atomic": atomic}
+        self._call({"call": "write_native", **request}, data)
 
     def freeze(self) -> str:
         return self._call({"call": "freeze"}).decode()
@@ -184,7 +187,9 @@ class _Server(socketserver.ThreadingUnixStreamServer):
                     sql, output, settings = request["sql"], request["output"], request["settings"]
                     return {}, self._store.fetch(sql, output, settings)
                 case "write_native":
-                    self._store.write_native(request["table"], request["columns"], data)
+                    self._store.write_native(
+                        request["table"], request["columns"], data, atomic=request["atomic"]
+                    )
                 case "freeze":
                     frozen = self._store.freeze()
                     # The copy of a backup that was killed would pin old parts while we run.

@@ -25,6 +25,8 @@ SETTINGS: Settings = {
     "optimize_on_insert": 0,
     # Dates before 1970 and after 2105 keep their value.
     "enable_extended_results_for_datetime_functions": 1,
+    # A deletion holds for every part from the moment that it is accepted.
+    "apply_mutations_on_fly": 1,
     "count_distinct_implementation": "uniqExact",
     "join_use_nulls": 0,
     "transform_null_in": 0,
