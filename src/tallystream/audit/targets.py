@@ -8,13 +8,17 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import numpy as np
+
 from tallystream.batch.classified import ClassifiedBatch, Output
-from tallystream.clickhouse.quoting import literal, name, names
+from tallystream.clickhouse.clauses import every
+from tallystream.clickhouse.quoting import literal, name, names, numbers
 from tallystream.clickhouse.types import sql_type
 from tallystream.compiler import rank
 from tallystream.compiler.plans import RoutePlan
 from tallystream.ingest.classifier import Classifier
 from tallystream.storage.database import Database
+from tallystream.storage.key_index import index_name, winners
 from tallystream.storage.row_writer import fact_rows
 
 RankedKey = tuple[int, str]
@@ -26,10 +30,12 @@ _POSITION = "_source AS source, _partition AS partition, _offset AS offset"
 class Target:
     route: RoutePlan
     table: str
+    """For a fact with a key index, the index: it has the deletes and the losing rows too."""
     key: tuple[str, ...]
     """The stored columns on which rows collapse; none where each message keeps its row."""
     version: tuple[str, ...]
     is_fact: bool
+    indexed: bool = False
 
     @property
     def own(self) -> str:
@@ -52,11 +58,20 @@ class Target:
         value = "_rank" if self.is_fact else f"bitShiftRight(_rank, {rank.POSITION_BITS})"
         return _sortable(value)
 
+    def current(self, db: Database, condition: str) -> str:
+        """What follows FROM to read the rows and deletes that win their keys, and meet a test."""
+        if not self.indexed:
+            return f"{name(self.table)} FINAL WHERE {condition}"
+        fact = db.layout.facts[self.route.target]
+        keys = f"_key_hash IN (SELECT _key_hash FROM {name(self.table)} WHERE {condition})"
+        return f"({winners(fact, db.fact_table(fact.name), keys)}) WHERE {condition}"
+
     def best(self, db: Database, hashes: list[int], condition: str = "1") -> dict[int, str]:
         """The highest rank that the table holds for each of some keys."""
+        rows = every(condition, "NOT _superseded" if self.indexed else "1")
         found = db.store.query(f"""
             SELECT {self.key_hash} AS _hash, max({self.rank}) FROM {name(self.table)}
-            WHERE _hash IN CAST({literal(str(hashes))}, 'Array(UInt64)') AND {condition}
+            WHERE _hash IN {numbers(np.array(hashes, np.uint64))} AND {rows}
             GROUP BY _hash""")
         return dict(zip(*found.to_pydict().values(), strict=True)) if found else {}
 
@@ -114,7 +129,8 @@ def targets(db: Database, stream: str) -> list[Target]:
     for route in db.plans[stream].routes:
         fact, declared = db.layout.facts[route.target], db.project.facts[route.target]
         key = fact.key if declared.key or declared.routes[route.name].key else ()
-        found.append(Target(route, db.fact_table(fact.name), key, fact.version, is_fact=True))
+        table = index_name(db.fact_table(fact.name)) if fact.indexed else db.fact_table(fact.name)
+        found.append(Target(route, table, key, fact.version, is_fact=True, indexed=fact.indexed))
     for feed in db.plans[stream].feeds:
         dimension, table = db.project.dimensions[feed.target], db.dimension_table(feed.target)
         found.append(Target(feed, table, (dimension.key,), tuple(dimension.version), is_fact=False))

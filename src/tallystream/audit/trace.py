@@ -9,7 +9,7 @@ from tallystream.audit.findings import PartitionId
 from tallystream.audit.targets import Target, targets
 from tallystream.batch.outcomes import OUTCOMES, UNKNOWN
 from tallystream.clickhouse.base import Row
-from tallystream.clickhouse.quoting import literal, name, names
+from tallystream.clickhouse.quoting import literal, names
 from tallystream.errors import UsageError, suggest
 from tallystream.ingest.classifier import Classifier
 from tallystream.sources.originals import originals
@@ -113,8 +113,7 @@ def _row(db: Database, target: Target, place: PartitionId, offset: int) -> Row:
 
 def _current(db: Database, target: Target, condition: str) -> Row | None:
     columns = [column for column in target.route.columns if not column.startswith("_")]
-    ours = ["_partition", "_offset", "_load_id", *["_deleted"] * (not target.is_fact)]
-    found = db.store.rows(
-        f"SELECT {names([*columns, *ours])} FROM {name(target.table)} FINAL WHERE {condition}"
-    )
+    deletes = target.indexed or not target.is_fact
+    ours = ["_partition", "_offset", "_load_id", *["_deleted"] * deletes]
+    found = db.store.rows(f"SELECT {names([*columns, *ours])} FROM {target.current(db, condition)}")
     return found[0] if found else None

@@ -27,7 +27,7 @@ def plan(
     project: ProjectOption = HERE,
 ) -> None:
     """Show what `apply` would do, and what becomes of history."""
-    with _open(project) as changes:
+    with open_changes(project) as changes:
         changes.plan(sql=sql)
 
 
@@ -37,7 +37,7 @@ def apply(allow_data_loss: LossOption = False, project: ProjectOption = HERE) ->
 
     It is safe to interrupt, and to run again.
     """
-    with _open(project) as changes:
+    with open_changes(project) as changes:
         changes.apply(allow_loss=allow_data_loss)
 
 
@@ -65,7 +65,7 @@ def rebuild(
 
     A row that cannot be redone stays as it is.
     """
-    with _open(project) as changes:
+    with open_changes(project) as changes:
         changes.rebuild(fact, start, end, dry_run=dry_run)
 
 
@@ -84,11 +84,11 @@ def unload(
     project: ProjectOption = HERE,
 ) -> None:
     """Take back every message of a load. The same messages can be loaded again."""
-    with _open(project) as changes:
+    with open_changes(project) as changes:
         changes.unload(load_id, allow_loss=allow_data_loss, dry_run=dry_run)
 
 
-def _open(project: Path) -> closing["Changes"]:
+def open_changes(project: Path) -> closing["Changes"]:
     from tallystream.runtime.changes import Changes, Terminal
 
     return closing(Changes(project, Terminal(partial(print, flush=True), note, errors.status)))

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tallystream.cli.app import HERE, FormatOption, ProjectOption, app, examples
+from tallystream.cli.changes import DryRunOption, open_changes
 from tallystream.cli.output import Format, note, print_rows
 
 if TYPE_CHECKING:
@@ -70,6 +71,20 @@ def backup(
 
     _print_tables(write_backup(load_project(folder), file, _progress), output)
     note(f"Wrote {file}.")
+
+
+@commands.command(epilog=examples("tallystream store upgrade --dry-run --sql"))
+def upgrade(
+    dry_run: DryRunOption = False,
+    sql: Annotated[bool, typer.Option("--sql", help="Print each step's SQL too.")] = False,
+    folder: ProjectOption = HERE,
+) -> None:
+    """Bring a store that an older version wrote to today's format, as any command would.
+
+    If it is interrupted, run it again: it goes on where it stopped.
+    """
+    with open_changes(folder) as changes:
+        changes.upgrade(dry_run=dry_run, sql=sql)
 
 
 @commands.command(epilog=examples("tallystream store restore shop.zip"))

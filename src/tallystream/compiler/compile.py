@@ -213,7 +213,8 @@ class _Compiler:
         metric, at = self.project.metrics[name], ("metrics", name)
         fact = facts[metric.fact]
         where = self._where(at, metric.where, fact)
-        return MetricLayout(fact.name, self._measure((*at, "measure"), metric, fact, where))
+        measure = self._measure((*at, "measure"), metric, fact, where)
+        return MetricLayout(fact.name, measure, (metric.measure, metric.where or ""))
 
     def _measure(self, at: Location, metric: Metric, fact: FactLayout, where: str) -> Measure:
         function, argument = metric.function, metric.argument
@@ -250,5 +251,5 @@ class _Compiler:
                 what = f"column of {fact.name} named"
                 require(self.project, (*at, "actor"), what, funnel.actor, fact.columns)
             where = self._where((*at, "steps", index), step.where, fact)
-            steps.append(StepLayout(step.name, step.fact, where))
+            steps.append(StepLayout(step.name, step.fact, where, step.where or ""))
         return tuple(steps)

@@ -44,14 +44,15 @@ def fact_layout(project: Project, name: str, routes: list[RouteCompiler]) -> Fac
 
     key = tuple(fact.key) or _POSITION_KEY
     by_nature = all(_holds_time(fact, route) for route in routes)
+    deletes = any(route.delete for route in routes)
     return FactLayout(
         name=name,
         columns=columns,
         time=fact.time,
         key=("_identity",) if any(route.key for route in routes) else key,
         version=tuple(fact.version),
-        fixed_time=fact.fixed_time or by_nature,
-        promised=fact.fixed_time and not by_nature,
+        indexed=deletes or not (fact.fixed_time or by_nature),
+        promised=fact.fixed_time and not (by_nature or deletes),
         by=tuple(dict.fromkeys([*fact.by, *named["tenant"]])),
         tenant=fact.tenant,
         expose=tuple(fact.by if fact.expose is None else fact.expose),

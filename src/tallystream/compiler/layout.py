@@ -16,14 +16,20 @@ class FactLayout:
     key: tuple[str, ...]
     """The stored columns that identify a row: the user's, the position, or `_identity`."""
     version: tuple[str, ...]
-    fixed_time: bool
-    """Promised or by nature. Such a fact is sorted by time, and has marks and rollups."""
+    indexed: bool
+    """Whether a key's row can move in time or be deleted, so that the fact has a key index."""
     promised: bool
-    """Whether `fixed_time` rests on the user's word."""
+    """Whether only the user's `fixed_time` says that a key has one time."""
     by: tuple[str, ...]
     """The rollups' columns. The tenant is among them."""
     tenant: str | None
     expose: tuple[str, ...]
+
+    @property
+    def keyed(self) -> bool:
+        """Whether the row of one message can displace that of another."""
+        return "_offset" not in self.key
+
     quotients: tuple[str, ...] = field(default=(), compare=False)
     """The decimal columns whose places come from a division."""
 
@@ -39,6 +45,8 @@ class DimensionLayout:
 class MetricLayout:
     fact: str
     measure: Measure
+    written: tuple[str, str]
+    """The `measure` and the `where` as the project file has them."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +54,8 @@ class StepLayout:
     name: str
     fact: str
     where: str
+    written: str
+    """The `where` as the project file has it."""
 
 
 @dataclass(frozen=True)

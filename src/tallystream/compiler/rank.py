@@ -21,6 +21,11 @@ def version_bits(kind: Type) -> int | None:
     return _BITS[kind.kind] + kind.optional if kind.kind in _BITS else None
 
 
+def deletes_first() -> str:
+    """The tie-break of a fact with deletes: a delete beats every row of its version."""
+    return f"if(_deleted, toUInt256('{2**POSITION_BITS - 1}'), {lowest_position()})"
+
+
 def lowest_position() -> str:
     """A fact's tie-break: 32 bits of the source, 16 of the partition and 48 of the offset."""
     return _packed("bitNot(toUInt32(bitShiftRight(_source, 31)))", f"bitNot({_PLACE})")

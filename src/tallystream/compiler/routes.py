@@ -34,6 +34,8 @@ from tallystream.project.model import Check, Field, Location, Lookup, Project
 from tallystream.project.types import Type
 
 _FAILED = "the expression fails"
+DELETING = "_deleting"
+"""The column that says whether a message deletes its key's row."""
 
 
 @contextmanager
@@ -64,6 +66,7 @@ class StageBuilder:
         self.warnings: list[tuple[str, str]] = []
         self.expressions: list[tuple[str, str]] = []
         self.keep: list[str] = []
+        self._types: dict[str, Type] = {}
 
     def evaluate(self, label: str, term: Term) -> str:
         if not term.bare:
@@ -89,7 +92,7 @@ class StageBuilder:
             self.broken.append((false, Fault(RULE_FAILED, label, f"false: {check.test}")))
 
     def column(self, column: str, label: str, term: Term, kind: Type) -> None:
-        value = self.evaluate(label, term)
+        value, self._types[column] = self.evaluate(label, term), kind
         if term.bare and term.type == kind and term.reads.isdisjoint(ENVELOPE):
             self.columns[column] = value
             return
@@ -102,6 +105,33 @@ class StageBuilder:
                 self.invalid.append((f"isNull({term.sql})", Fault(FIELD_INVALID, label, "NULL")))
             value = f"assumeNotNull(CAST({value}, {literal(sql_type(kind.nullable))}))"
         self.columns[column] = f"CAST({value}, {literal(sql_type(kind))})"
+
+    def find_deletes(self, delete: Term, where: list[Term]) -> None:
+        """Adds the column DELETING. A message that `where` is false for deletes nothing."""
+        taken = " AND ".join([*(f"ifNull(({term.sql}) != 0, true)" for term in where), "true"])
+        self.columns[DELETING] = f"CAST({taken} AND {is_true(delete.sql)}, 'Bool')"
+        self.expressions.append((self.columns[DELETING], "delete"))
+        # `where` reads the column, which is not there when its failures are searched for.
+        self.expressions = [
+            (sql.replace(DELETING, "false"), label) for sql, label in self.expressions
+        ]
+        if delete.fails != NEVER:
+            self.invalid.append(
+                (f"{taken} AND ({delete.fails})", Fault(FIELD_INVALID, "delete", _FAILED))
+            )
+
+    def exempt_deletes(self) -> None:
+        """A deleting message passes all that the stage has so far, and gets empty columns."""
+        for tests in (self.invalid, self.broken):
+            tests[:] = [(f"NOT {DELETING} AND ({test})", fault) for test, fault in tests]
+        self.warnings = [(f"NOT {DELETING} AND ({test})", label) for test, label in self.warnings]
+        self.keep = [f"({DELETING} OR {test})" for test in self.keep]
+        self.expressions = [
+            (f"if({DELETING}, '', toString({sql}))", label) for sql, label in self.expressions
+        ]
+        for column, kind in self._types.items():
+            empty = f"defaultValueOfTypeName({literal(sql_type(kind))})"
+            self.columns[column] = f"if({DELETING}, {empty}, {self.columns[column]})"
 
     def _converted(self, label: str, value: str, source: Type, kind: Type) -> str:
         if source.item and kind.item:
@@ -124,6 +154,11 @@ class StageBuilder:
             tuple(self.expressions),
         )
         return [] if stage == Stage() else [stage]
+
+
+def passing_deletes(condition: Term) -> Term:
+    """A deleting message may lack what a part of `where` reads, and is taken all the same."""
+    return replace(condition, sql=f"({DELETING} OR {is_true(condition.sql)})", bare=False)
 
 
 class RouteCompiler:
@@ -165,6 +200,7 @@ class RouteCompiler:
         with located(project, (*self.at, "where")):
             where = self.route.where
             self.where = expressions.conjuncts(where, self.scope) if where else []
+        self.delete = self._compile_delete()
         self.checks = compile_checks(project, expressions, self.at, self.route.checks, self.scope)
         self.columns = {
             column: self._stored((*self.at, "columns", column), text)
@@ -175,7 +211,63 @@ class RouteCompiler:
     @property
     def terms(self) -> list[Term]:
         keys = [lookup.key for lookup in self.lookups]
-        return [*keys, *self.where, *self.checks.values(), *self.columns.values(), *self.key]
+        delete = [self.delete] if self.delete else []
+        return [
+            *keys,
+            *delete,
+            *self.where,
+            *self.checks.values(),
+            *self.columns.values(),
+            *self.key,
+        ]
+
+    def _compile_delete(self) -> Term | None:
+        if not self.route.delete:
+            return None
+        with located(self.project, (*self.at, "delete")):
+            term = self._expressions.compile(self.route.delete, self.scope)
+            return self._expressions.condition(term)
+
+    def _identifying_columns(self) -> list[str]:
+        """The columns of the key and the version, which are all that a delete needs."""
+        fact = self.project.facts[self.id.partition(".")[0]]
+        return [
+            c for c in (*(() if self.route.key else fact.key), *fact.version) if c in self.columns
+        ]
+
+    def _identifying_terms(self) -> list[Term]:
+        assert self.delete
+        terms = [self.delete, *self.key, *(self.columns[c] for c in self._identifying_columns())]
+        if any(map(self._is_late, terms)):
+            raise self.project.error(
+                (*self.at, "delete"),
+                "a delete looks nothing up. Take `delete`, the key and the version from the "
+                "message's own fields.",
+            )
+        return terms
+
+    def _filter_stages(self, timezone: str) -> list[Stage]:
+        """Apply the parts of `where` that need no lookup, and find the deleting messages.
+
+        The route's own fields bind only the messages that pass the parts which do not read them.
+        """
+        own = {slot.name for slot in self._own}
+        early = [term for term in self.where if not self._is_late(term)]
+        first, second = StageBuilder(timezone), StageBuilder(timezone)
+        parts = [[t for t in early if t.reads.isdisjoint(own)], [t for t in early if t.reads & own]]
+        if self.delete:
+            parts = [[passing_deletes(term) for term in terms] for terms in parts]
+        first.where(parts[0])
+        second.where(parts[1])
+        taken = " AND ".join(first.keep) or "true"
+        needed = own
+        if self.delete:
+            first.find_deletes(self.delete, early)
+            needed = {read for term in self._identifying_terms() for read in term.reads}
+        for test, fault in slot_faults(self._own):
+            binds = taken if fault.field in needed else f"{taken} AND NOT {DELETING}"
+            first.invalid.append((f"{binds} AND {test}", fault))
+        return [*first.stages(), *second.stages()]
 
     def _stored(self, at: Location, text: str) -> Term:
         with located(self.project, at):
@@ -230,12 +322,7 @@ class RouteCompiler:
 
     def plan(self, fact: FactLayout, timezone: str) -> RoutePlan:
         """What needs no lookup comes first, so that a bad message is rejected and not parked."""
-        own = {slot.name for slot in self._own}
-        gate, narrow, early, late_where, late = (StageBuilder(timezone) for _ in range(5))
-        gate.where([t for t in self.where if not self._is_late(t) and t.reads.isdisjoint(own)])
-        taken = " AND ".join(gate.keep) or "true"
-        gate.invalid += [(f"{taken} AND {test}", fault) for test, fault in slot_faults(self._own)]
-        narrow.where([t for t in self.where if not self._is_late(t) and t.reads & own])
+        identifying, early, late_where, late = (StageBuilder(timezone) for _ in range(4))
         late_where.where([term for term in self.where if self._is_late(term)])
         early.warnings += epoch_warnings(self._own)
         for label, term in self.checks.items():
@@ -243,20 +330,27 @@ class RouteCompiler:
 
         held: dict[str, tuple[str, Type]] = {}
 
-        def store(column: str, label: str, term: Term, kind: Type) -> str:
-            (late if self._is_late(term) else early).column(column, label, term, kind)
-            if not self._is_late(term):
+        def store(column: str, label: str, term: Term, kind: Type, identifies: bool = False) -> str:
+            if self._is_late(term):
+                late.column(column, label, term, kind)
+            else:
+                (identifying if identifies and self.delete else early).column(
+                    column, label, term, kind
+                )
                 held[column] = label, kind
             return column
 
         columns = {}
         for index, (column, kind) in enumerate(fact.columns.items()):
             term = self.columns.get(column, Term("NULL", None))
-            columns[column] = store(f"_c{index}", column, term, kind)
+            identifies = column in self._identifying_columns()
+            columns[column] = store(f"_c{index}", column, term, kind, identifies)
         own_key = [
-            (store(f"_k{index}", text, term, (term.type or Type("string")).required), term.type)
-            for index, (text, term) in enumerate(zip(self.route.key, self.key, strict=True))
+            (store(f"_k{i}", text, term, (term.type or Type("string")).required, True), term.type)
+            for i, (text, term) in enumerate(zip(self.route.key, self.key, strict=True))
         ]
+        if fact.indexed:
+            columns["_deleted"] = DELETING if self.delete else "false"
         if "_identity" in fact.key:
             shared = [(columns[c], fact.columns[c]) for c in self.project.facts[fact.name].key]
             columns["_identity"] = self._identity(own_key, shared)
@@ -267,7 +361,11 @@ class RouteCompiler:
                 column = store(f"{lookup.prefix}_key", lookup.alias, key, key.type)
                 key = Term(column, key.type, bare=True)
             lookups.append(self._lookup_stage(lookup, key, timezone))
-        first = (*gate.stages(), *narrow.stages(), *early.stages())
+        if self.delete:
+            held[DELETING] = "delete", Type("bool")
+            for builder in (early, late_where, late):
+                builder.exempt_deletes()
+        first = (*self._filter_stages(timezone), *identifying.stages(), *early.stages())
         rest = (*lookups, *late_where.stages(), *late.stages())
         return RoutePlan(self.id, self.name, fact.name, first, rest, columns, self._memo(held))
 
@@ -282,6 +380,9 @@ class RouteCompiler:
         builder, dimension = StageBuilder(timezone), lookup.dimension
         given = builder.evaluate(lookup.alias, key)
         source, kind = key.type or Type("string"), dimension.columns[dimension.key]
+        if self.delete:
+            given = f"if({DELETING}, NULL, {given})"
+            builder.exempt_deletes()
         given = f"CAST({given}, {literal(sql_type(source.nullable))})"
         wanted = (
             given if source.required == kind.required else convert(given, source, kind, timezone)

@@ -15,11 +15,17 @@ from tallystream.errors import Error, Unavailable
 from tallystream.ingest.pipeline import Pipeline
 from tallystream.migrate import cleanup
 from tallystream.migrate.change import Change
-from tallystream.migrate.claims import Claim, Superseded, claim
-from tallystream.migrate.create import project_rollups, project_views, unused, view_name
+from tallystream.migrate.claims import TIMEOUT, Claim, Superseded, claim
+from tallystream.migrate.create import (
+    project_rollups,
+    project_tables,
+    project_views,
+    unused,
+    view_name,
+)
 from tallystream.migrate.difference import Difference
 from tallystream.migrate.new_tables import NewTables
-from tallystream.migrate.recovery import TIMEOUT, cancel
+from tallystream.migrate.recovery import cancel
 from tallystream.migrate.retained import in_flight
 from tallystream.migrate.steps import (
     FillTable,
@@ -196,7 +202,7 @@ class CleanUp(Step):
                     f"Deletes the text of {stream} from {count(texts, 'row')} of raw, the "
                     "rejects and the like, since a private stream may keep none."
                 )
-        old = {*before.applied.tables.values(), *(it.name for it in project_rollups(before))}
+        old = project_tables(before)
         if rollups := [create_sql(it) for it in project_rollups(after) if it.name not in old]:
             self.history.append("Fills new rollups from all history. Reads are exact meanwhile.")
             self.sql += rollups

@@ -19,6 +19,9 @@ from tallystream.storage.applied import (
 )
 from tallystream.storage.database import SchemaChanged
 
+TIMEOUT = 10.0
+"""Seconds after which others treat a brief step as abandoned. Doing so too early is still safe."""
+
 _RECORDS = 3
 """The claim, the swap and the end."""
 

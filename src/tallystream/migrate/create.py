@@ -1,17 +1,15 @@
 """The tables and views that a project needs."""
 
-from collections.abc import Iterator, Mapping
-
 from tallystream.clickhouse.base import Store, Table, cleaning_up
-from tallystream.compiler.layout import Layout
 from tallystream.project.model import Project
 from tallystream.rollups.rollup import rollup_tables
 from tallystream.storage import dimensions, facts, tables
 from tallystream.storage.database import Database
+from tallystream.storage.key_index import INDEX_PREFIX, index_table
 from tallystream.storage.marks import MARKS, delete_marks
 
 SCRATCH = "_scratch"
-_OF_A_PROJECT = ("_fact_", "_dimension_", "_rollup_", SCRATCH)
+_OF_A_PROJECT = ("_fact_", "_dimension_", "_rollup_", INDEX_PREFIX, SCRATCH)
 
 
 def physical_name(target: str, generation: object) -> str:
@@ -42,23 +40,24 @@ def route_streams(project: Project) -> dict[str, str]:
     return {route: stream for own in targets(project).values() for route, stream in own.items()}
 
 
-def project_tables(layout: Layout, physical: Mapping[str, str]) -> Iterator[Table]:
-    for target, table in physical.items():
-        section, _, name = target.partition(".")
-        if section == "facts":
-            yield facts.fact_table(layout.facts[name], table)
-            yield from rollup_tables(layout, layout.facts[name], table)
-        else:
-            yield dimensions.dimension_table(layout.dimensions[name], table)
-
-
-def target_table(db: Database, target: str) -> Table:
-    return next(project_tables(db.layout, {target: db.applied.tables[target]}))
+def target_tables(db: Database, target: str) -> list[Table]:
+    """The table that a target is read from, and then its key index if it has one."""
+    (section, _, name), table = target.partition("."), db.applied.tables[target]
+    if section == "dimensions":
+        return [dimensions.dimension_table(db.layout.dimensions[name], table)]
+    fact = db.layout.facts[name]
+    return [facts.fact_table(fact, table), *([index_table(fact, table)] if fact.indexed else [])]
 
 
 def project_rollups(db: Database) -> list[Table]:
-    every = project_tables(db.layout, db.applied.tables)
-    return [table for table in every if table.name not in db.applied.tables.values()]
+    every = db.layout.facts.values()
+    return [it for fact in every for it in rollup_tables(db.layout, fact, db.fact_table(fact.name))]
+
+
+def project_tables(db: Database) -> set[str]:
+    """The names of all the tables that a project has beside the system tables."""
+    own = [table for target in db.applied.tables for table in target_tables(db, target)]
+    return {table.name for table in (*own, *project_rollups(db))}
 
 
 def project_views(db: Database) -> dict[str, str]:
@@ -87,8 +86,7 @@ def create_rollups(db: Database, held: set[str]) -> None:
 
 def unused(db: Database, held: set[str]) -> list[str]:
     """Earlier generations and rollups, and what an interrupted change has left."""
-    needed = {*db.applied.tables.values(), *(table.name for table in project_rollups(db))}
-    return sorted(table for table in held - needed if table.startswith(_OF_A_PROJECT))
+    return sorted(table for table in held - project_tables(db) if table.startswith(_OF_A_PROJECT))
 
 
 def drop_tables(store: Store, names: list[str]) -> None:

@@ -128,10 +128,10 @@ class Difference:
         for route in self._members("route", owner, old["from"], new["from"]):
             rebuild |= self._route(name, route, old["from"][route], new["from"][route])
         rebuild |= old["from"].keys() != new["from"].keys()
-        if rebuild or (was.columns, was.key, was.fixed_time) != (
+        if rebuild or (was.columns, was.key, was.indexed) != (
             now.columns,
             now.key,
-            now.fixed_time,
+            now.indexed,
         ):
             self.targets.add(f"facts.{name}")
 

@@ -8,15 +8,19 @@ import numpy as np
 import pyarrow.compute as pc
 
 from tallystream.clickhouse.base import Table
+from tallystream.clickhouse.limits import UNLIMITED
 from tallystream.clickhouse.quoting import one_of
+from tallystream.compiler.layout import FactLayout
 from tallystream.ingest.classifier import Classifier
 from tallystream.migrate.change import Change
 from tallystream.migrate.create import drop_tables
 from tallystream.migrate.outcome_changes import MessageCounts
 from tallystream.migrate.reprocess import REVISION_STEP, Reprocessor
 from tallystream.migrate.retained import Block, block_messages
-from tallystream.migrate.table_rebuild import MERGING, TableRebuild
+from tallystream.migrate.table_rebuild import TableRebuild
+from tallystream.storage import key_index
 from tallystream.storage.ledger import BLOCK_BITS
+from tallystream.storage.retraction import Retraction
 
 Progress = Callable[[str], None]
 _NO_BITS = np.array([], np.uint8)
@@ -61,7 +65,7 @@ class NewTables:
 
     @property
     def _tables(self) -> list[Table]:
-        own = [table for it in self.rebuilds for table in (it.table, it.redone)]
+        own = [table for it in self.rebuilds for table in (*it.tables, it.redone)]
         return [*own, *self.change.staged.values()] if self.change.streams else []
 
     def create(self) -> None:
@@ -95,7 +99,7 @@ class NewTables:
         self._dimension_counts[rebuild.target] = counts = MessageCounts()
         self._reprocess(stream, blocks, [rebuild], counts, outcomes=False)
         if rebuild.old:
-            self._store.execute(rebuild.merge(), MERGING)
+            self._store.execute(rebuild.merge(), UNLIMITED)
 
     def _reprocess(
         self,
@@ -130,15 +134,26 @@ class NewTables:
         places = f"(_source, _partition, bitShiftRight(_offset, {BLOCK_BITS}))"
         only = None if blocks is None else f"{places} IN {one_of(blocks)}"
         self._progress(f"Filling {rebuild.name}")
-        for statement in rebuild.fill_sql(only):
-            self._store.execute(statement, MERGING)
+        self._store.execute(rebuild.merge(only), UNLIMITED)
+        if rebuild.fact and rebuild.indexed:
+            self._fill_from_index(rebuild.fact, rebuild.tables[0].name, only)
+        self._store.execute(rebuild.marks(only), UNLIMITED)
+
+    def _fill_from_index(self, fact: FactLayout, table: str, only: str | None) -> None:
+        if only is None:
+            for share in key_index.hash_ranges(self._store, key_index.index_name(table)):
+                for statement in key_index.fill_statements(fact, table, share):
+                    self._store.execute(statement, UNLIMITED)
+        else:
+            hashes = key_index.key_hashes(self._store, table, only)
+            Retraction(self.change.after, fact.name).show_winners(hashes, ranks_fell=False)
 
     def rows(self, rebuild: TableRebuild) -> RowCounts:
         self._progress(f"Counting the rows of {rebuild.name}")
-        [counts] = self._store.rows(rebuild.counts(), MERGING)
+        [counts] = self._store.rows(rebuild.counts(), UNLIMITED)
         counts["emptied"] = {it["name"]: it["rows"] for it in counts["emptied"] if it["rows"]}
         if counts["copied"] and (merged := rebuild.merged()):
-            counts |= self._store.rows(merged, MERGING)[0]
+            counts |= self._store.rows(merged, UNLIMITED)[0]
         return RowCounts(**counts)
 
     def messages_with_row(self, rebuild: TableRebuild) -> int:
@@ -152,7 +167,7 @@ class NewTables:
         """Stages ledger entries which say that the rows that cannot be copied are gone."""
         lost: dict[tuple[str, Block], dict[str, list[int]]] = defaultdict(dict)
         for rebuild in rebuilds:
-            rows = self._store.query(rebuild.uncopyable(), MERGING)
+            rows = self._store.query(rebuild.uncopyable(), UNLIMITED)
             rows = rows.append_column("block", pc.shift_right(rows["_offset"], BLOCK_BITS))
             groups = rows.group_by(["_source", "_partition", "block", "_route"])
             streams = self.change.rebuilt[rebuild.target]

@@ -6,16 +6,15 @@ from contextlib import suppress
 from dataclasses import replace
 
 from tallystream.clickhouse.base import Store
-from tallystream.migrate.claims import Claim, claim, generation, is_claimed
+from tallystream.migrate import upgrade
+from tallystream.migrate.claims import TIMEOUT, Claim, claim, generation, is_claimed
 from tallystream.migrate.cleanup import finish
-from tallystream.migrate.create import create_system, physical_name, target_table, targets
+from tallystream.migrate.create import create_system, physical_name, target_tables, targets
 from tallystream.migrate.stored import database, stored_database
 from tallystream.project.model import Project
-from tallystream.storage.applied import APPLIED, Applied, Paused, read_applied
+from tallystream.storage.applied import APPLIED, FORMAT, Applied, Paused, read_applied
 from tallystream.storage.database import Database, SchemaChanged
 
-TIMEOUT = 10.0
-"""Seconds after which others treat a brief step as abandoned. Doing so too early is still safe."""
 _BRIEF = {"command": "apply", "patience": TIMEOUT}
 
 
@@ -26,14 +25,19 @@ def read_or_empty(store: Store) -> Applied:
 def wait_until_idle(
     project: Project, store: Store, *, take_over: bool, reading: bool = False
 ) -> Applied:
-    """The store's record once no change is under way. An empty store is given `project`.
+    """The store's record once no change is under way. An empty store is given `project`,
+    and one of an older format is upgraded.
 
     It waits for a brief change, and raises Paused for a long one. If `take_over`, it ends either.
     If `reading`, it does not wait for a change that has yet to swap: the old tables are complete.
     """
     seen, since = None, 0.0
-    while (applied := read_or_empty(store)).pending or not applied.definition:
-        if reading and applied.definition and is_claimed(applied):
+    while (applied := read_or_empty(store)).pending or not _is_current(applied):
+        if applied.format < FORMAT and applied.pending.get("command") in (None, upgrade.COMMAND):
+            with suppress(SchemaChanged):
+                upgrade.upgrade(project, store, applied)
+            continue
+        if reading and _is_current(applied) and is_claimed(applied):
             break
         if applied.revision != seen:
             seen, since = applied.revision, time.monotonic()
@@ -50,6 +54,10 @@ def wait_until_idle(
         else:
             time.sleep(0.05)
     return applied
+
+
+def _is_current(applied: Applied) -> bool:
+    return bool(applied.definition) and applied.format == FORMAT
 
 
 def _end_unfinished(project: Project, store: Store, applied: Applied) -> None:
@@ -88,5 +96,6 @@ def _set_up(project: Project, store: Store, seen: Applied) -> None:
         return
     db = replace(db, applied=_named(db, generation(ours.applied) - 1))
     for target in db.applied.tables:
-        store.create(target_table(db, target))
+        for table in target_tables(db, target):
+            store.create(table)
     finish(replace(db, applied=ours.swap(db.applied)))

@@ -183,7 +183,7 @@ class Reprocessor:
         mask = np.zeros(size, bool)
         if output and (fact := self._rebuilds[output.route.id].fact):
             time = output.route.columns[fact.time]
-            within = self._rebuilds[output.route.id].in_period(time) if fact.fixed_time else "true"
+            within = self._rebuilds[output.route.id].in_period(time) if not fact.indexed else "true"
             rows = f"SELECT groupArray(_row) AS rows FROM ({output.select}) WHERE {within}"
             mask[array_of(self._engine.query(rows), "rows")] = True
         return mask

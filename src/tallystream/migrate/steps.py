@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from tallystream.clickhouse.base import Store, Table
 from tallystream.clickhouse.quoting import name
-from tallystream.migrate.create import project_rollups, project_views, target_table, view_name
+from tallystream.migrate.create import project_rollups, project_views, target_tables, view_name
 from tallystream.migrate.new_tables import NewTables, RowCounts
 from tallystream.migrate.table_rebuild import TableRebuild
 from tallystream.storage import resolvable
@@ -113,7 +113,7 @@ class FillTable(Step):
     """Fills a new table with the redone rows, and the old rows that cannot be redone."""
 
     def __init__(self, tables: NewTables, rebuild: TableRebuild) -> None:
-        super().__init__(sql=[create_sql(rebuild.table)])
+        super().__init__(sql=[create_sql(table) for table in rebuild.tables])
         self._tables, self._change, self.rebuild = tables, tables.change, rebuild
         self._what = label(rebuild.target)
         self._routes = self._change.rebuilt[rebuild.target]
@@ -203,7 +203,7 @@ def setup_steps(db: Database) -> list[Step]:
     steps = [Step("Set up the store, which is empty.", sql=[create_sql(t) for t in SYSTEM])]
     for target in db.applied.tables:
         view = f"CREATE VIEW {name(view_name(target))} AS {views[view_name(target)]}"
-        sql = [create_sql(target_table(db, target)), view]
+        sql = [*map(create_sql, target_tables(db, target)), view]
         steps.append(Step(f"Create {label(target)}.", sql=sql))
     rollups = [create_sql(table) for table in project_rollups(db)]
     return [*steps, Step("Create the rollups.", sql=rollups)] if rollups else steps

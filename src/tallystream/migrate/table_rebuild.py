@@ -9,27 +9,21 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from tallystream.batch.columns import ORIGIN
-from tallystream.clickhouse.base import Settings, Table
-from tallystream.clickhouse.clauses import every
+from tallystream.clickhouse.base import Table
+from tallystream.clickhouse.clauses import every, union
 from tallystream.clickhouse.quoting import literal, name, names, one_of
 from tallystream.clickhouse.types import LABEL, hour_bucket, moment, sql_type
 from tallystream.compiler import rank
 from tallystream.compiler.values import convert
 from tallystream.migrate.change import Change
-from tallystream.migrate.create import SCRATCH, target_table
+from tallystream.migrate.create import SCRATCH, target_tables
 from tallystream.project.types import Type
+from tallystream.storage import key_index
 from tallystream.storage.database import Database
+from tallystream.storage.facts import rank_of, row_columns
 from tallystream.storage.marks import mark_hours_sql
 
 PLACE = ("_source", "_partition", "_offset", "_route")
-MERGING: Settings = {
-    # Both spill to disk, so a table of any size fits.
-    "join_algorithm": "grace_hash",
-    "max_bytes_in_join": 2**29,
-    "max_bytes_before_external_group_by": 2**29,
-    "max_execution_time": 0,
-    "parallel_distributed_insert_select": 0,
-}
 
 
 @dataclass(frozen=True)
@@ -56,7 +50,10 @@ class TableRebuild:
         self.target = target
         self.name = target.partition(".")[2]
         self.fact = change.after.layout.facts[self.name] if target.startswith("facts.") else None
-        self.table = target_table(change.after, target)
+        self.tables = target_tables(change.after, target)
+        self.table = self.tables[-1]
+        """The one that the rows are merged into: a fact's key index, if it has one."""
+        self.indexed = bool(self.fact and self.fact.indexed)
         self.old = change.before.applied.tables.get(target)
         self._change = change
         self.now = Shape.of(change.after, target)
@@ -75,13 +72,14 @@ class TableRebuild:
         if self.fact and self.old:
             was = self._change.before.layout.facts[self.name]
             same &= "_identity" not in was.key or self._same_identities
-            same &= not was.promised or (self.fact.fixed_time and was.time == self.fact.time)
+            same &= not was.promised or (not self.indexed and was.time == self.fact.time)
         return not same
 
     @cached_property
     def redone(self) -> Table:
         """The scratch table. It has only positions for a dimension, whose rows go to `table`."""
-        rows = {c: kind for c, kind in self.table.columns.items() if self.fact and c != "_rank"}
+        given = [*row_columns(self.fact), *["_deleted"] * self.indexed] if self.fact else []
+        rows = {column: self.table.columns[column] for column in given if column != "_rank"}
         return Table(
             f"{SCRATCH}{self.table.name}",
             {**rows, **ORIGIN, "_route": LABEL, "_gone": "Bool"},
@@ -90,8 +88,13 @@ class TableRebuild:
             shard_by=PLACE,
         )
 
-    def fill_sql(self, only: str | None = None) -> list[str]:
-        return [self.merge(only), *self._marks(only)]
+    def fill_sql(self) -> list[str]:
+        """As it is printed. A large key index is read a share at a time."""
+        if not self.fact:
+            return [self.merge()]
+        table = self.tables[0].name
+        shown = key_index.fill_statements(self.fact, table) if self.indexed else []
+        return [self.merge(), *shown, self.marks()]
 
     def merge(self, only: str | None = None) -> str:
         """With `only`, a condition on positions, it adds to an earlier merge under the same key."""
@@ -101,7 +104,8 @@ class TableRebuild:
         values |= {column: column for column in PLACE[:3]}
         values |= {c: f"if(_old, _old{c}, _new{c})" for c in ("_load_id", "_arrived_at")}
         if self.fact:
-            values |= {"_route": "_route", "_rank": rank.rank(version, slots)}
+            values |= {"_route": "_route", "_rank": self._rank}
+            values |= {"_deleted": "_deleted"} if self.indexed else {}
             if "_identity" in self.fact.key:
                 values["_identity"] = self._pick("_identity", "_new_identity", self._identity[0])
         else:
@@ -115,17 +119,20 @@ class TableRebuild:
             f"FROM (\n{self._joined(only)})\nWHERE _fresh OR (_carried AND _fits)"
         )
 
-    def _marks(self, only: str | None = None) -> list[str]:
-        """Marks every hour of the new table, since reads see only the hours that have a mark."""
-        if not self.fact or not self.fact.fixed_time:
-            return []
+    def marks(self, only: str | None = None) -> str:
+        """Marks every hour of a fact's new table, since reads see only hours that have a mark."""
+        assert self.fact
         time = self.fact.time
         hour = hour_bucket(name(time), self.fact.columns[time], self._change.after.layout.timezone)
-        return [mark_hours_sql(self.table.name, hour, only or "1")]
+        return mark_hours_sql(self.tables[0].name, hour, only or "1")
+
+    @property
+    def _rank(self) -> str:
+        assert self.fact
+        return rank_of(self.fact, {column: f"_c{index}" for column, index in self._slots.items()})
 
     def counts(self) -> str:
         """What becomes of the old rows. See `RowCounts`."""
-        live = "true" if self.fact else "NOT _old_deleted"
         counts = {
             "old": "_old",
             "redone": "_old AND _marked AND _within AND NOT _gone",
@@ -135,9 +142,11 @@ class TableRebuild:
             "uncopyable": "_carried AND NOT _fits",
             "route_removed": "_old AND NOT _routed",
         }
-        columns = [f"countIf({test} AND {live}) AS {label}" for label, test in counts.items()]
+        columns = [
+            f"countIf({test} AND NOT _old_deleted) AS {label}" for label, test in counts.items()
+        ]
         blanks = [
-            f"({literal(column)}, countIf(_carried AND _fits AND {lost}))"
+            f"({literal(column)}, countIf(_carried AND _fits AND NOT _old_deleted AND {lost}))"
             for column in self.now.columns
             if (lost := self._old_value(column)[1]) != "false"
         ]
@@ -148,9 +157,7 @@ class TableRebuild:
         """Counts the copied rows that the new key makes versions of another, if it can."""
         if not self.rekeyed or "_offset" in self.now.key:
             return None
-        slots = {f"_c{index}": self.now.columns[column] for column, index in self._slots.items()}
-        version = [f"_c{self._slots[column]}" for column in self.now.version]
-        ranked = rank.rank(version, slots) if self.fact else "_old_rank"
+        ranked = self._rank if self.fact else "_old_rank"
         key = [f"_c{self._slots[c]}" if c in self._slots else "_key" for c in self.now.key]
         identity = f"if(_fresh, _new_identity, {self._identity[0]})" if "_key" in key else "''"
         return f"""
@@ -178,7 +185,7 @@ class TableRebuild:
         time = f"{self._slots[self.fact.time]}" if self.fact else ""
         old_within = self.in_period(f"_o{time}")
         fresh_within = self.in_period(f"_n{time}")
-        if self.fact and not self.fact.fixed_time:
+        if self.indexed:
             # Any version of a key may be the one that counts within the range.
             fresh_within = f"({fresh_within} OR NOT _old)"
         stays = [
@@ -202,6 +209,9 @@ class TableRebuild:
                 value = f"assumeNotNull({value})" if is_key else value
             terms[f"_c{index}"] = self._pick(column, f"_n{index}", value) if self.fact else value
         terms["_fits"] = " AND ".join(fits) or "true"
+        if self.indexed:
+            terms["_deleted"] = "if(_fresh, _new_deleted, _old_deleted)"
+            terms["_fits"] = f"_old_deleted OR ({terms['_fits']})"
         listed = ",\n    ".join(f"{sql} AS {alias}" for alias, sql in terms.items())
         return (
             f"  SELECT *,\n    {listed}\n  FROM ({self._old_rows(only)}) AS old\n"
@@ -210,18 +220,33 @@ class TableRebuild:
 
     def _old_rows(self, only: str | None) -> str:
         own = [f"{name(c)} AS _o{i}" for c, i in self._slots.items() if c in self.was.columns]
-        extra = ["_load_id", "_arrived_at", *([] if self.fact else ["_deleted"])]
+        extra = ["_load_id", "_arrived_at", "_deleted"]
         extra += ["_identity"] if "_identity" in self.was.key else []
         own += [f"{column} AS _old{column}" for column in extra]
         if not self.fact:
             own.append(f"{self._old_dimension_rank} AS _old_rank")
-        # Under an unchanged key, the new table picks the winning version by itself.
-        rows = f"{name(self.old)}{'' if only else ' FINAL'} WHERE {only or 1}" if self.old else ""
         route = "_route" if self.fact else f"{literal(self.name)} AS _route"
         return (
             f"SELECT {', '.join([*PLACE[:3], route, *own])}, materialize(true) AS _old "
-            f"FROM {rows or f'{name(self.table.name)} WHERE 0'}"
+            f"FROM ({self._old_table(only)})"
         )
+
+    def _old_table(self, only: str | None) -> str:
+        """The old rows with `_deleted`. A delete is copied only while it means the same key."""
+        if not self.old:
+            flag = "" if "_deleted" in self.table.columns else ", false AS _deleted"
+            return f"SELECT *{flag} FROM {name(self.table.name)} WHERE 0"
+        # Under an unchanged key, the new table picks the winning version by itself.
+        rows = f"{name(self.old)}{'' if only else ' FINAL'} WHERE {only or 1}"
+        if not self.fact:
+            return f"SELECT * FROM {rows}"
+        was = self._change.before.layout.facts[self.name]
+        columns = names(row_columns(was))
+        selects = [f"SELECT {columns}, materialize(false) AS _deleted FROM {rows}"]
+        if was.indexed and self.indexed and not self.rekeyed:
+            index = name(key_index.index_name(self.old))
+            selects += [f"SELECT {columns}, _deleted FROM {index} WHERE _deleted AND {only or 1}"]
+        return union(selects)
 
     @cached_property
     def _old_dimension_rank(self) -> str:
@@ -233,7 +258,8 @@ class TableRebuild:
 
     def _redone_rows(self, only: str | None) -> str:
         own = [f"{name(column)} AS _n{index}" for column, index in self._slots.items() if self.fact]
-        extra = [c for c in ("_load_id", "_arrived_at", "_identity") if c in self.redone.columns]
+        wanted = ("_load_id", "_arrived_at", "_identity", "_deleted")
+        extra = [column for column in wanted if column in self.redone.columns]
         own += [f"{column} AS _new{column}" for column in extra]
         return (
             f"SELECT {', '.join([*PLACE, *own])}, _gone, materialize(true) AS _marked "
@@ -274,8 +300,8 @@ class TableRebuild:
             return "true"
         key = [f"_n{self._slots[c]}" if c in self._slots else "_new_identity" for c in self.now.key]
         return (
-            f"(_old OR ({', '.join(key)}) IN (SELECT {names(self.now.key)} FROM {name(self.old)} "
-            f"FINAL WHERE _load_id = {literal(self._change.load_id)}))"
+            f"(_old OR ({', '.join(key)}) IN (SELECT {names(self.now.key)} "
+            f"FROM ({self._old_table(None)}) WHERE _load_id = {literal(self._change.load_id)}))"
         )
 
     @cached_property

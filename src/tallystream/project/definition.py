@@ -89,6 +89,7 @@ _ROUTE: Keys = {
     "lookups": _LOOKUPS,
     "columns": {},
     "key": [],
+    "delete": None,
 }
 _FACT: Keys = {
     "time": REQUIRED,

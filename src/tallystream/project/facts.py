@@ -112,6 +112,8 @@ class Route(Section):
     """A route that is off takes no message."""
     where: Expression | None = None
     """The messages that the route takes."""
+    delete: Expression | None = None
+    """The messages that delete their key's row. They need only the key and the version."""
     fields: dict[Column, Field] = {}
     """Fields that bind only this route's messages."""
     checks: dict[Name, Check] = {}
@@ -145,7 +147,7 @@ class Fact(Section):
     version: Names = []
     """The columns whose highest value wins, left to right. NULL is lowest."""
     fixed_time: bool = False
-    """Promises that a key's time never changes, which buys rollups and the fast layout."""
+    """Promises that a key's time never changes, which spares the fact its key index."""
     types: dict[str, TypeName] = {}
     """Lossless conversions of columns. A value that would change is `field_invalid`."""
     lookups: dict[Name, Lookup] = {}

@@ -69,6 +69,8 @@ def _check_facts(project: Project) -> None:
             at = ("facts", name, "from", route_name)
             require(project, (*at, "stream"), "stream", route.stream or route_name, project.streams)
             scopes[at] = route.lookups
+            if route.delete and not (fact.key or route.key):
+                raise project.error((*at, "delete"), "a row is deleted by its key. Add `key`.")
         for where, lookups in scopes.items():
             for alias, lookup in lookups.items():
                 dimension = lookup.dimension or alias

@@ -6,7 +6,8 @@ in any order of arrival, and the engine's merges clear the older ones without di
 """
 
 import hashlib
-from collections.abc import Iterable, Mapping, Sequence
+import json
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Literal
@@ -22,12 +23,14 @@ from tallystream.measures.min_max import Max, Min
 from tallystream.project.types import Type
 from tallystream.storage.selection import TimeRange
 
-FORMAT = 1
+FORMAT = 2
 """Part of every rollup's name. Raise it when the same columns come to mean something else."""
 DAY = 86400
 UNSETTLED = "_open OR _marked != _settled"
 """A condition over the columns of `Rollup.states`."""
 Unit = Literal["hour", "day"]
+Written = tuple[str, str]
+"""A measure and its `where`, as the project file has them."""
 
 
 @dataclass(frozen=True)
@@ -155,32 +158,35 @@ class Rollup:
 
 
 def _define(
-    unit: Unit, fact: FactLayout, source: str, timezone: str, measures: Iterable[Measure]
+    unit: Unit, fact: FactLayout, source: str, timezone: str, measures: Mapping[Measure, Written]
 ) -> Rollup:
-    """Decides the table's name and columns. A change here renames the tables of every store."""
+    """Names the table by what the project file says, so that other SQL for it changes nothing."""
     by = fact.by if unit == "hour" else ()
-    ordered = sorted(
-        measures, key=lambda m: repr((m.function, m.argument, m.type, m.where, m.wide))
-    )
+    ordered = sorted(measures, key=measures.__getitem__)
     arrays = {f"_by{i}": (sql_type(fact.columns[c]), name(c)) for i, c in enumerate(by)}
     for index, measure in enumerate(ordered):
         arrays |= {f"{column}{index}": array for column, array in measure.rollup_sql().items()}
-    definition = repr([FORMAT, unit, source, timezone, fact.time, arrays])
+    types = {column: kind for column, (kind, _) in arrays.items()}
+    definition = json.dumps(
+        [FORMAT, unit, source, timezone, fact.time, by, sorted(measures.values()), types]
+    )
     table = f"_rollup_{fact.name}_{unit}_{hashlib.sha256(definition.encode()).hexdigest()[:16]}"
     return Rollup(unit, fact, source, timezone, by, tuple(ordered), arrays, table)
 
 
 def rollups(layout: Layout, fact: FactLayout, table: str) -> list[Rollup]:
     """The rollups of a fact whose physical table is `table`."""
-    if not fact.fixed_time:
-        return []
-    wanted = {ALL_ROWS, *time_bounds(fact, layout.timezone)}
-    wanted |= {metric.measure for metric in layout.metrics.values() if metric.fact == fact.name}
-    steps = (step for steps in layout.funnels.values() for step in steps)
-    wanted |= {Count(where=step.where) for step in steps if step.fact == fact.name}
-    daily = {measure for measure in wanted if measure.distinct}
-    hourly = _define("hour", fact, table, layout.timezone, wanted - daily)
-    return [hourly, _define("day", fact, table, layout.timezone, daily)] if daily else [hourly]
+    first, last = time_bounds(fact, layout.timezone)
+    wanted = [(ALL_ROWS, ("count", "")), (first, ("first time", "")), (last, ("last time", ""))]
+    wanted += [(it.measure, it.written) for it in layout.metrics.values() if it.fact == fact.name]
+    steps = (step for steps in layout.funnels.values() for step in steps if step.fact == fact.name)
+    wanted += [(Count(where=step.where), ("count", step.written)) for step in steps]
+    # A measure that is written in two ways is kept once, whatever the order of the file.
+    measures = dict(sorted(wanted, key=lambda pair: pair[1]))
+    hourly = {measure: text for measure, text in measures.items() if not measure.distinct}
+    daily = {measure: text for measure, text in measures.items() if measure.distinct}
+    units: dict[Unit, dict[Measure, Written]] = {"hour": hourly, "day": daily}
+    return [_define(unit, fact, table, layout.timezone, own) for unit, own in units.items() if own]
 
 
 def rollup_tables(layout: Layout, fact: FactLayout, table: str) -> list[Table]:

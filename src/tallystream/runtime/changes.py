@@ -23,12 +23,13 @@ from tallystream.migrate.recovery import first_database, read_or_empty, wait_unt
 from tallystream.migrate.steps import Step, setup_steps
 from tallystream.migrate.stored import database, matches, stored_database
 from tallystream.migrate.unloaded import how_to_reload
+from tallystream.migrate.upgrade import free_bytes, next_migration
 from tallystream.project.loader import load_project
 from tallystream.query.calendar import Calendar
 from tallystream.retry import retry
 from tallystream.rollups.settle import Settler
 from tallystream.runtime.workspace import attach, with_fields
-from tallystream.storage.applied import Applied
+from tallystream.storage.applied import FORMAT, Applied
 from tallystream.storage.database import SchemaChanged
 
 Planner = Callable[[Progress], AbstractContextManager[Plan]]
@@ -45,7 +46,7 @@ class Terminal:
 
 
 class Changes:
-    """The four commands, on one project's store."""
+    """These commands and `store upgrade`, on one project's store."""
 
     def __init__(self, path: Path, terminal: Terminal) -> None:
         self._out, self._project = terminal, load_project(path)
@@ -56,6 +57,14 @@ class Changes:
 
     def plan(self, *, sql: bool) -> None:
         applied = self._check_project()
+        if applied.format < FORMAT and self._change_from(applied):
+            # A plan is worked out in tables of today's format.
+            applied = wait_until_idle(self._project, self._store, take_over=False)
+        elif applied.format < FORMAT:
+            self._out.note(
+                f"The store has format {applied.format}, and the next command upgrades it. "
+                "`tallystream store upgrade --dry-run` shows how."
+            )
         if applied.pending:
             command = f"`tallystream {applied.pending['command']}`"
             self._out.print(f"{command} has begun and not ended. If it has stopped, run it again.")
@@ -103,6 +112,27 @@ class Changes:
                     self._out.print(f"\n{advice}")
 
         self._retry(attempt)
+
+    def upgrade(self, *, dry_run: bool, sql: bool) -> None:
+        applied = read_or_empty(self._store)
+        if applied.format == FORMAT:
+            self._out.print(f"The store has format {FORMAT}. There is nothing to do.")
+            return
+        project = with_fields(self._project, applied)
+        _, migration = next_migration(project, self._store, applied)
+        needed, free = migration.bytes_needed() / 2**20, free_bytes(self._store) / 2**20
+        self._out.print(
+            f"Upgrades the store from format {applied.format} to {applied.format + 1}. That takes "
+            f"up to {needed:,.0f} MiB of disk, and {free:,.0f} MiB are free.\n"
+        )
+        steps = [Step(step.text, sql=list(step.sql)) for step in migration.steps()]
+        ending = Step("Record the new format, drop the old tables and fill the rollups again.")
+        self._print_steps([Step("Stop the workers of older versions."), *steps, ending], sql)
+        if dry_run:
+            self._out.note("Nothing was changed.")
+        else:
+            wait_until_idle(project, self._store, take_over=False)
+            self._out.print("\nDone.")
 
     def _check_project(self) -> Applied:
         """Reads the Avro schemas and tries the dimensions, before anything is written."""

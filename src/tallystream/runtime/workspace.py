@@ -12,7 +12,6 @@ from tallystream.clickhouse.connect import connect
 from tallystream.errors import Error
 from tallystream.migrate.create import create_rollups, create_system, drop_unused, unused
 from tallystream.migrate.private_text import streams_to_purge
-from tallystream.migrate.quotients import widen_quotients
 from tallystream.migrate.recovery import read_or_empty, wait_until_idle
 from tallystream.migrate.stored import database, matches, shape, stored_database, stored_project
 from tallystream.project.loader import load_project
@@ -118,7 +117,6 @@ def _opened(project: Project, store: Store, applied: Applied) -> Database:
     db, held = database(project, store, applied), store.tables()
     create_system(store, held)
     create_rollups(db, held)
-    widen_quotients(db)
     return db
 
 
@@ -129,7 +127,6 @@ def _apply_automatically(
     from tallystream.migrate.dimension_check import check_dimensions
     from tallystream.migrate.plan import compare, plan_change
 
-    widen_quotients(before)
     after, difference = compare(before, project)
     reasons = difference.non_additive
     if not reasons or (not only_additions and difference.holds_no_messages()):

@@ -20,8 +20,8 @@ APPLIED = Table(
     engine="ReplacingMergeTree()",
 )
 
-FORMAT = 1
-"""The version of the store's layout. Raise it with a migration."""
+FORMAT = 2
+"""The version of the store's layout. Raise it with a module in `storage/migrations`."""
 _RECORDED = ("store_id", "definition", "tables", "gaps", "pending", "chores")
 """The keys of a whole record, in their order."""
 
@@ -50,6 +50,8 @@ class Applied:
     which any process may treat it as abandoned."""
     chores: dict[str, Any] = field(default_factory=dict)
     """The cleanup that is left after a swap. Any process can do it, any number of times."""
+    format: int = FORMAT
+    """That of the tables. A claim has today's, so older code refuses a store in migration."""
 
 
 def read_applied(store: Store) -> Applied:
@@ -63,7 +65,7 @@ def read_applied(store: Store) -> Applied:
         )
     applied = Applied()
     for row in reversed(rows):
-        own = {"author": row["author"]} if row["whole"] else {}
+        own = {"author": row["author"], "format": row["format"]} if row["whole"] else {}
         applied = replace(applied, revision=row["revision"], **own, **json.loads(row["record"]))
     return applied
 
@@ -90,9 +92,11 @@ def rival_records(store: Store, revision: int, author: int) -> list[Row]:
 
 def write_applied(store: Store, applied: Applied) -> None:
     record = {key: getattr(applied, key) for key in _RECORDED}
-    write_record(store, applied.revision, applied.author, record)
+    write_record(store, applied.revision, applied.author, record, applied.format)
 
 
-def write_record(store: Store, revision: int, author: int, record: dict[str, Any]) -> None:
-    row = {"revision": revision, "author": author, "format": FORMAT, "at": datetime.now(UTC)}
+def write_record(
+    store: Store, revision: int, author: int, record: dict[str, Any], format: int = FORMAT
+) -> None:
+    row = {"revision": revision, "author": author, "format": format, "at": datetime.now(UTC)}
     store.insert(APPLIED.name, [{**row, "record": json.dumps(record)}])

@@ -1,24 +1,46 @@
 """A fact's table and its view."""
 
+from collections.abc import Mapping
+
 from tallystream.batch.columns import ORIGIN
 from tallystream.clickhouse.base import Table
 from tallystream.clickhouse.quoting import name, names
-from tallystream.clickhouse.types import LABEL, sql_type
+from tallystream.clickhouse.types import LABEL, hour_bucket, sql_type
+from tallystream.compiler import rank
 from tallystream.compiler.layout import FactLayout
 
 
 def fact_table(fact: FactLayout, table: str) -> Table:
+    """Sorted by time. With a key index, FINAL also leaves out the rows that are `_superseded`."""
     columns = {column: sql_type(kind) for column, kind in fact.columns.items()}
-    identity = {"_identity": "String"} if "_identity" in fact.key else {}
-    timed = [fact.time, *(column for column in fact.key if column != fact.time)]
-    return Table(
-        table,
-        {**columns, **identity, **ORIGIN, "_route": LABEL, "_rank": "UInt256"},
-        order_by=timed if fact.fixed_time else fact.key,
-        engine="ReplacingMergeTree(_rank)",
-        partition_by=f"toYYYYMM({name(fact.time)})" if fact.fixed_time else "",
-        shard_by=fact.key,
-    )
+    columns |= {"_identity": "String"} if "_identity" in fact.key else {}
+    columns |= {**ORIGIN, "_route": LABEL, "_rank": "UInt256"}
+    order = list(dict.fromkeys([fact.time, *fact.key]))
+    if fact.indexed:
+        # One partition, so that a row leaves one month and enters another in one atomic insert.
+        columns["_superseded"] = "UInt8"
+        engine = "ReplacingMergeTree(_rank, _superseded)"
+        return Table(table, columns, order, engine, shard_by=fact.key)
+    month = f"toYYYYMM({name(fact.time)})"
+    return Table(table, columns, order, "ReplacingMergeTree(_rank)", month, shard_by=fact.key)
+
+
+def row_columns(fact: FactLayout) -> list[str]:
+    """The stored columns that a message gives its row."""
+    return [column for column in fact_table(fact, "").columns if column != "_superseded"]
+
+
+def rank_of(fact: FactLayout, columns: Mapping[str, str] | None = None) -> str:
+    """A row's `_rank`. `columns` names others that hold the values of the fact's columns."""
+    names_of = columns or {column: column for column in fact.columns}
+    types = {names_of[column]: fact.columns[column] for column in fact.version}
+    return rank.rank(list(types), types, rank.deletes_first() if fact.indexed else None)
+
+
+def hours_of(fact: FactLayout, timezone: str, rows: str, time: str | None = None) -> str:
+    """Selects the `hours` that some rows lie in, as marks name them."""
+    hour = hour_bucket(time or name(fact.time), fact.columns[fact.time], timezone)
+    return f"SELECT groupUniqArray({hour}) AS hours FROM ({rows})"
 
 
 def fact_view(fact: FactLayout, table: str) -> str:

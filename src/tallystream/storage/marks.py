@@ -36,6 +36,8 @@ MARKS = Table(
     engine="AggregatingMergeTree()",
 )
 
+WHOLE_TABLE = 0
+"""The one bucket of a table that has no rollups: a dimension, or a key index."""
 Touched = Mapping[str, Sequence[int]]
 """The hour buckets that an attempt writes, by physical table."""
 LastMessage = tuple[int, int, int, int]
@@ -78,12 +80,16 @@ class MarkWriter:
         self.id = 0
         self.attempt = 0
 
-    def open(self, touched: Touched, stream: str, last_messages: Sequence[LastMessage]) -> None:
+    def begin(self) -> None:
+        """Numbers the next attempt."""
         if self._unfinished:
             # A failed insert may still land, so no later attempt may close its mark.
             self.id, self.attempt = secrets.randbits(63), 0
         self.attempt += 1
-        self._touched, self._unfinished = touched, True
+        self._unfinished = True
+
+    def open(self, touched: Touched, stream: str, last_messages: Sequence[LastMessage]) -> None:
+        self._touched = touched
         self._mark("opened", f"{self.attempt:020}{json.dumps([stream, last_messages])}")
 
     def close(self) -> None:

@@ -9,10 +9,12 @@ from tallystream.storage.marks import MARKS
 from tallystream.storage.parked import PARKED
 from tallystream.storage.raw import RAW
 from tallystream.storage.rejects import REJECTS
+from tallystream.storage.retraction import RETRACTIONS
 from tallystream.storage.samples import SAMPLES
 from tallystream.storage.sources import SOURCES
 
 SYSTEM = (
+    RETRACTIONS,
     *(APPLIED, SOURCES, RAW, REJECTS, PARKED, LEDGER, MARKS, BATCHES),
     *(FILES, FILE_LINES, FILE_SAMPLES, KEYS, SAMPLES),
 )
