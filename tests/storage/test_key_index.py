@@ -24,7 +24,8 @@ def db(work):
 
 def merge(db):
     if not db.project.store.cluster:
-        for table in (db.fact_table("notes"), index_name(db.fact_table("notes"))):
+        own = db.fact_table("notes")
+        for table in db.store.tables() & {own, index_name(own)}:
             db.store.execute(f"OPTIMIZE TABLE `{table}` FINAL")
 
 

@@ -26,7 +26,6 @@ from tallystream.migrate.create import (
 from tallystream.migrate.difference import Difference
 from tallystream.migrate.new_tables import NewTables
 from tallystream.migrate.recovery import cancel
-from tallystream.migrate.retained import in_flight
 from tallystream.migrate.steps import (
     FillTable,
     ReprocessStream,
@@ -37,6 +36,7 @@ from tallystream.migrate.steps import (
     label,
 )
 from tallystream.sources.originals import originals
+from tallystream.sources.retained import in_flight
 from tallystream.storage import resolvable
 from tallystream.storage.applied import read_applied
 from tallystream.storage.database import Database, SchemaChanged

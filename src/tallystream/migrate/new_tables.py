@@ -16,8 +16,8 @@ from tallystream.migrate.change import Change
 from tallystream.migrate.create import drop_tables
 from tallystream.migrate.outcome_changes import MessageCounts
 from tallystream.migrate.reprocess import REVISION_STEP, Reprocessor
-from tallystream.migrate.retained import Block, block_messages
 from tallystream.migrate.table_rebuild import TableRebuild
+from tallystream.sources.retained import Block, block_messages
 from tallystream.storage import key_index
 from tallystream.storage.ledger import BLOCK_BITS
 from tallystream.storage.retraction import Retraction

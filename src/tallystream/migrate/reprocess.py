@@ -19,8 +19,8 @@ from tallystream.migrate.outcome_changes import (
     route_labels,
     with_columns,
 )
-from tallystream.migrate.retained import Block, RetainedMessages, block_messages
 from tallystream.migrate.table_rebuild import PLACE, TableRebuild
+from tallystream.sources.retained import Block, RetainedMessages, block_messages
 from tallystream.storage import parked
 from tallystream.storage.ledger import LEDGER, Ledger, LedgerState
 from tallystream.storage.parked import ParkedTable

@@ -1,0 +1,104 @@
+"""Takes rows out of a fact, and brings back the older versions that they had displaced."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+
+from tallystream.batch.classified import ClassifiedBatch
+from tallystream.batch.model import Batch
+from tallystream.batch.outcomes import ACCEPTED, PARKED
+from tallystream.batch.staging import array_of
+from tallystream.clickhouse.quoting import literal, name, numbers
+from tallystream.compiler.plans import RoutePlan
+from tallystream.ingest.classifier import Classifier
+from tallystream.sources.retained import Block, RetainedMessages, block_messages
+from tallystream.storage.database import Database
+from tallystream.storage.key_index import index_name
+from tallystream.storage.ledger import BLOCK_BITS, outcome_entries
+from tallystream.storage.marks import LastMessage
+from tallystream.storage.positions import index_in
+from tallystream.storage.retraction import Retraction
+from tallystream.storage.row_writer import RowWriter
+
+
+def take_back(
+    db: Database,
+    fact: str,
+    condition: str,
+    *,
+    leaving: Sequence[pa.Table] = (),
+    stream: str = "",
+    last_messages: Sequence[LastMessage] = (),
+    purge: bool = False,
+) -> None:
+    """Retracts the rows that meet a condition. If it is interrupted, call it again.
+
+    `leaving` has the positions of messages that must not come back although the ledger still gives
+    them a row. The other arguments are those of `Retraction`.
+    """
+    retraction = Retraction(db, fact, stream, last_messages, purge=purge)
+    retracted = retraction.retract(condition)
+    if len(retracted.key_hashes):
+        for plan in db.plans.values():
+            for route in (route for route in plan.routes if route.target == fact):
+                _restore(db, plan.name, route, retracted.key_hashes, leaving)
+    retraction.finish(retracted)
+
+
+def _restore(
+    db: Database, stream: str, route: RoutePlan, hashes: np.ndarray, leaving: Sequence[pa.Table]
+) -> None:
+    """Writes again the route's displaced messages that have these keys, as far as they are held."""
+    key = ", ".join(route.columns[column] for column in db.layout.facts[route.target].key)
+    wanted = f"sipHash64({key}) IN {numbers(hashes)}"
+    with Classifier(db, stream) as classifier:
+        writer = RowWriter(db, classifier.engine)
+        for batch in _displaced(db, stream, route, leaving):
+            for classified in classifier.classify_in_parts(batch):
+                outputs = [
+                    replace(output, select=f"SELECT * FROM ({output.select}) WHERE {wanted}")
+                    for output in classified.outputs
+                    if output.route.id == route.id
+                ]
+                with classifier.redact_errors():
+                    writer.write(ClassifiedBatch(classified.batch, outputs=outputs))
+
+
+def _displaced(
+    db: Database, stream: str, route: RoutePlan, leaving: Sequence[pa.Table]
+) -> Iterator[Batch]:
+    """The messages that the route took, and of which the fact's tables hold no row."""
+    retained = RetainedMessages(db, stream, kafka=True)
+    for block, offsets in _without_rows(db, stream, route):
+        if retained.has_any(block):
+            messages = block_messages(db, stream, block)
+            messages = messages.filter(np.isin(messages["offset"].to_numpy(), offsets))
+            kept = np.isin(messages["outcome"].to_numpy(), (ACCEPTED, PARKED))
+            for positions in leaving:
+                kept &= index_in(messages, positions) < 0
+            yield from retained.batches(block, messages.filter(kept))
+
+
+def _without_rows(
+    db: Database, stream: str, route: RoutePlan
+) -> Iterator[tuple[Block, np.ndarray]]:
+    table = db.fact_table(route.target)
+    table = index_name(table) if db.layout.facts[route.target].indexed else table
+    found = db.store.query(f"""
+        SELECT source, partition, block, bitmapToArray(bitmapAndnot(taken, stored)) AS lows
+        FROM (
+            SELECT source, partition, block, groupBitmapMergeState(offsets) AS taken
+            FROM {outcome_entries(stream)} AND has(splitByChar(',', label), {literal(route.id)})
+            GROUP BY ALL) AS ledger
+        LEFT JOIN (
+            SELECT _source AS source, _partition AS partition,
+                bitShiftRight(_offset, {BLOCK_BITS}) AS block,
+                groupBitmapState(toUInt32(bitAnd(_offset, {2**BLOCK_BITS - 1}))) AS stored
+            FROM {name(table)} WHERE _route = {literal(route.name)} GROUP BY ALL) AS fact
+        USING (source, partition, block)
+        WHERE notEmpty(lows)""")
+    for index, row in enumerate(found.drop_columns("lows").to_pylist() if found else []):
+        lows = array_of(found.slice(index, 1), "lows").astype(np.int64)
+        yield (row["source"], row["partition"], row["block"]), lows + (row["block"] << BLOCK_BITS)
