@@ -1,10 +1,12 @@
 """Arithmetic in columns, keys, measures and filters, through the commands."""
 
 import json
+from dataclasses import replace
 from decimal import Decimal
 
 from tallystream.compiler.expressions import Expressions, Variable
 from tallystream.project.types import Type
+from tallystream.storage.applied import write_applied
 
 AT = "2026-03-01T10:00:00Z"
 STREAM = "streams: {s: {fields: {at: timestamp, a: int, b: int, total: decimal(2)}}}\n"
@@ -80,7 +82,7 @@ def test_a_quotients_column_is_widened_in_a_store_that_made_it_too_narrow(work):
     with work.open() as db:
         table = db.fact_table("f")
         db.store.modify_column(table, "share", "Decimal(38, 2)")
-        db.store.create_view("f", f"SELECT * FROM {table} FINAL")
+        write_applied(db.store, replace(db.applied, revision=db.applied.revision + 3, format=1))
     load(work, (1, 1, "19.99"))
     assert work.rows("sql", "SELECT share FROM f") == [{"share": "0.1999"}]
 

@@ -151,6 +151,6 @@ def test_a_private_value_that_makes_an_expression_throw_is_in_no_table_or_log(wo
 def test_a_store_of_a_newer_format_is_refused(work):
     project(work, "{f: {time: at, from: s}}")
     with work.open() as db:
-        db.store.insert("_applied", [{"revision": 99, "format": 2, "record": "{}"}])
+        db.store.insert("_applied", [{"revision": 99, "format": 3, "record": "{}"}])
     result = work.cli("status", check=False)
     assert (result.status, "Upgrade Tallystream" in result.err) == (1, True)

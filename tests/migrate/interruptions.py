@@ -29,8 +29,8 @@ class Watched(Store):
             return self._store.fetch(sql, output, settings)
         return self._around(" ".join(sql.split()[:3]), "fetch", sql, output, settings)
 
-    def write(self, table, columns, select, engine):
-        self._around(f"INSERT INTO {table}", "write", table, columns, select, engine)
+    def write(self, table, columns, select, engine, **options):
+        self._around(f"INSERT INTO {table}", "write", table, columns, select, engine, **options)
 
     def write_native(self, table, columns, data):
         raise AssertionError("`write` is watched instead")
@@ -44,8 +44,8 @@ class Watched(Store):
     def drop(self, table):
         self._around(f"DROP TABLE {table}", "drop", table)
 
-    def delete(self, table, condition):
-        self._around(f"DELETE FROM {table}", "delete", table, condition)
+    def delete(self, table, condition, **options):
+        self._around(f"DELETE FROM {table}", "delete", table, condition, **options)
 
     def engine(self):
         return self._store.engine()
@@ -53,10 +53,10 @@ class Watched(Store):
     def close(self):
         self._store.close()
 
-    def _around(self, what, method, *arguments):
+    def _around(self, what, method, *arguments, **options):
         what = what.replace("`", "")
         self._watch(f"before {what}")
-        result = getattr(self._store, method)(*arguments)
+        result = getattr(self._store, method)(*arguments, **options)
         self._watch(f"after {what}")
         return result
 

@@ -16,8 +16,8 @@ from tallystream.project.writing import field_lines, listed, scalar
 Lines = Iterable[str]
 
 _FIXED_TIME = (
-    "If a key's time never changes, promise it here, and queries will read hourly rollups. A "
-    "sample cannot show that. Without the promise the numbers are as exact, but slower."
+    "If a key's time never changes, promise it here: ingestion is then faster, and takes less "
+    "disk. A sample cannot show that. Without the promise the numbers are as exact."
 )
 
 
@@ -139,8 +139,8 @@ class Draft:
             yield "# fixed_time: true"
         else:
             yield from comment(
-                "With a key, add `fixed_time: true` if a key's time never changes: it keeps the "
-                "hourly rollups that make queries fast. A sample cannot show that."
+                "With a key, add `fixed_time: true` if a key's time never changes: ingestion is "
+                "then faster. A sample cannot show that."
             )
         if choices.by:
             yield from comment("The dashboard's breakdowns: columns with few values.")

@@ -149,7 +149,7 @@ class Difference:
         self._entries("check", owner, old["checks"], new["checks"], additive=False)
         self._entries("lookup", owner, old["lookups"], new["lookups"])
         reselects = self._entries("field", owner, old["fields"], new["fields"])
-        reselects |= self._values(owner, old, new, ["stream", "where"])
+        reselects |= self._values(owner, old, new, ["stream", "where", "delete"])
         rekeyed = self._values(owner, old, new, ["key"])
 
         found = {**self._old["facts"][fact]["lookups"], **old["lookups"]}
