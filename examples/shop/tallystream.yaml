@@ -93,7 +93,7 @@ facts:
     time: created_at
     key: order_id
     version: updated_at
-    fixed_time: true              # created_at never changes, so it decides the partition
+    fixed_time: true              # created_at never changes
     from: orders
     by: status
 
