@@ -80,7 +80,7 @@ def orders(count, day="2026-03-01", **changes):
 
 def feed_at(work, db, moment, stream, messages, first, **columns):
     """Feeds a batch as if it had come at that moment."""
-    with mock.patch("tallystream.ingest.pipeline.datetime", wraps=datetime) as clock:
+    with mock.patch("tallystream.ingest.pending.datetime", wraps=datetime) as clock:
         clock.now.return_value = moment
         return work.feed(db, stream, messages, first, arrived_at=moment, **columns)
 

@@ -9,7 +9,7 @@ from tallystream.clickhouse.cluster import replicated, sharding_key
 from tallystream.clickhouse.connect import connect_server
 from tallystream.clickhouse.quoting import literal
 from tallystream.errors import Error
-from tallystream.migrate.create import project_tables
+from tallystream.migrate.create import project_rollups, target_tables
 from tallystream.project.model import StoreSettings
 from tallystream.rollups.settle import Settler
 from tallystream.storage import tables
@@ -59,7 +59,8 @@ def test_every_table_can_be_replicated_and_keeps_equal_keys_on_one_shard(tmp_pat
     work = Work(tmp_path, {"url": front.url})
     work.write(orders.PROJECT)
     with work.open() as db:
-        ours = project_tables(db.layout, db.applied.tables)
+        ours = [table for target in db.applied.tables for table in target_tables(db, target)]
+        ours += project_rollups(db)
         for table in (*tables.SYSTEM, *ours):
             assert set(table.shard_by) <= set(table.order_by), table.name
             definition = table.definition(replicated(table.engine))

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tallystream.clickhouse.connect import connect_server
-from tallystream.clickhouse.errors import PASSING, EngineError
+from tallystream.clickhouse.errors import RETRYABLE, EngineError
 from tallystream.clickhouse.quoting import literal
 from tallystream.errors import Error, Unavailable, UsageError
 from tallystream.project.model import StoreSettings
@@ -117,7 +117,7 @@ def test_failures_that_may_pass_are_told_from_those_that_will_not(front):
 def test_every_code_to_retry_is_one_of_the_engines(front):
     with connect(url=front.url) as store:
         codes = store.rows("SELECT errorCodeToName(toInt32(number)) AS name FROM numbers(2000)")
-    assert {code["name"] for code in codes} >= PASSING
+    assert {code["name"] for code in codes} >= RETRYABLE
 
 
 @pytest.mark.parametrize("cluster", [None, "sharded"])

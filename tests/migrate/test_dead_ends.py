@@ -5,7 +5,7 @@ import shlex
 
 import pytest
 
-from tallystream.clickhouse import base
+from tallystream.clickhouse import statements
 from tallystream.clickhouse.errors import EngineError
 from tallystream.runtime.workspace import reattach
 from tallystream.storage.applied import read_applied
@@ -122,7 +122,7 @@ def test_any_command_applies_an_edit_that_puts_no_data_at_stake(work):
 
 
 def test_tables_over_the_engines_limit_for_a_drop_are_dropped(work, monkeypatch):
-    monkeypatch.setitem(base.SETTINGS, "max_table_size_to_drop", 1)
+    monkeypatch.setitem(statements.SETTINGS, "max_table_size_to_drop", 1)
     start(work)
     load(work, "first", sale(1))
     work.cli("rebuild", "sales")

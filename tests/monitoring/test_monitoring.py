@@ -12,7 +12,7 @@ import httpx
 import pytest
 from ruamel.yaml import YAML
 
-from tallystream.clickhouse.base import SETTINGS
+from tallystream.clickhouse.statements import SETTINGS
 from tallystream.errors import Unavailable
 from tallystream.monitoring import gauges
 from tallystream.monitoring.sampler import Sampler

@@ -292,14 +292,14 @@ def test_limits_on_groups_rows_time_and_memory(shop, monkeypatch):
     endless = "SELECT uniqExact(number % {}) FROM system.numbers"
     monkeypatch.setitem(READING, "max_memory_usage", 2**25)
     with pytest.raises(UsageError, match="of memory"):
-        reader.Reader(shop._db).rows(endless.format(2**62))
+        reader.Reader(shop._reads.db).rows(endless.format(2**62))
     monkeypatch.setattr(reader, "MAX_SECONDS", 0.1)
     with pytest.raises(UsageError, match=r"took over 0\.1 seconds"):
-        reader.Reader(shop._db).rows(endless.format(2))
+        reader.Reader(shop._reads.db).rows(endless.format(2))
 
 
 def test_sql_only_reads(shop, tmp_path):
-    table = shop._db.fact_table("sales")
+    table = shop._reads.db.fact_table("sales")
     for statement in (
         "DROP VIEW sales",
         f"/* SELECT */ TRUNCATE TABLE {table}",
