@@ -3,10 +3,12 @@
 from collections import defaultdict
 from datetime import UTC, datetime, time, timedelta
 from decimal import Decimal
+from operator import ge, gt, le, lt, ne
 from zoneinfo import ZoneInfo
 
 HOUR = timedelta(hours=1)
 TICK = timedelta(microseconds=1)
+COMPARISONS = {"!=": ne, "<": lt, "<=": le, ">": gt, ">=": ge}
 
 
 def current(events, key, version):
@@ -33,6 +35,9 @@ def bucket(moment, grain, zone):
     day = moment.astimezone(ZoneInfo(zone)).date()
     if grain == "hour":
         return midnight(day, zone) + (moment - midnight(day, zone)) // HOUR * HOUR
+    if grain in ("quarter", "year"):
+        month = 1 if grain == "year" else max(m for m in (1, 4, 7, 10) if m <= day.month)
+        return midnight(day.replace(month=month, day=1), zone)
     back = {"day": 0, "week": day.weekday(), "month": day.day - 1}[grain]
     return midnight(day - timedelta(days=back), zone)
 
@@ -63,11 +68,19 @@ def measure(function, values):
     return {"min": min, "max": max}[function](values)
 
 
+def _holds(row, column, sign, text):
+    value = row[column]
+    if value is None or text is None:
+        return sign == "!=" and value is not text
+    return COMPARISONS[sign](value, type(value)(text))
+
+
 def _grouped(rows, query, start):
     """The rows that pass the query's range and filters, by group."""
     wanted = defaultdict(set)
-    for column, text in query.where:
+    for column, text in (test for test in query.where if len(test) == 2):
         wanted[column].add(text)
+    rows = [row for row in rows if all(_holds(row, *t) for t in query.where if len(t) == 3)]
     groups = defaultdict(list, {} if query.by else {(): []})
     for row in rows:
         texts = {column: None if row[column] is None else str(row[column]) for column in wanted}

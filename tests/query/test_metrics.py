@@ -44,6 +44,13 @@ FIELDS = {
     "price": "decimal(2)?",
     "weight": "float",
 }
+EXPOSED = ["shop", "kind", "n", "price", "weight"]
+COMPARISONS = [
+    (("shop", "!=", "a"),),
+    (("shop", "!=", None), ("shop", "<", "c")),
+    (("n", ">", "-2"), ("n", "<=", "5"), ("n", "!=", "0")),
+    (("price", ">=", "20.5"), ("weight", "<", "2.25")),
+]
 # Each of these lies just before a change of the clocks, or of the month.
 ZONES = {
     "Europe/Berlin": datetime(2024, 10, 26, 18, tzinfo=UTC),
@@ -62,7 +69,7 @@ def project(zone):
     }
     for name in ("count", "users", "avg_n", "min_price"):
         metrics[f"fixed-{name}-some"] = {**metrics[f"fixed-{name}"], "where": "n > 0"}
-    shared = {"from": "events", "by": "shop", "tenant": "owner", "expose": ["shop", "kind"]}
+    shared = {"from": "events", "by": "shop", "tenant": "owner", "expose": EXPOSED}
     facts = {name: {**fact, **shared} for name, fact in FACTS.items()}
     parts = {
         "timezone": zone,
@@ -121,9 +128,10 @@ class World:
 
     def query(self, name):
         pick = self.random.choice
-        grain = pick([None, "hour", "hour", "day", "day", "week", "month"])
+        grain = pick([None, "hour", "hour", "day", "day", "week", "month", "quarter", "year"])
         by = pick([(), (), ("shop",), ("shop",), ("kind",), ("shop", "kind")])
         where = pick([(), (), (("shop", "it's"), ("shop", None)), (("kind", "p"),)])
+        where += pick([(), (), (), *COMPARISONS])
         start, end = sorted([self.moment(), self.moment() + timedelta(hours=1, seconds=1)])
         start = pick([start, recount.bucket(start, "day", self.zone), None])
         start = start or (ZONES[self.zone] if grain == "hour" else None)

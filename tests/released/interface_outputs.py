@@ -95,7 +95,7 @@ REQUESTS = [
     "/api/v1/health/rejects",
     "/api/v1/health/messages?stream=sales&class=field_invalid&field=price",
     "/api/v1/query/no_such_metric",
-    "/api/v1/query/sold?grain=year",
+    "/api/v1/query/sold?grain=decade",
     "/api/v1/query/sold?no_such_parameter=1",
     "/no-such-route",
 ]

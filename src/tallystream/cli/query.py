@@ -30,7 +30,10 @@ def query(
     name: Annotated[str, typer.Argument(metavar="NAME", help="A metric or a funnel.")],
     *,
     grain: Annotated[
-        str | None, typer.Option(metavar="hour|day|week|month", help="Make a time series.")
+        str | None,
+        typer.Option(
+            metavar="GRAIN", help="Make a time series by hour, day, week, month, quarter or year."
+        ),
     ] = None,
     by: Annotated[
         list[str] | None, typer.Option(metavar="COLUMN", help="Group by a column. Repeatable.")
@@ -39,8 +42,8 @@ def query(
         list[str] | None,
         typer.Option(
             metavar="COLUMN=VALUE",
-            help="Keep rows with this value, or write 'COLUMN is null'. Repeatable; a column "
-            "that is named twice may hold either value.",
+            help="Keep rows with this value. Also !=, <, <=, >, >= and 'COLUMN is [not] null'. "
+            "Repeatable: all must hold, but a column may hold any of its = values.",
         ),
     ] = None,
     start: Annotated[

@@ -5,10 +5,13 @@ from collections.abc import Sequence
 from tallystream.compiler.layout import FactLayout, Layout
 from tallystream.errors import UsageError, suggest
 from tallystream.project.types import Type
-from tallystream.query.model import Filter, Scope, UnknownName
+from tallystream.query.filters import Filter, filter_parts
+from tallystream.query.model import Scope, UnknownName
 from tallystream.query.values import parse_value
 from tallystream.rendering import as_text
 from tallystream.storage.selection import Selection
+
+_UNORDERED = ("uuid", "array", "object", "any")
 
 
 class Access:
@@ -38,15 +41,25 @@ class Access:
     ) -> list[Selection]:
         """The rows of each fact that pass the filters and belong to the scope."""
         columns = self.columns(facts)
-        for column in (*by, *(column for column, _ in where)):
+        filters = [filter_parts(each, columns) for each in where]
+        for column in (*by, *(column for column, _, _ in filters)):
             if column not in columns:
                 raise UsageError(f"There is no column {column!r}. {suggest(column, columns)}")
         wanted: dict[str, list[object]] = {}
-        for column, text in where:
-            value = None if text is None else self._value(column, columns[column], text)
-            wanted.setdefault(column, []).append(value)
+        comparisons: list[tuple[str, str, object]] = []
+        for column, operator, text in filters:
+            kind = columns[column]
+            if operator not in ("=", "!=") and kind.kind in _UNORDERED:
+                raise UsageError(f"{column!r} is {kind}, which has no order. Use = or !=.")
+            value = None if text is None else self._value(column, kind, text)
+            if operator == "=":
+                wanted.setdefault(column, []).append(value)
+            else:
+                comparisons.append((column, operator, value))
         return [
-            Selection(fact, tuple(by), (*self._tenant_filter(fact), *wanted.items()))
+            Selection(
+                fact, tuple(by), (*self._tenant_filter(fact), *wanted.items()), tuple(comparisons)
+            )
             for fact in facts
         ]
 

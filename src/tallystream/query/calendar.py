@@ -13,6 +13,7 @@ from tallystream.query.model import Moment
 
 _RELATIVE = re.compile(r"(now|today|yesterday|tomorrow)(?:\s*([+-])\s*(\d{1,6})([hdw]))?")
 _DAYS = {"yesterday": -1, "today": 0, "tomorrow": 1}
+_MONTHS = {"month": 1, "quarter": 3, "year": 12}
 _EARLIEST = datetime(1899, 12, 30, tzinfo=UTC)
 _LATEST = datetime(2300, 1, 3, tzinfo=UTC)
 
@@ -60,8 +61,9 @@ class Calendar:
         if grain == "hour":
             midnight = self._second(day)
             return midnight + (micros(moment) // 10**6 - midnight) // 3600 * 3600
-        into = {"day": 0, "week": day.weekday(), "month": day.day - 1}[grain]
-        return (day - EPOCH.date()).days - into
+        if grain in _MONTHS:
+            day = _month(_months(day) - _months(day) % _MONTHS[grain])
+        return (day - EPOCH.date()).days - (day.weekday() if grain == "week" else 0)
 
     def start(self, grain: str, key: int) -> datetime:
         if grain == "hour":
@@ -75,10 +77,9 @@ class Calendar:
             for day in (today + timedelta(days=index) for index in count()):
                 hours = range(self._second(day), self._second(day + timedelta(days=1)), 3600)
                 yield from (hour for hour in hours if hour >= first)
-        elif grain == "month":
-            yield from (
-                (_month(index) - EPOCH.date()).days for index in count(_months(_day(first)))
-            )
+        elif grain in _MONTHS:
+            months = count(_months(_day(first)), _MONTHS[grain])
+            yield from ((_month(index) - EPOCH.date()).days for index in months)
         elif grain == "week":
             yield from count(first, 7)
         else:

@@ -14,6 +14,8 @@ from tallystream.query.run import run_query
 from tallystream.rendering import as_text
 from tallystream.storage.database import Database
 
+Where = Mapping[str, object] | Sequence[tuple[str, str, object]]
+
 
 class Client:
     """Reads one project, as the operator or as one tenant."""
@@ -36,13 +38,17 @@ class Client:
         *,
         grain: Grain | None = None,
         by: str | Sequence[str] = (),
-        where: Mapping[str, object] | None = None,
+        where: Where | None = None,
         start: Moment | None = None,
         end: Moment | None = None,
         cumulative: bool = False,
         top: int | None = None,
     ) -> pa.Table:
-        """The rows of a metric or funnel. `where` gives a column a value, None or a list."""
+        """The rows of a metric or funnel.
+
+        `where` is a dict that gives a column a value, None or a list of them, or it is a list of
+        comparisons, such as `[("ms", ">=", 100), ("country", "!=", "DE")]`.
+        """
         columns = (by,) if isinstance(by, str) else tuple(dict.fromkeys(by))
         query = Query(name, grain, columns, _filters(where or {}), start, end, cumulative, top)
         return self.run(query).to_arrow()
@@ -70,11 +76,18 @@ class Client:
             raise UsageError(f"`{method}` is for the operator, and this client is a tenant's.")
 
 
-def _filters(where: Mapping[str, object]) -> tuple[Filter, ...]:
+def _filters(where: Where) -> tuple[Filter, ...]:
+    tests = [(c, "=", v) for c, v in where.items()] if isinstance(where, Mapping) else where
     filters: list[Filter] = []
-    for column, wanted in where.items():
+    for test in tests:
+        if not isinstance(test, tuple | list) or len(test) != 3:
+            raise UsageError(
+                f"{where!r} is not a filter. Give a dict, or a list such as [('ms', '>=', 100)]."
+            )
+        column, operator, wanted = test
         values = wanted if isinstance(wanted, list | tuple | set | frozenset) else [wanted]
         if not values:
             raise UsageError(f"The filter on {column!r} has no values. Give one, or leave it out.")
-        filters += [(column, None if value is None else as_text(value)) for value in values]
+        texts = [None if value is None else as_text(value) for value in values]
+        filters += [(column, t) if operator == "=" else (column, operator, t) for t in texts]
     return tuple(filters)

@@ -1,6 +1,5 @@
 """The one query model of the command line, the API, the pages and Python."""
 
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from datetime import date, datetime
@@ -9,12 +8,12 @@ from typing import Any, Literal, Self, cast
 import pyarrow as pa
 
 from tallystream.errors import UsageError, suggest
+from tallystream.query.filters import Filter as Filter
+from tallystream.query.filters import parse_filter
 from tallystream.rendering import plain
 
-Grain = Literal["hour", "day", "week", "month"]
-GRAINS = ("hour", "day", "week", "month")
-Filter = tuple[str, str | None]
-"""A column, and the text of the value that it must hold. None stands for NULL."""
+Grain = Literal["hour", "day", "week", "month", "quarter", "year"]
+GRAINS = ("hour", "day", "week", "month", "quarter", "year")
 Moment = str | date | datetime
 """ISO 8601, or `now`, `today`, `yesterday` or `tomorrow` with an optional shift: `today-6d`."""
 
@@ -55,7 +54,8 @@ class Query:
     grain: Grain | None = None
     by: tuple[str, ...] = ()
     where: tuple[Filter, ...] = ()
-    """A row must pass one filter of every column that is named."""
+    """Such as `("shop", "a")` or `("ms", ">=", "100")`. A row must pass every comparison, and hold
+    one of the values that a column is given with `=`."""
     start: Moment | None = None
     end: Moment | None = None
     """Exclusive."""
@@ -105,16 +105,6 @@ class Query:
             top,
             compare,
         )
-
-
-def parse_filter(text: str) -> Filter:
-    """Reads `COLUMN=VALUE` or `COLUMN is null`."""
-    column, equals, value = text.partition("=")
-    if equals:
-        return column.strip(), value
-    if match := re.fullmatch(r"(.*\S)\s+is\s+null", text.strip(), re.IGNORECASE):
-        return match[1], None
-    raise UsageError(f"{text!r} is not a filter. Write COLUMN=VALUE, or 'COLUMN is null'.")
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,14 @@ from tallystream.clickhouse.quoting import literal, name, one_of
 from tallystream.clickhouse.types import moment
 from tallystream.compiler.layout import FactLayout
 
+_FIRST_DAY = {
+    "day": "{}",
+    "week": "toMonday({})",
+    "month": "toStartOfMonth({})",
+    "quarter": "toStartOfQuarter({})",
+    "year": "toStartOfYear({})",
+}
+
 
 @dataclass(frozen=True)
 class Selection:
@@ -18,16 +26,22 @@ class Selection:
     by: tuple[str, ...]
     filters: tuple[tuple[str, Sequence[object]], ...]
     """Each column must hold one of its values. None stands for NULL."""
+    comparisons: tuple[tuple[str, str, object], ...] = ()
+    """A column, one of `!=`, `<`, `<=`, `>` and `>=`, and a value. All must hold."""
 
     @property
     def columns(self) -> list[str]:
-        return list(dict.fromkeys([*self.by, *(column for column, _ in self.filters)]))
+        tested = (test[0] for test in (*self.filters, *self.comparisons))
+        return list(dict.fromkeys([*self.by, *tested]))
 
     def groups(self, quote: Callable[[str], str] = name) -> list[str]:
         return [f"{quote(column)} AS _g{index}" for index, column in enumerate(self.by)]
 
     def condition(self, quote: Callable[[str], str] = name) -> str:
-        return every(*(_is_one_of(quote(column), values) for column, values in self.filters))
+        return every(
+            *(_is_one_of(quote(column), values) for column, values in self.filters),
+            *(_compare(quote(column), sign, value) for column, sign, value in self.comparisons),
+        )
 
 
 @dataclass(frozen=True)
@@ -62,8 +76,15 @@ class TimeRange:
             midnight = f"toUnixTimestamp64Second(toStartOfDay({at}))"
             elapsed = f"toUnixTimestamp64Micro({at}) - {midnight} * 1000000"
             return f"{midnight} + intDiv({elapsed}, 3600000000) * 3600"
-        first = {"day": day, "week": f"toMonday({day})", "month": f"toStartOfMonth({day})"}
-        return f"toInt64({first[self.grain] if self.grain else 0})"
+        return f"toInt64({_FIRST_DAY[self.grain].format(day) if self.grain else 0})"
+
+
+def _compare(column: str, operator: str, value: object) -> str:
+    """NULL differs from every value, and is neither less nor greater than one."""
+    if value is None:
+        return f"isNotNull({column})"
+    test = f"{column} {operator} {literal(value)}"
+    return f"ifNull({test}, 1)" if operator == "!=" else test
 
 
 def _is_one_of(column: str, values: Sequence[object]) -> str:

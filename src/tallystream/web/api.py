@@ -67,8 +67,8 @@ def read_query(
         list[str],
         Parameter(
             default_factory=list,
-            description="`COLUMN=VALUE` or `COLUMN is null`. A column that is named twice may "
-            "hold either value.",
+            description="`COLUMN=VALUE`, also with `!=`, `<`, `<=`, `>` or `>=`, or `COLUMN is "
+            "[not] null`. All must hold, but a column may hold any of its `=` values.",
         ),
     ],
     start: Annotated[str | None, Parameter(alias="from", description=_MOMENT)] = None,

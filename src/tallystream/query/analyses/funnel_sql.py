@@ -19,7 +19,14 @@ _TICKS = 512
 _ORIGIN = 2_209_100_000 * 10**6
 """Microseconds from just before 1900 to 1970, as the engine's function takes no negative time."""
 _FOREVER = timedelta(days=402 * 366)
-_LONGEST = {"hour": 1, "day": 48, "week": 8 * 24, "month": 32 * 24}
+_LONGEST = {
+    "hour": 1,
+    "day": 48,
+    "week": 8 * 24,
+    "month": 32 * 24,
+    "quarter": 93 * 24,
+    "year": 367 * 24,
+}
 """Hours that a bucket never exceeds."""
 
 
