@@ -47,6 +47,9 @@ class Watched(Store):
     def delete(self, table, condition, **options):
         self._around(f"DELETE FROM {table}", "delete", table, condition, **options)
 
+    def link(self, table, source):
+        self._around(f"LINK {table}", "link", table, source)
+
     def engine(self):
         return self._store.engine()
 

@@ -35,7 +35,12 @@ def test_every_kind_of_read_is_old_or_new_at_each_step_of_a_swap(work, db):
     }
     old = [[7], [3, 2], 4, ["Oslo", "Rome"], [3, 3]]
     new = [[3], [2, 1], 2, ["Oslo"], [2, 2]]
-    moments = ["after INSERT INTO _applied", "after CREATE VIEW", "after DELETE", "after DROP"]
+    moments = [
+        "after INSERT INTO _applied",
+        "after CREATE VIEW",
+        "after DELETE FROM _marks",
+        "after DROP TABLE _fact",
+    ]
     for number, moment in enumerate(moments):
         with tallystream.connect(work.folder) as operator:
             found = []

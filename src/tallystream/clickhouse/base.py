@@ -181,6 +181,10 @@ class Store(ABC):
         """
         self.execute(deletion(name(table), condition, rewrite=rewrite), DELETING)
 
+    def link(self, table: str, source: str) -> None:
+        """Adds the rows of a table of the same definition, as hard links to its files."""
+        self.execute(f"ALTER TABLE {name(table)} ATTACH PARTITION ALL FROM {name(source)}")
+
     def modify_column(self, table: str, column: str, engine_type: str) -> None:
         """Converts a column that is in no key, and returns when it is converted."""
         change = f"MODIFY COLUMN {name(column)} {engine_type}"

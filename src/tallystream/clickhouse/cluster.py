@@ -93,6 +93,11 @@ class ClusterStore(ServerStore):
         everywhere = f"{self._local(table)} {self._everywhere}"
         self.execute(deletion(everywhere, condition, rewrite=rewrite), DELETING)
 
+    def link(self, table: str, source: str) -> None:
+        attach = f"ATTACH PARTITION ALL FROM {self._local(source)}"
+        everywhere = f"{self._local(table)} {self._everywhere}"
+        self.execute(f"ALTER TABLE {everywhere} {attach}", {"alter_sync": 2})
+
     def modify_column(self, table: str, column: str, engine_type: str) -> None:
         change = f"MODIFY COLUMN {name(column)} {engine_type}"
         for target in (self._local(table), self._distributed(table)):

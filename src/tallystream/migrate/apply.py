@@ -132,6 +132,8 @@ class ClaimStore(Step):
 
     def _complete_or_postpone(self, stream: str) -> None:
         positions = list(in_flight(self._plan.db, stream))
+        if unloaded := self._plan.tables.unrecorded.get(stream):
+            positions = [some.filter(index_in(some, unloaded) < 0) for some in positions]
         try:
             _complete_batches(self._plan.db, stream, positions)
         except (StoreUnavailable, SchemaChanged):
@@ -203,7 +205,8 @@ class CleanUp(Step):
                     "rejects and the like, since a private stream may keep none."
                 )
         old = project_tables(before)
-        if rollups := [create_sql(it) for it in project_rollups(after) if it.name not in old]:
+        rollups = [create_sql(it) for it in project_rollups(after) if it.name not in old]
+        if rollups and not plan.change.partial:
             self.history.append("Fills new rollups from all history. Reads are exact meanwhile.")
             self.sql += rollups
         for view in map(view_name, plan.change.rebuilt):

@@ -42,6 +42,11 @@ class Change:
     def reads_kafka(self) -> bool:
         return self.period is not None or self.load_id is not None
 
+    @property
+    def partial(self) -> bool:
+        """Whether it touches only some rows of its facts: those of a range, or of a load."""
+        return any(self.period or ()) or self.load_id is not None
+
     @cached_property
     def rebuilt(self) -> dict[str, dict[str, str]]:
         """The facts and dimensions that get a new table, each with the stream of each route."""

@@ -22,6 +22,8 @@ Masks = dict[str, np.ndarray]
 class MessageCounts:
     """What reprocessing a stream has found."""
 
+    chosen: int = 0
+    """For a rebuild of a range, the messages that can affect it."""
     reprocessed: int = 0
     withdrawn: int = 0
     rejected: Counter[Fault] = field(default_factory=Counter)
@@ -78,13 +80,13 @@ class OutcomeChanges:
 
         routes = [r for r, own in route_streams(change.after.project).items() if own == stream]
         listed = np.isin(self._old, (ACCEPTED, PARKED))
-        self._had = {
+        self.had = {
             route: lists_route(before["label"], route)
             & listed
             & (change.removed_routes.get(route) != stream)
             for route in routes
         }
-        self._all_rebuilt = self._rebuilt >= self._had.keys()
+        self._all_rebuilt = self._rebuilt >= self.had.keys()
         self._gives = {route: self._mask([]) for route in routes}
         for output in (*classified.outputs, *classified.feeds, *classified.deletions):
             self._gives[output.route.id][output.rows] = True
@@ -112,7 +114,7 @@ class OutcomeChanges:
         redone = gives if self._stream_changed else gives & ~self._rejected_without_rows
         gone = self._fails if self._stream_changed else self._rejected_without_rows
         if change.load_id is not None:
-            return redone & (self._had[route] | (self._old != SKIPPED)), gone
+            return redone & (self.had[route] | (self._old != SKIPPED)), gone
         if any(route == it.id for it in (*self._plan.routes, *self._plan.feeds)):
             if route not in change.same_messages:
                 gone = gone | ~gives
@@ -135,7 +137,7 @@ class OutcomeChanges:
         # If its table is not rebuilt, a message whose dimension row has come stays parked for now.
         for route in self._plan.routes:
             if route.id not in self._rebuilt and route.dimensions:
-                owed = (self._old == PARKED) & self._gives[route.id] & ~self._had[route.id]
+                owed = (self._old == PARKED) & self._gives[route.id] & ~self.had[route.id]
                 for row in np.flatnonzero(owed).tolist():
                     waits.setdefault(row, []).append(Wait(route.id, min(route.dimensions), ""))
         return {row: own for row, own in waits.items() if own}
@@ -147,7 +149,7 @@ class OutcomeChanges:
         It returns those that have one in the end.
         """
         old, classified = self._old, self._classified
-        has = dict(self._had)
+        has = dict(self.had)
         if self._change.load_id is None:
             has |= {r: has_row(r, has[r], self.gone[r]) for r in self.redone}
         rows = np.logical_or.reduce([self._mask([]), *has.values()])
@@ -179,7 +181,7 @@ class OutcomeChanges:
         counts.reprocessed += len(old)
         counts.taken.update({route: int(mask.sum()) for route, mask in self.redone.items()})
         counts.had.update(
-            {r: int((self._had[r] & (self.redone[r] | self.gone[r])).sum()) for r in self.redone}
+            {r: int((self.had[r] & (self.redone[r] | self.gone[r])).sum()) for r in self.redone}
         )
         if not self._stream_changed:
             stuck = np.logical_or.reduce([self._fails, *(self._waiting[r] for r in self.redone)])
@@ -195,6 +197,6 @@ class OutcomeChanges:
             wait.dimension
             for row, waits in self.waits.items()
             for wait in waits
-            if self._had[wait.route][row] and wait.route in self.gone and self.gone[wait.route][row]
+            if self.had[wait.route][row] and wait.route in self.gone and self.gone[wait.route][row]
         )
         counts.needs_more_tables |= not self._all_rebuilt and bool((rejected | now_passing).any())

@@ -7,6 +7,7 @@ from dataclasses import replace
 from tallystream.batch.outcomes import OUTCOMES, WITHDRAWN
 from tallystream.clickhouse.errors import EngineError, StoreUnavailable
 from tallystream.errors import Error, UsageError, suggest
+from tallystream.migrate.affected import unrecorded_messages
 from tallystream.migrate.apply import Plan
 from tallystream.migrate.change import Change, Period, with_new_tables
 from tallystream.migrate.create import route_streams, targets
@@ -65,11 +66,13 @@ def plan_rebuild(db: Database, name: str, period: Period, progress: Progress) ->
 def plan_unload(db: Database, load_id: str, progress: Progress) -> Iterator[Plan]:
     entries = [(stream, it) for stream in db.plans for it in db.ledger.outcome_counts(stream)]
     loads = dict.fromkeys(it.load_id for _, it in entries if it.load_id)
-    if load_id not in loads:
+    streams = {
+        s for s, it in entries if it.load_id == load_id and it.outcome != OUTCOMES[WITHDRAWN]
+    }
+    streams |= {s for s in db.plans.keys() - streams if unrecorded_messages(db, s, load_id)}
+    if load_id not in loads and not streams:
         known = suggest(load_id, list(loads)[-20:]) if loads else "Nothing has been loaded."
         raise UsageError(f"No message came first with the load {load_id!r}. {known}")
-    loaded = [(s, it) for s, it in entries if it.outcome != OUTCOMES[WITHDRAWN]]
-    streams = {stream for stream, it in loaded if it.load_id == load_id}
     after, generation = with_new_tables(db, db, _fed_by(db, streams))
     kept = {
         f"{fact.name}.{route}": [*fact.columns, "_identity"]

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tallystream.batch.classified import ClassifiedBatch, Output
-from tallystream.batch.outcomes import ACCEPTED, PARKED, REJECTED, SKIPPED, WITHDRAWN
+from tallystream.batch.outcomes import ACCEPTED, PARKED, REJECTED, SKIPPED, UNKNOWN, WITHDRAWN
 from tallystream.batch.staging import among, array_of
 from tallystream.clickhouse.quoting import literal, name, names
 from tallystream.ingest.classifier import Classifier
@@ -62,17 +62,23 @@ class Reprocessor:
         self._ledger = Ledger(self._db.store, into[LEDGER.name])
         self._dimensions = RowWriter(change.after, self._engine)
 
-    def block(self, block: Block, done: np.ndarray, advance: Callable[[], None]) -> np.ndarray:
-        """Reprocesses a block but for the offsets in `done`. Returns all that are now final."""
+    def block(
+        self, block: Block, only: np.ndarray | None, done: np.ndarray, advance: Callable[[], None]
+    ) -> np.ndarray:
+        """Reprocesses a block, or `only` some offsets, but for those in `done`.
+
+        Returns all the offsets that are now final.
+        """
         change = self._change
         # An unload has versions to bring back only where rows have a key.
         classifies = change.load_id is None or any(it.keyed for it in self._rebuilds.values())
         classifies = classifies and self._retained.has_any(block)
-        if not (classifies or self._removed or change.load_id is not None):
+        if not (classifies or self._removed or change.partial):
             return done
-        messages = block_messages(self._db, self._stream, block)
+        messages = block_messages(self._db, self._stream, block, only)
         outcomes, offsets = messages["outcome"].to_numpy(), messages["offset"].to_numpy()
         wanted = (outcomes != WITHDRAWN) & ~np.isin(offsets, done)
+        self._counts.chosen += int(wanted.sum())
         if change.load_id is not None:
             own = pc.equal(messages["load_id"], change.load_id).to_numpy()
             self._withdraw(messages.filter(wanted & own))
@@ -108,6 +114,23 @@ class Reprocessor:
         entries = with_columns(messages, label=route_labels(left, len(labels)))
         self._write_ledger(entries.filter(moved), ahead)
 
+    def withdraw_unrecorded(self, messages: pa.Table) -> None:
+        """Takes back messages that the ledger lacks. Each may have rows, a reject or be parked."""
+        size = len(messages)
+        for column, value in (
+            ("outcome", UNKNOWN),
+            ("label", ""),
+            ("load_id", self._change.load_id),
+        ):
+            messages = messages.append_column(column, pa.repeat(value, size))
+        self._withdraw(messages)
+        revisions = messages["revision"].to_numpy()
+        new = LedgerState(np.full(size, WITHDRAWN), revisions + REVISION_STEP)
+        for table in (self._rejects, self._parked) if self._outcomes else ():
+            table.resolve_changed(
+                messages, LedgerState(np.full(size, table.outcome), revisions), new
+            )
+
     def _withdraw(self, messages: pa.Table) -> None:
         if not len(messages):
             return
@@ -124,7 +147,13 @@ class Reprocessor:
     def _batch(self, classified: ClassifiedBatch, before: pa.Table) -> None:
         changes = OutcomeChanges(self._change, classified, before)
         outputs = {output.route.id: output for output in classified.outputs}
+        ranged = self._rebuilds if any(self._change.period or ()) else {}
+        within = {route: self._within_period(outputs.get(route), len(before)) for route in ranged}
         for route, rebuild in self._rebuilds.items():
+            if rebuild.indexed and route in within:
+                # Any version that the fact had taken may be the one that counts from now on.
+                within[route] |= changes.had[route]
+                changes.redone[route] = changes.redone[route] & within[route]
             if rebuild.fact and changes.redone[route].any():
                 columns, select = fact_rows(self._db, self._only(outputs[route], changes))
                 columns.remove("_rank")
@@ -139,8 +168,8 @@ class Reprocessor:
 
         def has_row(route: str, had: np.ndarray, gone: np.ndarray) -> np.ndarray:
             redone = changes.redone[route]
-            if route in self._rebuilds and any(self._change.period or ()):
-                redone = redone & self._within_period(outputs.get(route), len(before))
+            if route in within:
+                redone = redone & within[route]
                 gone = gone & ~self._outside_period(route, before, had & gone)
             return np.asarray(redone | (had & ~gone))
 
@@ -179,11 +208,12 @@ class Reprocessor:
                         )
 
     def _within_period(self, output: Output | None, size: int) -> np.ndarray:
-        """The messages whose new row is within a rebuild's range."""
+        """The messages whose new row is within a rebuild's range, and all that delete."""
         mask = np.zeros(size, bool)
         if output and (fact := self._rebuilds[output.route.id].fact):
             time = output.route.columns[fact.time]
-            within = self._rebuilds[output.route.id].in_period(time) if not fact.indexed else "true"
+            deletes = output.route.columns.get("_deleted", "false")
+            within = f"{deletes} OR ({self._rebuilds[output.route.id].in_period(time)})"
             rows = f"SELECT groupArray(_row) AS rows FROM ({output.select}) WHERE {within}"
             mask[array_of(self._engine.query(rows), "rows")] = True
         return mask

@@ -41,13 +41,15 @@ class ReprocessStream(Step):
             if self._counts.withdrawn:
                 self.text = f"Take back {count(self._counts.withdrawn, 'message')} of {stream}."
         elif total := sum(it.messages for it in entries if it.outcome != "withdrawn"):
-            self._describe_reach(total)
+            self._describe_reach(self._counts.chosen if self._change.partial else total)
+            self.history += tables.affected[stream].reasons() if self._change.partial else []
             self._describe_outcomes()
 
     def _describe_reach(self, total: int) -> None:
         change, stream, done = self._change, self._stream, self._counts.reprocessed
         where = "raw or Kafka" if change.reads_kafka else "raw"
-        self.text = f"Reprocess {stream} from {where}: {done:,} of {count(total, 'message')}."
+        which = count(total, "message") + " that can affect the range" * change.partial
+        self.text = f"Reprocess {stream} from {where}: {done:,} of {which}."
         if done < total:
             private = stream in change.before.plans and change.before.plans[stream].private
             private &= not change.reads_kafka
@@ -138,8 +140,9 @@ class FillTable(Step):
     def _describe_history(self) -> None:
         rebuild, rows, history = self.rebuild, self.rows, self.history
         if self._change.load_id is not None:
-            history.append(f"Drops the load's {count(rows.dropped, 'row')}.")
-            if rebuild.keyed and rows.dropped:
+            deletes = f" and {count(rows.deletes_dropped, 'delete')}" * bool(rows.deletes_dropped)
+            history.append(f"Drops the load's {count(rows.dropped, 'row')}{deletes}.")
+            if rebuild.keyed and self._dropped:
                 history.append("Versions that they had displaced come back, where those are held.")
             return
         history.append(f"Redoes {count(rows.redone, 'row')}.")
@@ -149,7 +152,7 @@ class FillTable(Step):
             text = f"Copies {count(rows.copied, 'row')} that it cannot redo, with their old values."
             added = ", ".join(c for c in rebuild.now.columns if c not in rebuild.was.columns)
             history.append(f"{text} These columns stay empty in them: {added}." if added else text)
-        if (rows.dropped or rebuild.rekeyed) and (lost := self._lost_versions()):
+        if (self._dropped or rebuild.rekeyed) and (lost := self._lost_versions()):
             history.append(
                 f"Cannot bring back {count(lost, 'displaced version')}: their messages are no "
                 "longer held."
@@ -166,13 +169,18 @@ class FillTable(Step):
         ):
             if dropped:
                 losses.append(f"Drops {count(dropped, 'row')} of {what} {why}.")
+        if rows.deletes_forgotten:
+            losses.append(
+                f"Drops {count(rows.deletes_forgotten, 'delete')} of {what} that cannot be redone "
+                "under the new key. The rows that they deleted can come back."
+            )
         for column, values in rows.emptied.items():
             private = (rebuild.name, column) in self._change.private_columns
             losses.append(
                 f"Empties {count(values, 'value')} of {column} in {what} that cannot be redone and "
                 + ("show a private field." if private else "do not fit the new type.")
             )
-        if self._change.load_id is not None and (keys := min(rows.dropped, self._lost_versions())):
+        if self._change.load_id is not None and (keys := min(self._dropped, self._lost_versions())):
             losses.append(
                 f"Up to {count(keys, 'key')} of {what} cannot get back the version that the load "
                 "displaced, as its message is no longer held."
@@ -182,6 +190,10 @@ class FillTable(Step):
             filled = f"{'notEmpty' if was[column].item else 'isNotNull'}({name(column)})"
             if values := count_rows(self._change.after.store, rebuild.old or "", filled):
                 losses.append(f"Drops column {column} of {what}, with {count(values, 'value')}.")
+
+    @property
+    def _dropped(self) -> int:
+        return self.rows.dropped + self.rows.deletes_dropped
 
     def _lost_versions(self) -> int:
         """The messages that gave a row which another displaced, and that cannot be redone."""
@@ -193,7 +205,7 @@ class FillTable(Step):
             for entry in self._change.before.ledger.outcome_counts(stream)
             if entry.outcome in ("accepted", "parked") and route in entry.label.split(",")
         )
-        current = self.rows.not_retained - self.rows.route_removed
+        current = self.rows.not_retained - self.rows.route_removed + self.rows.deletes_not_retained
         return max(0, gave - self._tables.messages_with_row(self.rebuild) - current)
 
 

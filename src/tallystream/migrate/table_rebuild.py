@@ -61,6 +61,11 @@ class TableRebuild:
         self._slots = {column: index for index, column in enumerate(self.now.columns)}
 
     @property
+    def all_tables(self) -> list[Table]:
+        """The new tables, and the scratch tables that they are filled from."""
+        return [*self.tables, self.redone]
+
+    @property
     def keyed(self) -> bool:
         """Whether the row of one message can have displaced that of another."""
         return "_offset" not in self.was.key
@@ -145,6 +150,12 @@ class TableRebuild:
         columns = [
             f"countIf({test} AND NOT _old_deleted) AS {label}" for label, test in counts.items()
         ]
+        deletes = {
+            "deletes": "_old",
+            "deletes_dropped": "_old AND _marked AND _within AND _gone",
+            "deletes_not_retained": "_old AND _routed AND NOT _marked",
+        }
+        columns += [f"countIf({test} AND _old_deleted) AS {key}" for key, test in deletes.items()]
         blanks = [
             f"({literal(column)}, countIf(_carried AND _fits AND NOT _old_deleted AND {lost}))"
             for column in self.now.columns
@@ -165,6 +176,20 @@ class TableRebuild:
                 SELECT countIf(_carried) - argMax(_carried, {ranked}) AS _rows
                 FROM (SELECT *, {identity} AS _key FROM ({self._joined()}))
                 WHERE _fresh OR (_carried AND _fits) GROUP BY {", ".join(key)})"""
+
+    def forgotten_deletes(self) -> str | None:
+        """Counts the deletes that can be neither redone nor copied to the new key, if any can."""
+        if not (self.fact and self.old and self.rekeyed):
+            return None
+        routes = self._change.after.project.facts[self.name].routes
+        deleting = [route for route, settings in routes.items() if settings.delete]
+        if not (deleting and self._change.before.layout.facts[self.name].indexed):
+            return None
+        return f"""
+            SELECT uniqExact({names(PLACE)}) AS deletes_forgotten
+            FROM {name(key_index.index_name(self.old))}
+            WHERE _deleted AND _route IN {one_of(deleting)}
+                AND ({names(PLACE)}) NOT IN (SELECT {names(PLACE)} FROM {name(self.redone.name)})"""
 
     def uncopyable(self) -> str:
         return f"SELECT {names(PLACE)} FROM ({self._joined()}) WHERE _carried AND NOT _fits"
@@ -237,16 +262,22 @@ class TableRebuild:
             flag = "" if "_deleted" in self.table.columns else ", false AS _deleted"
             return f"SELECT *{flag} FROM {name(self.table.name)} WHERE 0"
         # Under an unchanged key, the new table picks the winning version by itself.
-        rows = f"{name(self.old)}{'' if only else ' FINAL'} WHERE {only or 1}"
+        table, where = f"{name(self.old)}{'' if only else ' FINAL'}", f"WHERE {only or 1}"
         if not self.fact:
-            return f"SELECT * FROM {rows}"
+            return f"SELECT * FROM {table} {where}"
         was = self._change.before.layout.facts[self.name]
         columns = names(row_columns(was))
+        rows = f"{table} {self._old_filter(key_index.key_hash(was))} {where}"
         selects = [f"SELECT {columns}, materialize(false) AS _deleted FROM {rows}"]
         if was.indexed and self.indexed and not self.rekeyed:
-            index = name(key_index.index_name(self.old))
-            selects += [f"SELECT {columns}, _deleted FROM {index} WHERE _deleted AND {only or 1}"]
+            index = f"{name(key_index.index_name(self.old))} {self._old_filter('_key_hash')}"
+            deletes = f"{index} {where} AND _deleted LIMIT 1 BY {names(PLACE)}"
+            selects.append(f"SELECT {columns}, _deleted FROM {deletes}")
         return union(selects)
+
+    def _old_filter(self, hashed: str) -> str:
+        """A clause that leaves out old rows by the hash of their key. A whole rebuild has none."""
+        return ""
 
     @cached_property
     def _old_dimension_rank(self) -> str:

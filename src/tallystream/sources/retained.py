@@ -16,7 +16,7 @@ from tallystream.storage import resolvable
 from tallystream.storage.database import Database
 from tallystream.storage.ledger import BLOCK_BITS, outcome_entries
 from tallystream.storage.parked import PARKED
-from tallystream.storage.positions import POSITION
+from tallystream.storage.positions import POSITION, within
 from tallystream.storage.raw import RAW
 from tallystream.storage.rejects import REJECTS
 
@@ -25,9 +25,13 @@ Block = tuple[int, int, int]
 _BLOCK = f"source, partition, bitShiftRight(offset, {BLOCK_BITS})"
 
 
-def block_messages(db: Database, stream: str, block: Block) -> pa.Table:
+def block_messages(
+    db: Database, stream: str, block: Block, only: np.ndarray | None = None
+) -> pa.Table:
     """`Ledger.messages` with whole positions, and each outcome as its index."""
-    found = db.ledger.messages(stream, *block)
+    found = db.ledger.messages(stream, *block, only)
+    if not len(found):
+        found = pa.table({c: [] for c in ("offset", "outcome", "label", "load_id", "revision")})
     return pa.table(
         {
             "source": pa.repeat(pa.scalar(block[0], pa.uint64()), len(found)),
@@ -83,10 +87,10 @@ class RetainedMessages:
 
     def batches(self, block: Block, messages: pa.Table) -> Iterator[Batch]:
         """Reads messages, each with its load id in the ledger and that delivery's arrival time."""
-        source, partition, number = block
-        first = number << BLOCK_BITS
-        place = f"""(source, partition) = {literal((source, partition))}
-            AND offset BETWEEN {first} AND {first + 2**BLOCK_BITS - 1}"""
+        source, partition, _ = block
+        if not len(messages):
+            return
+        place = within(messages)
         raw = self._db.store.query(f"""
             SELECT offset, toString(load_id) AS load_id, min(arrived_at) AS arrived_at
             FROM {self._raw} AND {place} AND NOT redelivered GROUP BY ALL""")

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from tallystream.batch.outcomes import OUTCOMES, UNKNOWN, WITHDRAWN
 from tallystream.clickhouse.base import Row, Store, Table
 from tallystream.clickhouse.engine import Engine
-from tallystream.clickhouse.quoting import literal, one_of
+from tallystream.clickhouse.quoting import literal, numbers, one_of
 from tallystream.clickhouse.types import LABEL
 from tallystream.storage.positions import by_partition, changes
 
@@ -215,13 +215,22 @@ class Ledger:
             GROUP BY source, partition, block, revision, entry, label
             ORDER BY ({_WINNER_FIRST}) DESC""")
 
-    def messages(self, stream: str, source: int, partition: int, block: int) -> pa.Table:
-        """The `offset`, `outcome`, `label`, `load_id` and `revision` of a block's messages."""
+    def messages(
+        self, stream: str, source: int, partition: int, block: int, only: np.ndarray | None = None
+    ) -> pa.Table:
+        """The `offset`, `outcome`, `label`, `load_id` and `revision` of a block's messages.
+
+        `only` has the offsets of those that are wanted.
+        """
         place = f"(source, partition, block) = {literal((source, partition, block))}"
+        lows = "merged"
+        if only is not None:
+            wanted = f"SELECT groupBitmapState(toUInt32(low)) FROM {numbers(only % _BLOCK)} t (low)"
+            lows = f"bitmapAnd(merged, ({wanted}))"
         return self._store.query(f"""
             SELECT offset, best.1 AS outcome, best.2 AS label, best.3 AS load_id, best.4 AS revision
             FROM (
-                SELECT {block << BLOCK_BITS} + toInt64(arrayJoin(bitmapToArray(merged))) AS offset,
+                SELECT {block << BLOCK_BITS} + toInt64(arrayJoin(bitmapToArray({lows}))) AS offset,
                     argMin((entry, label, load_id, revision), ({_WINNER_FIRST}, load_id)) AS best
                 FROM ({_merged(stream, place)}) GROUP BY offset)
             ORDER BY offset""")

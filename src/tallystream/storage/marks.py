@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from tallystream.clickhouse.base import Store, Table
-from tallystream.clickhouse.quoting import literal, name, one_of
+from tallystream.clickhouse.quoting import literal, name, names, one_of
 from tallystream.clickhouse.types import LABEL
 from tallystream.storage.ledger import Ledger
 from tallystream.storage.positions import by_partition
@@ -125,6 +125,14 @@ def mark_hours_sql(table: str, hour: str, condition: str) -> str:
         f"SELECT {literal(table)}, _hour, 0, 1, 1\n"
         f"FROM (SELECT DISTINCT {hour} AS _hour FROM {name(table)} WHERE {condition})"
     )
+
+
+def copy_marks(store: Store, table: str, source: str) -> None:
+    """Gives a table the marks of another, so that rollups of the other hold for it too."""
+    others = names(column for column in MARKS.columns if column != "target")
+    store.execute(f"""
+        INSERT INTO {MARKS.name} (target, {others})
+        SELECT {literal(table)}, {others} FROM {MARKS.name} WHERE target = {literal(source)}""")
 
 
 def delete_marks(store: Store, names: list[str]) -> None:

@@ -1,0 +1,105 @@
+"""Fills a fact's new table where a change touches only some of its keys.
+
+The touched keys get their rows as in a whole rebuild. All other rows are shared with the old table
+by hard links, and so are the rollups, which stay settled for every hour that is not touched.
+"""
+
+from dataclasses import replace
+from functools import cached_property
+
+from tallystream.batch.staging import array_of
+from tallystream.clickhouse.base import Table
+from tallystream.clickhouse.clauses import union
+from tallystream.clickhouse.limits import UNLIMITED
+from tallystream.clickhouse.quoting import name, names, numbers
+from tallystream.migrate.change import Change
+from tallystream.migrate.create import SCRATCH, target_tables
+from tallystream.migrate.table_rebuild import PLACE, TableRebuild
+from tallystream.rollups.rollup import rollup_tables
+from tallystream.storage.facts import hours_of
+from tallystream.storage.key_index import key_hash
+from tallystream.storage.marks import MarkWriter, copy_marks
+
+KEYS_AT_ONCE = 2_000_000
+"""The hashes that one deletion lists."""
+
+
+class TablePatch(TableRebuild):
+    """For a fact whose definition stays as it is."""
+
+    def __init__(self, change: Change, target: str) -> None:
+        super().__init__(change, target)
+        self._store, self._layout = change.after.store, change.after.layout
+        self._fact = self._layout.facts[self.name]
+        self._old_tables = [table.name for table in target_tables(change.before, target)]
+        self._keys = Table(
+            f"{SCRATCH}_keys{self.table.name}", {"hash": "UInt64"}, ["hash"], "ReplacingMergeTree()"
+        )
+        self._rest = [replace(it, name=f"{SCRATCH}_rest{it.name}") for it in self.tables]
+        """The old tables, until they are rid of the touched keys."""
+
+    @property
+    def all_tables(self) -> list[Table]:
+        return [*super().all_tables, self._keys, *self._rest, *self._rollups]
+
+    @cached_property
+    def _rollups(self) -> list[Table]:
+        return rollup_tables(self._layout, self._fact, self.tables[0].name)
+
+    def _old_filter(self, hashed: str) -> str:
+        # Safe before FINAL, since it takes all of a key's rows or none.
+        return f"PREWHERE {hashed} IN (SELECT hash FROM {name(self._keys.name)})"
+
+    def find_keys(self) -> None:
+        """Records the keys of the redone messages, old and new, and of a rebuild's range."""
+        hashed, redone, position = key_hash(self._fact), name(self.redone.name), names(PLACE[:3])
+        touched = f"({position}) IN (SELECT {position} FROM {redone})"
+        if self._change.period:
+            touched += f" OR ({self.in_period(name(self._fact.time))})"
+        selects = [f"SELECT {hashed} FROM {name(old)} WHERE {touched}" for old in self._old_tables]
+        selects.append(f"SELECT {hashed} FROM {redone} WHERE NOT _gone")
+        self._store.execute(f"INSERT INTO {name(self._keys.name)} {union(selects)}", UNLIMITED)
+
+    def totals(self) -> tuple[int, int]:
+        """The old rows and deletes, touched or not."""
+        rows = f"SELECT count() FROM {name(self._old_tables[0])} FINAL"
+        deletes = "0"
+        if self.indexed:
+            index = name(self._old_tables[1])
+            deletes = f"SELECT uniqExact({names(PLACE)}) FROM {index} WHERE _deleted"
+        [found] = self._store.rows(f"SELECT ({rows}) AS rows, ({deletes}) AS deletes", UNLIMITED)
+        return found["rows"], found["deletes"]
+
+    def link_the_rest(self) -> None:
+        """Completes the new tables, which hold the touched keys by now.
+
+        A stalled worker may still write to the old ones. So the rollups go first and the marks
+        last: whatever it adds in between leaves its hour unsettled.
+        """
+        store, table, old = self._store, self.tables[0].name, self._old_tables[0]
+        old_rollups = rollup_tables(self._layout, self._fact, old)
+        for rollup, source in zip(self._rollups, old_rollups, strict=True):
+            store.link(rollup.name, source.name)
+        # The index comes first, or it could say that a row is hidden which the fact still shows.
+        for rest, source_name in reversed(list(zip(self._rest, self._old_tables, strict=True))):
+            store.link(rest.name, source_name)
+
+        time, hashed = name(self._fact.time), key_hash(self._fact)
+        leaving = f"SELECT {time} FROM {name(self._rest[0].name)} {self._old_filter(hashed)}"
+        rows = union([leaving, f"SELECT {time} FROM {name(table)}"])
+        hours = store.query(hours_of(self._fact, self._layout.timezone, rows), UNLIMITED)
+        keys = f"SELECT groupArray(hash) AS hashes FROM {name(self._keys.name)} FINAL"
+        hashes = array_of(store.query(keys, UNLIMITED), "hashes")
+        for rest, new, column in zip(self._rest, self.tables, (hashed, "_key_hash"), strict=False):
+            for first in range(0, len(hashes), KEYS_AT_ONCE):
+                some = numbers(hashes[first : first + KEYS_AT_ONCE])
+                store.delete(rest.name, f"{column} IN {some}", rewrite=False)
+            store.link(new.name, rest.name)
+            store.drop(rest.name)
+
+        for new, source_name in zip(self.tables, self._old_tables, strict=True):
+            copy_marks(store, new.name, source_name)
+        marks = MarkWriter(store)
+        marks.begin()
+        marks.open({table: array_of(hours, "hours").tolist()}, "", ())
+        marks.close()
