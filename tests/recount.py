@@ -1,6 +1,7 @@
 """Metrics and funnels worked out in plain Python, with none of the product's code."""
 
 from collections import defaultdict
+from dataclasses import replace
 from datetime import UTC, datetime, time, timedelta
 from decimal import Decimal
 from operator import ge, gt, le, lt, ne
@@ -153,15 +154,17 @@ def funnel(rows, steps, actor, within, query, zone):
     """{(bucket, *group, step): value}. `steps` maps each name to a test of a row."""
     tests = list(steps.values())
 
+    passing = _grouped(rows, replace(query, by=(), top=None), _start(query, zone))[()]
+
     def reached(found):
-        """A time, a step and who reached it. An actor belongs to the time at which it set out."""
+        """A time, a step and who reached it. An actor has the time and group of its first step."""
         if not actor:
             return [(r["time"], i, id(r)) for r in found for i, t in enumerate(tests) if t(r)]
         return [
             (row["time"], index, row[actor])
             for row in found
             if row[actor] is not None and tests[0](row)
-            for own in [[other for other in found if other[actor] == row[actor]]]
+            for own in [[other for other in passing if other[actor] == row[actor]]]
             for index in range(depth([row], own, tests, within))
         ]
 

@@ -60,7 +60,7 @@ class Expectation(Section):
     """A result, of `query` or of `sql`."""
 
     query: str | None = None
-    """A metric or a funnel."""
+    """A metric, a funnel or a cohort."""
     grain: str | None = None
     """As `query --grain`."""
     by: Names = []
@@ -75,6 +75,10 @@ class Expectation(Section):
     """As `query --cumulative`."""
     top: int | None = None
     """As `query --top`."""
+    share: bool = False
+    """As `query --share`."""
+    timing: bool = False
+    """As `query --timing`."""
     sql: str | None = None
     """A statement over the facts, in place of `query`."""
     value: Any = None

@@ -38,8 +38,12 @@ def print_json(value: object) -> None:
 
 
 def print_rows(
-    rows: Sequence[Mapping[str, Any]], output: Format, columns: Sequence[str] | None = None
+    rows: Sequence[Mapping[str, Any]],
+    output: Format,
+    columns: Sequence[str] | None = None,
+    figures: Sequence[str] = (),
 ) -> None:
+    """In a table, `figures` are the columns of text that is aligned as numbers are."""
     columns = columns or (list(rows[0]) if rows else [])
     if output is Format.json:
         print_json({"rows": rows})
@@ -47,15 +51,17 @@ def print_rows(
         sys.stdout.write(as_csv(rows, columns))
     elif rows:
         width = None if sys.stdout.isatty() else 10_000
-        Console(width=width).print(_table(rows, columns))
+        Console(width=width).print(_table(rows, columns, figures))
     else:
         note("No rows.")
 
 
-def _table(rows: Sequence[Mapping[str, Any]], columns: Sequence[str]) -> Table:
+def _table(
+    rows: Sequence[Mapping[str, Any]], columns: Sequence[str], figures: Sequence[str]
+) -> Table:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for column in columns:
-        numeric = any(_is_number(row.get(column)) for row in rows)
+        numeric = column in figures or any(_is_number(row.get(column)) for row in rows)
         table.add_column(_cell(column), justify="right" if numeric else "left", overflow="fold")
     for row in rows:
         table.add_row(*(_cell(row.get(column)) for column in columns))

@@ -7,6 +7,7 @@ import typer
 
 from tallystream.cli.app import HERE, FormatOption, ProjectOption, app, examples
 from tallystream.cli.output import Format, note, print_json, print_rows
+from tallystream.cli.triangle import print_triangle
 from tallystream.errors import Error, UsageError
 
 if TYPE_CHECKING:
@@ -24,10 +25,12 @@ OutputOption = Annotated[
         "tallystream query views --by shop --top 5 --where country=DE --where country=FR",
         "tallystream query viewers --grain hour --cumulative --from today",
         "tallystream query checkout --from 2026-03-01 --to 2026-04-01 --compare",
+        "tallystream query checkout --grain week --share --timing",
+        "tallystream query comeback --grain month --share",
     )
 )
 def query(
-    name: Annotated[str, typer.Argument(metavar="NAME", help="A metric or a funnel.")],
+    name: Annotated[str, typer.Argument(metavar="NAME", help="A metric, a funnel or a cohort.")],
     *,
     grain: Annotated[
         str | None,
@@ -65,11 +68,18 @@ def query(
     compare: Annotated[
         bool, typer.Option("--compare", help="Add the period before the range.")
     ] = False,
+    share: Annotated[
+        bool,
+        typer.Option("--share", help="Add the share of a funnel's first step, or of a cohort."),
+    ] = False,
+    timing: Annotated[
+        bool, typer.Option("--timing", help="Add the median seconds between a funnel's steps.")
+    ] = False,
     output: OutputOption = None,
     format: FormatOption = Format.table,
     project: ProjectOption = HERE,
 ) -> None:
-    """Print a metric or a funnel."""
+    """Print a metric, a funnel or a cohort."""
     from tallystream.query.model import Query
     from tallystream.runtime.connect import connect
 
@@ -84,6 +94,8 @@ def query(
         cumulative=cumulative,
         top=top,
         compare=compare,
+        share=share,
+        timing=timing,
     )
     with connect(project) as client:
         result = client.run(asked)
@@ -91,6 +103,8 @@ def query(
         _write_parquet(result.flattened().to_arrow(), output)
     elif format is Format.json:
         print_json(result.to_json())
+    elif format is Format.table and result.incomplete is not None:
+        print_triangle(result)
     else:
         flat = result.flattened()
         print_rows(flat.rows, format, flat.columns)

@@ -1,24 +1,23 @@
-"""Lists what a scope can query: its metrics, funnels, columns and the columns' values."""
+"""Lists what a scope can query: its metrics, funnels, cohorts, columns and their values."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from datetime import datetime
 from typing import Any, cast
 
-from tallystream.clickhouse.clauses import union
 from tallystream.compiler.layout import FactLayout
 from tallystream.errors import UsageError
 from tallystream.measures.count import ALL_ROWS
 from tallystream.query.access import Access
 from tallystream.query.analyses import ANALYSES, visible_analyses
+from tallystream.query.analyses.cohort import CohortEntry
 from tallystream.query.analyses.funnel import FunnelEntry
 from tallystream.query.analyses.series import MetricEntry
-from tallystream.query.calendar import Calendar
+from tallystream.query.bounds import first_and_last
 from tallystream.query.model import Scope
 from tallystream.query.partials import most_frequent
 from tallystream.query.reader import Reader
 from tallystream.rendering import plain
-from tallystream.rollups.rollup import time_bounds
 from tallystream.storage.database import Database
 
 MAX_VALUES = 1_000
@@ -33,6 +32,7 @@ class Catalogue:
     first: datetime | None
     """The time of the scope's earliest row, or None when it has none."""
     last: datetime | None
+    cohorts: list[CohortEntry] = field(default_factory=list, kw_only=True)
 
     def to_json(self) -> dict[str, Any]:
         return cast(dict[str, Any], plain(asdict(self)))
@@ -43,9 +43,10 @@ def catalogue(db: Database, scope: Scope) -> Catalogue:
     sections: dict[str, Any] = {kind.section: [] for kind in ANALYSES}
     for name, analysis in visible_analyses(db, access).items():
         title = analysis.title or name[0].upper() + name[1:].replace("_", " ").replace("-", " ")
-        entry = analysis.entry(name, title, *_columns(db, access, analysis.facts))
+        entry = analysis.entry(name, title, *_columns(db, access, analysis.column_facts))
         sections[analysis.section].append(entry)
-    first, last = _time_bounds(db, access)
+    rows = [access.select([fact])[0] for fact in access.facts.values()]
+    first, last = first_and_last(Reader(db), rows, db.layout.timezone) or (None, None)
     return Catalogue(db.project.name, db.layout.timezone, first=first, last=last, **sections)
 
 
@@ -69,16 +70,3 @@ def _columns(
     named = [column for fact in facts for column in (*db.project.facts[fact.name].by, *fact.expose)]
     breakdowns = [column for column in dict.fromkeys(named) if column in columns]
     return {column: str(kind) for column, kind in columns.items()}, breakdowns
-
-
-def _time_bounds(db: Database, access: Access) -> list[datetime | None]:
-    """The first and the last time of the scope's rows."""
-    reader, calendar = Reader(db), Calendar(db.layout.timezone)
-    bounds = [
-        reader.partials(access.select([fact])[0], measure)
-        for fact in access.facts.values()
-        for measure in time_bounds(fact, db.layout.timezone)
-    ]
-    sql = f"SELECT min(_v) AS first, max(_v) AS last FROM ({union(bounds)}) HAVING count() > 0"
-    rows = reader.rows(sql) if bounds else []
-    return [calendar.local(time) for time in rows[0].values()] if rows else [None, None]

@@ -43,14 +43,27 @@ class Client:
         end: Moment | None = None,
         cumulative: bool = False,
         top: int | None = None,
+        share: bool = False,
+        timing: bool = False,
     ) -> pa.Table:
-        """The rows of a metric or funnel.
+        """The rows of a metric, funnel or cohort.
 
         `where` is a dict that gives a column a value, None or a list of them, or it is a list of
         comparisons, such as `[("ms", ">=", 100), ("country", "!=", "DE")]`.
         """
         columns = (by,) if isinstance(by, str) else tuple(dict.fromkeys(by))
-        query = Query(name, grain, columns, _filters(where or {}), start, end, cumulative, top)
+        query = Query(
+            name,
+            grain,
+            columns,
+            _filters(where or {}),
+            start,
+            end,
+            cumulative,
+            top,
+            share=share,
+            timing=timing,
+        )
         return self.run(query).to_arrow()
 
     def run(self, query: Query) -> Result:

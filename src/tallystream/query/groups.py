@@ -8,7 +8,7 @@ from tallystream.clickhouse.base import Row
 from tallystream.errors import UsageError
 from tallystream.measures.measure import Aggregate
 from tallystream.query import partials
-from tallystream.query.analyses.analysis import Analysis
+from tallystream.query.analyses.analysis import Measured
 from tallystream.query.model import MAX_GROUPS, MAX_ROWS, Query
 from tallystream.query.reader import Reader
 from tallystream.storage.selection import Selection, TimeRange
@@ -27,7 +27,7 @@ class Group:
 class GroupReader:
     reader: Reader
     query: Query
-    analysis: Analysis
+    analysis: Measured
     selections: Sequence[Selection]
 
     def read(

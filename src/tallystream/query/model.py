@@ -50,7 +50,7 @@ class UnknownName(UsageError):
 @dataclass(frozen=True)
 class Query:
     name: str
-    """A metric or a funnel."""
+    """A metric, a funnel or a cohort."""
     grain: Grain | None = None
     by: tuple[str, ...] = ()
     where: tuple[Filter, ...] = ()
@@ -64,12 +64,18 @@ class Query:
     """Keeps the groups with the highest values over the whole range."""
     compare: bool = False
     """Also reads the period of the same length that ends at `start`."""
+    share: bool = False
+    """Adds each step's share of a funnel's first step, or each period's share of its cohort."""
+    timing: bool = False
+    """Adds the median seconds from the step before, to each step of a funnel."""
 
     def __post_init__(self) -> None:
         if self.grain is not None and self.grain not in GRAINS:
             raise UsageError(f"{self.grain!r} is not a grain. {suggest(self.grain, GRAINS)}")
         if self.cumulative and not self.grain:
             raise UsageError(f"`cumulative` needs a grain. Choose from: {', '.join(GRAINS)}.")
+        if self.cumulative and self.timing:
+            raise UsageError("A median is not a running total. Leave out `cumulative` or `timing`.")
         if self.top is not None and not self.by:
             raise UsageError("`top` ranks groups. Name a column to group by with `by`.")
         if self.top is not None and not 1 <= self.top <= MAX_GROUPS:
@@ -92,6 +98,8 @@ class Query:
         cumulative: bool = False,
         top: int | None = None,
         compare: bool = False,
+        share: bool = False,
+        timing: bool = False,
     ) -> Self:
         """A query from text as users type it. Names and dates are checked when it runs."""
         return cls(
@@ -104,6 +112,8 @@ class Query:
             cumulative,
             top,
             compare,
+            share,
+            timing,
         )
 
 
@@ -119,7 +129,10 @@ class Freshness:
 class Result:
     query: Query
     rows: list[dict[str, Any]]
-    """`bucket` with a grain, the `by` columns, `step` for a funnel, and `value`."""
+    """`bucket` with a grain, the `by` columns, `step` for a funnel, and `value`.
+
+    A cohort's rows have `cohort`, the `by` columns, `period` and `value`.
+    """
     schema: pa.Schema
     start: datetime | None
     """The range's start. None means that it is open, as for `end`."""
@@ -127,6 +140,8 @@ class Result:
     timezone: str
     freshness: Freshness
     previous: "Result | None" = None
+    incomplete: list[dict[str, Any]] | None = None
+    """Only for a cohort: each `cohort` and `period` that the range cuts, or that has not ended."""
 
     @property
     def columns(self) -> list[str]:
@@ -159,4 +174,5 @@ class Result:
         return replace(self, rows=rows, schema=schema, previous=None)
 
     def _period(self) -> dict[str, Any]:
-        return {"range": {"from": self.start, "to": self.end}, "rows": self.rows}
+        marks = {} if self.incomplete is None else {"incomplete": self.incomplete}
+        return {"range": {"from": self.start, "to": self.end}, "rows": self.rows, **marks}

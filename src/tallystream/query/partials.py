@@ -48,13 +48,13 @@ def first_seen(partials: str, keys: Sequence[str], span: TimeRange) -> str:
         ARRAY JOIN [_first, _last] AS _end, [1, 0] AS _n"""
 
 
-def _identity(groups: int) -> str:
+def identity(groups: int) -> str:
     """Text that tells groups apart, where NULL and NaN equal themselves."""
     return f"hex(toString(tuple({', '.join(group_keys(groups))})))" if groups else "''"
 
 
 def of_groups(partials: str, groups: int, identities: Sequence[str]) -> str:
-    return f"SELECT * FROM ({partials}) WHERE {_identity(groups)} IN {one_of(identities)}"
+    return f"SELECT * FROM ({partials}) WHERE {identity(groups)} IN {one_of(identities)}"
 
 
 def merge(
@@ -62,7 +62,7 @@ def merge(
 ) -> str:
     """The `_count` and any `_total` of each `_group`, split further by `keys`."""
     grouped = [*group_keys(groups), *keys]
-    columns = [*grouped, f"{_identity(groups)} AS _group", *measure.merge_sql()]
+    columns = [*grouped, f"{identity(groups)} AS _group", *measure.merge_sql()]
     order = [f"{measure.rank_sql} DESC"] * ranked + grouped
     return f"""
         SELECT {", ".join(columns)} FROM ({partials})

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from itertools import islice, takewhile
-from typing import Any
+from typing import Any, cast
 
 import pyarrow as pa
 
@@ -13,6 +13,9 @@ from tallystream.measures.measure import Aggregate
 from tallystream.project.types import Type
 from tallystream.query.access import Access
 from tallystream.query.analyses import visible_analyses
+from tallystream.query.analyses.analysis import Analysis, Measured
+from tallystream.query.analyses.cohort import Cohorts, CohortTable
+from tallystream.query.analyses.funnel import Funnel, TimedCount
 from tallystream.query.calendar import Calendar
 from tallystream.query.groups import Group, GroupReader
 from tallystream.query.model import (
@@ -25,31 +28,49 @@ from tallystream.query.model import (
     UnknownName,
 )
 from tallystream.query.reader import Reader
+from tallystream.query.shares import with_shares
 from tallystream.query.values import arrow_type
 from tallystream.storage.database import Database
 from tallystream.storage.selection import TimeRange
 
 
 def run_query(db: Database, query: Query, scope: Scope) -> Result:
-    """The rows of a metric or funnel, as far as the scope may see them."""
+    """The rows of a metric, funnel or cohort, as far as the scope may see them."""
     access, reader, calendar = Access(db.layout, scope), Reader(db), Calendar(db.layout.timezone)
     analyses = visible_analyses(db, access)
     if query.name not in analyses:
         choices = suggest(query.name, analyses)
-        raise UnknownName(f"There is no metric or funnel {query.name!r}. {choices}")
-    analysis = analyses[query.name]
-    selections = access.select(analysis.facts, query.by, query.where)
+        raise UnknownName(f"There is no metric, funnel or cohort {query.name!r}. {choices}")
+    analysis = _as_asked(analyses[query.name], query)
+    selections = access.select(analysis.column_facts, query.by, query.where)
     now = calendar.local(datetime.now(UTC))
     start, end = _range(query, calendar, now)
     last = reader.last_batch(fact.name for fact in analysis.facts) if scope.is_operator else None
     freshness = Freshness(now, last and calendar.local(last))
-    builder = _ResultBuilder(GroupReader(reader, query, analysis, selections), calendar, freshness)
+    builder: CohortTable | _ResultBuilder
+    if isinstance(analysis, Cohorts):
+        builder = CohortTable(db, analysis, query, access, reader, freshness)
+    else:
+        source = GroupReader(reader, query, cast(Measured, analysis), selections)
+        builder = _ResultBuilder(source, calendar, freshness)
     span = TimeRange(db.layout.timezone, query.grain, start, end)
+    groups: list[Any]
     result, groups = builder.period(span)
-    if not (query.compare and start and end):
-        return result
-    earlier = replace(span, start=calendar.before(start, end), end=start)
-    return replace(result, previous=builder.period(earlier, groups if query.top else None)[0])
+    if query.compare and start and end:
+        earlier = replace(span, start=calendar.before(start, end), end=start)
+        result = replace(result, previous=builder.period(earlier, groups if query.top else None)[0])
+    return with_shares(result) if query.share else result
+
+
+def _as_asked(analysis: Analysis, query: Query) -> Analysis:
+    """Checks the options that only some analyses take."""
+    if query.share and not isinstance(analysis, Funnel | Cohorts):
+        raise UsageError(f"`share` is for a funnel or a cohort, and {query.name!r} is neither.")
+    if not query.timing:
+        return analysis
+    if not isinstance(analysis, Funnel):
+        raise UsageError(f"`timing` is for a funnel, and {query.name!r} is not one.")
+    return analysis.timed()
 
 
 def _range(
@@ -79,6 +100,8 @@ class _ResultBuilder:
             "value",
             *["bucket"] * bool(query.grain),
             *["step"] * bool(self._analysis.steps),
+            *["share"] * query.share,
+            *["median_seconds"] * query.timing,
         }
         self._by = [f"by_{column}" if column in reserved else column for column in query.by]
 
@@ -156,6 +179,8 @@ class _ResultBuilder:
                     rows.append(
                         {**bucket, **labels, "value": self._local(measure.result(aggregate))}
                     )
+                    if query.timing:
+                        rows[-1]["median_seconds"] = TimedCount.seconds(aggregate)
         return rows
 
     def _local(self, value: Any) -> Any:
@@ -169,4 +194,5 @@ class _ResultBuilder:
         fields = {column: arrow_type(kind, timezone, []) for column, kind in kinds.items()}
         values = [row["value"] for row in rows]
         value = arrow_type(self._analysis.measure.result_type, timezone, values)
-        return pa.schema({**fields, "value": value})
+        timing = {"median_seconds": pa.float64()} if self._query.timing else {}
+        return pa.schema({**fields, "value": value, **timing})

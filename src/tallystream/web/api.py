@@ -1,4 +1,4 @@
-"""The routes that read metrics and funnels."""
+"""The routes that read metrics, funnels and cohorts."""
 
 import re
 from datetime import UTC, datetime
@@ -42,7 +42,7 @@ router = APIRouter(
 )
 
 
-@router.get("/catalogue", response_model=CatalogueReply, summary="List the metrics and funnels")
+@router.get("/catalogue", response_model=CatalogueReply, summary="List what can be queried")
 def read_catalogue(latest: LatestDatabase, scope: Caller) -> Response:
     """With the columns that each can be grouped or filtered by, and the span of the data."""
     found = latest.read(lambda db: catalogue(db, scope))
@@ -54,12 +54,12 @@ def read_catalogue(latest: LatestDatabase, scope: Caller) -> Response:
     "/query/{name}",
     response_model=QueryReply,
     responses={200: {"content": {"text/csv": {}}}},
-    summary="Read a metric or a funnel",
+    summary="Read a metric, a funnel or a cohort",
 )
 def read_query(
     latest: LatestDatabase,
     scope: Caller,
-    name: Annotated[str, Path(description="A metric or a funnel.")],
+    name: Annotated[str, Path(description="A metric, a funnel or a cohort.")],
     *,
     grain: Annotated[Grain | None, Parameter(description="Makes a time series.")] = None,
     by: Annotated[list[str], Parameter(default_factory=list, description="Columns to group by.")],
@@ -81,6 +81,12 @@ def read_query(
         Parameter(ge=1, le=MAX_GROUPS, description="Keeps the highest groups of the whole range."),
     ] = None,
     compare: Annotated[bool, Parameter(description="Adds the period before the range.")] = False,
+    share: Annotated[
+        bool, Parameter(description="Adds the share of a funnel's first step, or of a cohort.")
+    ] = False,
+    timing: Annotated[
+        bool, Parameter(description="Adds the median seconds between a funnel's steps.")
+    ] = False,
     format: Literal["json", "csv"] = "json",
 ) -> Response:
     """The same rows as `tallystream query`. With no range, it covers all data."""
@@ -94,6 +100,8 @@ def read_query(
         cumulative=cumulative,
         top=top,
         compare=compare,
+        share=share,
+        timing=timing,
     )
     result = latest.read(lambda db: run_query(db, query, scope))
     if format == "json":

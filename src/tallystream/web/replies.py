@@ -32,12 +32,24 @@ class Row(BaseModel):
 
     bucket: str = Field("", description="The bucket's start. Only with `grain`.")
     step: str = Field("", description="Only in a funnel.")
+    cohort: str = Field("", description="The start of the cohort's bucket. Only in a cohort.")
+    period: int = Field(0, description="The buckets since the cohort's. Only in a cohort.")
     value: Any = Field(description="A decimal is a string. The `avg` of no rows is null.")
+    share: float | None = Field(None, description="Only with `share`.")
+    median_seconds: float | None = Field(None, description="Only with `timing`.")
+
+
+class CohortPeriod(BaseModel):
+    cohort: str
+    period: int
 
 
 class Period(BaseModel):
     range: Range
     rows: list[Row]
+    incomplete: list[CohortPeriod] = Field(
+        [], description="Only in a cohort: the periods that are cut short, or have not ended."
+    )
 
 
 class QueryReply(Period):

@@ -15,6 +15,21 @@ class Analysis(Protocol):
     """The key that lists this kind, in the project file and in the catalogue."""
     title: str | None
     facts: list[FactLayout]
+
+    def __init__(self, db: Database, name: str) -> None: ...
+
+    @property
+    def column_facts(self) -> list[FactLayout]:
+        """The facts whose shared columns can group and filter it."""
+        return self.facts
+
+    def entry(self, name: str, title: str, columns: dict[str, str], by: list[str]) -> object:
+        """Its entry in the catalogue."""
+
+
+class Measured(Analysis, Protocol):
+    """An analysis with a value for every bucket, group and step."""
+
     steps: list[str]
     """The names of the series within each group, by `_step`. Empty if there is only one."""
     measure: Measure
@@ -22,12 +37,7 @@ class Analysis(Protocol):
     ranking: Measure
     """The measure of the first fact by which `top` chooses groups."""
 
-    def __init__(self, db: Database, name: str) -> None: ...
-
     def partials(
         self, reader: Reader, selections: Sequence[Selection], span: TimeRange, cumulative: bool
     ) -> tuple[str, Measure]:
         """SQL for partial aggregates, and the measure that merges them. One selection per fact."""
-
-    def entry(self, name: str, title: str, columns: dict[str, str], by: list[str]) -> object:
-        """Its entry in the catalogue."""

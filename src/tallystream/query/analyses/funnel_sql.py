@@ -1,8 +1,10 @@
 """SQL for funnels. Both kinds give partial aggregates with a `_step`, counted from 0.
 
-The engine's `windowFunnel` follows any chain within a window, but lets one event fill several
-steps. So an actor's events with the same time are first replaced by a sequence of *places*: one
-for each run of consecutive steps that those events can fill, using each event once.
+An ordered funnel sorts each actor's events into one array. From every event of the first step, a
+*chain* takes the next event that fits the second step, then the next that fits the third, and so
+on. No other choice of events reaches a step sooner. Every pass over the array is linear.
+
+An event is one integer: its time, followed by a bit for each step that it could fill.
 """
 
 from collections.abc import Mapping, Sequence
@@ -11,23 +13,14 @@ from datetime import timedelta
 from tallystream.clickhouse.clauses import every, union
 from tallystream.clickhouse.quoting import literal, name
 from tallystream.compiler.layout import StepLayout
+from tallystream.query.analyses.actors import actor_value
+from tallystream.query.analyses.funnel_ties import in_order
 from tallystream.query.partials import group_keys
 from tallystream.storage.selection import Selection, TimeRange
 
-_TICKS = 512
-"""Places in the sequence for each microsecond: 256 for a moment's steps, and as many between."""
-_ORIGIN = 2_209_100_000 * 10**6
-"""Microseconds from just before 1900 to 1970, as the engine's function takes no negative time."""
-_FOREVER = timedelta(days=402 * 366)
-_LONGEST = {
-    "hour": 1,
-    "day": 48,
-    "week": 8 * 24,
-    "month": 32 * 24,
-    "quarter": 93 * 24,
-    "year": 367 * 24,
-}
-"""Hours that a bucket never exceeds."""
+_ORIGIN = 2_209_300_000 * 10**6
+"""Microseconds from just before 1900 to 1970. Times count from there, so 0 can stand for never."""
+_TIME_BITS = 54
 
 
 def independent_steps(partials: Sequence[str]) -> str:
@@ -41,31 +34,34 @@ def ordered_steps(
     actor: str,
     within: timedelta | None,
     span: TimeRange,
+    *,
+    timed: bool,
 ) -> str:
-    """A partial for each step that an actor (`_v`) reaches, by the bucket of its first step.
+    """A partial for each step that an actor (`_v`) reaches, by its first step's bucket and group.
 
-    `sources` has the rows to read from each physical table.
+    `sources` has the rows to read from each physical table. With `timed`, `_micros` is the time
+    since the step before, in the earliest chain that reaches the step.
     """
     groups = group_keys(len(next(iter(sources.values())).by))
-    keys = ", ".join([*groups, "_v"])
-    window = (_FOREVER if within is None else within) // timedelta(microseconds=1)
-    kinds = {selection.fact.columns[actor].required for selection in sources.values()}
-    value = f"assumeNotNull({name(actor)})"
-    value = value if len(kinds) == 1 else f"toString({value})"
+    value = actor_value(actor, [rows.fact for rows in sources.values()])
     events = [_events(steps, table, rows, actor, value, span) for table, rows in sources.items()]
-    moments = f"""
-        SELECT {keys}, _micros, groupArray(_mask) AS _masks
-        FROM ({union(events)}) GROUP BY {keys}, _micros"""
-    sequence = f"SELECT {keys}, _micros, {_places(len(steps))} AS _places FROM ({moments})"
-    # A place is 16 times its run's rank, plus its step.
-    tests = ", ".join(f"_place % 16 = {index}" for index in range(len(steps)))
-    depths = f"""
-        SELECT _time, {keys}, windowFunnel({window * _TICKS + 255})(
-            toUInt64(_micros + {_ORIGIN}) * {_TICKS} + _place, {tests}) AS _depth
-        FROM ({_by_bucket(sequence, keys, window, span)}) GROUP BY _time, {keys}"""
+    chains = [_earliest(step, within, bool(groups), timed) for step in range(len(steps))]
+    start = f"fromUnixTimestamp64Micro(time - {_ORIGIN}, {literal(span.timezone)})"
+    arrays = [
+        f"arrayMap(event -> toInt64(bitShiftRight(event, {len(steps)})), _events) AS _times0",
+        *(f"{_times_of(step)} AS _times{step}" for step in range(1, len(steps))),
+        f"arrayMap(time -> {span.key(start)}, _times0) AS _buckets",
+    ]
+    columns = [f"_chain.2.{index + 1} AS {key}" for index, key in enumerate(groups)]
+    columns += [f"_chain.{2 + bool(groups)} AS _micros"] * timed
     return f"""
-        SELECT _time, {keys}, arrayJoin(range(_depth)) AS _step, toUInt64(1) AS _n
-        FROM ({depths})"""
+        SELECT {", ".join(["_chain.1 AS _time", *columns])}, _v, _step, toUInt64(1) AS _n
+        FROM (
+            SELECT _v, [{", ".join(chains)}] AS _by_step FROM (
+                SELECT *, {", ".join(arrays)}
+                FROM ({_sequences(union(events), len(steps), groups)})))
+        ARRAY JOIN _by_step AS _chains, range({len(steps)}) AS _step
+        ARRAY JOIN _chains AS _chain"""
 
 
 def _events(
@@ -76,14 +72,16 @@ def _events(
     value: str,
     span: TimeRange,
 ) -> str:
-    """A fact's rows, each with a bit for every step that it could fill."""
+    """A fact's rows that fit a step. `_mask` has a bit for each such step."""
     fact = selection.fact
     bits = [f"if({s.where}, {1 << i}, 0)" for i, s in enumerate(steps) if s.fact == fact.name]
+    integer = "toUInt64" if _TIME_BITS + len(steps) <= 64 else "toUInt128"
+    time = f"{integer}(toUnixTimestamp64Micro({span.moment(fact)}) + {_ORIGIN})"
     columns = [
         *selection.groups(),
         f"{value} AS _v",
-        f"toUnixTimestamp64Micro({span.moment(fact)}) AS _micros",
         f"toUInt16({' + '.join(bits)}) AS _mask",
+        f"bitShiftLeft({time}, {len(steps)}) + _mask AS _event",
     ]
     known = f"isNotNull({name(actor)})"
     return f"""
@@ -91,46 +89,52 @@ def _events(
         WHERE {every(span.condition(fact), selection.condition(), known, "_mask != 0")}"""
 
 
-def _places(steps: int) -> str:
-    """The runs of steps that the events of one moment can fill, with one event for each step.
-
-    A run that starts at a later step is placed earlier, so that no chain joins two runs. Steps can
-    be filled if every subset of them has as many events that fit (Hall's marriage theorem).
-    """
-    size = "(last - first + 1)"
-    run = f"bitShiftLeft(bitShiftLeft(toUInt32(1), {size}) - 1, first)"
-    fitting = "arrayCount(mask -> bitAnd(mask, bitShiftLeft(subset, first)) != 0, few)"
-    subsets = f"range(toUInt32(if(shared, bitShiftLeft(toUInt32(1), {size}), 0)))"
-    fillable = f"arrayAll(subset -> {fitting} >= bitCount(subset), {subsets})"
-    ends = f"range(first, least({steps}, first + length(few)))"
-    covered = f"arrayFilter(last -> bitAnd(arrayReduce('groupBitOr', few), {run}) = {run}, {ends})"
-    runs = f"arrayMap(last -> (15 - first) * 16 + last, arrayFilter(last -> {fillable}, {covered}))"
-    tied = f"arrayFlatten(arrayMap(first -> {runs}, range(if(length(few) > 1, {steps}, 0))))"
-    # More equal events than steps change nothing.
-    few = f"arrayFilter((mask, nth) -> nth <= {steps}, _masks, arrayEnumerateUniq(_masks))"
-    shared = "arrayExists(mask -> bitCount(mask) > 1, _masks)"
-    alone = "arrayMap(step -> (15 - step) * 16 + step, bitPositionsToArray(_masks[1]))"
-    bound = f"arrayMap((few, shared) -> {tied}, [{few}], [{shared}])[1]"
-    return f"CAST(if(length(_masks) = 1, {alone}, {bound}), 'Array(UInt8)')"
-
-
-def _by_bucket(sequence: str, keys: str, window: int, span: TimeRange) -> str:
-    """Repeats each place for every bucket in which a chain that reaches it could start."""
-    if not span.grain:
-        return f"""
-            SELECT toInt64(0) AS _time, {keys}, _micros, _place
-            FROM ({sequence}) ARRAY JOIN _places AS _place"""
-    own = span.key(f"fromUnixTimestamp64Micro(_micros, {literal(span.timezone)})")
-    seconds = "start" if span.grain == "hour" else "start * 86400"
-    # Two days cover the distance from a day's number to its local midnight.
-    reach = window // 10**6 + 1 + (_LONGEST[span.grain] + 48 * (span.grain != "hour")) * 3600
-    open_ = f"start <= _own AND {seconds} + {reach} >= intDiv(_micros, 1000000)"
+def _sequences(events: str, steps: int, groups: Sequence[str]) -> str:
+    """Each actor's `_events` in order and, with groups, their `_groups`. A zero ends the array."""
+    labels = "arrayMap(event -> 0, _sorted)"
+    if groups:
+        labels = f"groupArray(tuple({', '.join(groups)}))"
+        labels = f"arraySort((label, event) -> event, {labels}, groupArray(_event))"
+    times = f"arrayMap(event -> toInt64(bitShiftRight(event, {steps})), _sorted)"
+    columns = ["arrayPushBack(if(_tied, _untied.1, _sorted), 0) AS _events"]
+    columns += ["arrayPushBack(if(_tied, _untied.2, _labels), _labels[1]) AS _groups"] * bool(
+        groups
+    )
     return f"""
-        SELECT _time, {keys}, _micros, _place
+        WITH _overlaps AND length(arrayCompact({times})) < length(_sorted) AS _tied,
+            {in_order("arrayZip(_sorted, _labels)", times, steps)} AS _untied
+        SELECT _v, {", ".join(columns)}
         FROM (
-            SELECT {keys}, _micros, _places, {own} AS _own,
-                groupUniqArrayIf(_own, has(_places, 240)) OVER (PARTITION BY {keys}) AS _starts
-            FROM ({sequence}))
-        ARRAY JOIN arrayFilter(start -> {open_}, _starts) AS _time
-        ARRAY JOIN _places AS _place
-        WHERE _place % 16 != 0 OR _time = _own"""
+            SELECT _v, arraySort(groupArray(_event)) AS _sorted, {labels} AS _labels,
+                max(bitCount(_mask)) > 1 AS _overlaps
+            FROM ({events}) GROUP BY _v HAVING bitTest(groupBitOr(_mask), 0))"""
+
+
+def _fits(step: int) -> str:
+    # `bitTest` takes no integer of 128 bits.
+    return f"bitAnd(event, {1 << step}) != 0"
+
+
+def _times_of(step: int) -> str:
+    """For a chain from each event, the time at which it fills a step, or 0."""
+    times = "_times0"
+    for earlier in range(step, 0, -1):
+        # Each event takes the value of the next one that fits the step.
+        filled = f"arrayReverseFill((time, event) -> {_fits(earlier)}, {times}, _events)"
+        times = f"arrayPushBack(arrayPopFront({filled}), 0)"
+    return times
+
+
+def _earliest(step: int, within: timedelta | None, grouped: bool, timed: bool) -> str:
+    """Of the chains that reach a step, the first of each bucket and group.
+
+    Each is a tuple of its bucket, any group, and any time since the step before.
+    """
+    took = f"arrayMap((time, before) -> time - before, _times{step}, _times{max(step - 1, 0)})"
+    chains = f"arrayZip({', '.join(['_buckets', *['_groups'] * grouped, *[took] * timed])})"
+    in_time = "1" if within is None else f"time - start <= {within // timedelta(microseconds=1)}"
+    reached = f"""arrayFilter(
+        (chain, event, start, time) -> {every(_fits(0), "time != 0", in_time)},
+        {chains}, _events, _times0, _times{step})"""
+    keys = ", ".join(f"tupleElement({reached}, {index})" for index in range(1, 2 + grouped))
+    return f"arrayFilter((chain, nth) -> nth = 1, {reached}, arrayEnumerateUniq({keys}))"

@@ -1,0 +1,92 @@
+"""SQL for a cohort table. It reads each fact once, and keeps one row in memory for each actor."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from tallystream.clickhouse.clauses import every
+from tallystream.clickhouse.quoting import literal, name, names
+from tallystream.query import partials
+from tallystream.query.analyses.actors import actor_value
+from tallystream.storage.selection import Selection, TimeRange
+
+
+@dataclass(frozen=True)
+class Events:
+    """The `start` or the `return` events of a cohort."""
+
+    table: str
+    visible: Selection
+    """The scope's rows of the fact, without the query's filters."""
+    where: str
+
+
+def cells(actor: str, start: Events, back: Events, first: Selection, span: TimeRange) -> str:
+    """The `_count` of actors for each `_cohort`, group and bucket (`_time`) that has any.
+
+    `first` groups and filters the actors by their first `start` event.
+    """
+    groups = partials.group_keys(len(first.by))
+    columns = [f"{span.key('_first')} AS _cohort", "_returns"]
+    columns += [f"_event.{index + 2} AS {key}" for index, key in enumerate(groups)]
+    wanted = every(
+        f"_first >= {literal(span.start)}" if span.start else "1",
+        "_event.1" if _reads_event(first, start) else "1",
+    )
+    keys = ", ".join(["_cohort", "_time", *groups])
+    return f"""
+        SELECT {keys}, count() AS _count
+        FROM (
+            SELECT {", ".join(columns)} FROM ({_actors(actor, start, back, first, span)})
+            WHERE {wanted})
+        ARRAY JOIN arrayPushFront(arrayFilter(key -> key > _cohort, _returns), _cohort) AS _time
+        GROUP BY {keys}"""
+
+
+def ranked(cells: str, groups: int, top: int | None, only: Sequence[str] | None) -> str:
+    """Adds each cell's `_group`, and its group's `_place` by number of actors, from 1."""
+    if not groups:
+        return f"SELECT *, '' AS _group, 1 AS _place FROM ({cells})"
+    keys = ", ".join(partials.group_keys(groups))
+    cells = cells if only is None else partials.of_groups(cells, groups, only)
+    return f"""
+        SELECT *, {partials.identity(groups)} AS _group FROM (
+            SELECT *, dense_rank() OVER (ORDER BY _actors DESC, {keys}) AS _place FROM (
+                SELECT *, sumIf(_count, _time = _cohort) OVER (PARTITION BY {keys}) AS _actors
+                FROM ({cells})))
+        WHERE {f"_place <= {top}" if top else "1"}"""
+
+
+def _reads_event(first: Selection, start: Events) -> bool:
+    """Whether the query needs more of an actor's first event than its time."""
+    return first != start.visible
+
+
+def _actors(actor: str, start: Events, back: Events, first: Selection, span: TimeRange) -> str:
+    """For each actor, the `_first` time, any `_event`, and the buckets of its `_returns`.
+
+    `_event` is a tuple: whether the first event passes the filters, and then its group.
+    """
+    start_fact, return_fact = start.visible.fact, back.visible.fact
+    value = actor_value(actor, [start_fact, return_fact])
+    # An actor's first event can be before the range.
+    starts = every(start.where, replace(span, start=None).condition(start_fact))
+    returns = every(back.where, span.condition(return_fact))
+    of_starts = [f"minIf({span.moment(start_fact)}, {starts}) AS _first"]
+    if _reads_event(first, start):
+        event = [f"ifNull({first.condition()}, 0)", *map(name, first.by)]
+        order = names([start_fact.time, *start_fact.key])
+        of_starts += [f"argMinIf(tuple({', '.join(event)}), tuple({order}), {starts}) AS _event"]
+    of_returns = [f"groupUniqArrayIf({span.key(span.moment(return_fact))}, {returns}) AS _returns"]
+
+    def by_actor(events: Events, columns: list[str], where: str) -> str:
+        return f"""
+            SELECT {value} AS _v, {", ".join(columns)} FROM {name(events.table)} FINAL
+            WHERE {every(events.visible.condition(), f"isNotNull({name(actor)})", where)}
+            GROUP BY _v"""
+
+    if start.table == back.table:
+        either = by_actor(start, of_starts + of_returns, f"({starts}) OR ({returns})")
+        return f"{either} HAVING countIf({starts}) > 0"
+    return f"""
+        SELECT * FROM ({by_actor(start, of_starts, starts)}) AS _starting
+        LEFT ANY JOIN ({by_actor(back, of_returns, returns)}) AS _returning USING (_v)"""
