@@ -28,8 +28,10 @@ FROZEN_STEPS = [
     "settle: buckets listed",
     "release: mark opened",
     "batch: fact",
+    "batch: index",
 ]
 TABLES = ["_raw", "_marks", "_fact", "_rejects", "_parked", "_ledger", "_batches", "_rollup"]
+TABLES += ["_index", "_fact_last_views"]
 PASSING_CODES = [252, 242, 241, 159]
 """Too many parts, a read-only replica, no memory, a timeout."""
 

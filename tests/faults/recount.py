@@ -17,7 +17,7 @@ QUERIES = [
     ("views", "views", len, "id", "hour", "shop"),
     ("viewed_value", "views", sum, "price", "hour", None),
     ("viewers", "views", lambda users: len(set(users)), "user", "day", None),
-    ("last_prices", "last_views", sum, "price", "day", None),
+    ("last_prices", "last_views", sum, "price", "hour", None),
     ("revenue", "payments", sum, "cents", "hour", "segment"),
     ("payers", "payments", lambda users: len(set(users)), "user", "day", None),
 ]
@@ -41,6 +41,8 @@ class Recount:
         """The values that are not zero, by bucket and group."""
         groups = defaultdict(list)
         for row in self._facts[fact].values():
+            if row.get("kind") == "clear":
+                continue
             hour = row["at"].astimezone(ZONE).replace(minute=0, second=0, microsecond=0)
             bucket = hour.replace(hour=0) if grain == "day" else hour
             groups[bucket.isoformat(), row.get(by)].append(row[column])
@@ -51,10 +53,12 @@ class Recount:
         if action is None or action["price"] < 0:
             self.dead_letters.add((record.partition, record.offset, record.value))
             return "rejected"
-        if action["kind"] != "view":
+        if action["kind"] == "click":
             return "skipped"
         action["at"] = datetime.fromtimestamp(action["at"] // 1000, ZONE)
         self._keep("last_views", action["user"], action)
+        if action["kind"] == "clear":
+            return "accepted"
         if action["product"] not in self._shops:
             return "parked"
         self._keep("views", action["id"], action | {"shop": self._shops[action["product"]]})

@@ -83,13 +83,14 @@ facts:
       actions:
         where: kind = 'view'
     by: shop
-  last_views:
+  last_views:                     # its rows move in time, and are deleted
     time: at
     key: user
     version: version
     from:
       actions:
-        where: kind = 'view'
+        where: kind != 'click'
+        delete: kind = 'clear'
   payments:
     time: at
     lookups:

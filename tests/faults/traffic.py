@@ -1,4 +1,4 @@
-"""Seeded messages: duplicates, new versions, late events, bad ones, and products that come late."""
+"""Seeded messages: duplicates, new versions, deletes, late events, bad ones and late products."""
 
 import io
 import json
@@ -73,7 +73,7 @@ class Traffic:
         else:
             action = {
                 "id": self._serial,
-                "kind": "view" if draw.random() < 0.9 else "click",
+                "kind": draw.choices(["view", "click", "clear"], [85, 10, 5])[0],
                 "at": int(self._time().timestamp() * 1000),
                 "user": draw.randrange(USERS),
                 # Some are sent in a moment, and every eighth never is.

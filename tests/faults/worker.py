@@ -29,8 +29,10 @@ STEPS = {
     "batch": (
         "polled",
         "raw",
+        "index",
         "mark opened",
         "fact",
+        "moving fact",
         "dimension",
         "mark closed",
         "rejects",
@@ -67,6 +69,10 @@ def reached(step, work=None):
             Path("armed", token).rename(Path("fired", f"{token}.{os.getpid()}"))
             # Sent to the process, it could reach another thread while this one goes on.
             signal.pthread_kill(threading.get_ident(), number)
+
+
+def kind_of(table):
+    return "moving fact" if table.startswith("_fact_last_views") else table.split("_")[1]
 
 
 def written(table, columns):
@@ -117,7 +123,7 @@ def add_steps():
     doing("release", Pipeline, "release")
     doing("settle", settle.Settler, "settle")
     for store in (Store, EmbeddedStore):
-        after(store, "write", lambda table, columns, *_: written(table.split("_")[1], columns))
+        after(store, "write", lambda table, columns, *_: written(kind_of(table), columns))
     after(DeadLetters, "send", lambda *_: "dead letters")
     after(GroupMember, "_commit", lambda *_: "commit", "batch")
 
