@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from tallystream.audit.findings import PartitionId
-from tallystream.batch.outcomes import ACCEPTED, OUTCOMES, PARKED, UNKNOWN, WITHDRAWN
+from tallystream.batch.outcomes import ACCEPTED, OUTCOMES, PARKED, REJECTED, UNKNOWN, WITHDRAWN
 from tallystream.clickhouse.base import Store
 from tallystream.clickhouse.quoting import literal
+from tallystream.compiler.plans import DIMENSION_GAP
 from tallystream.storage.ledger import BLOCK_BITS, Ledger, outcome_entries, with_lows
 
 Key = tuple[int, int, int]
@@ -30,6 +31,10 @@ class Block:
     revisions: np.ndarray
     routes: dict[str, np.ndarray] = field(default_factory=dict)
     """Whether a route wrote a row for the message."""
+    taken_when_parked: dict[str, np.ndarray] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.was_parked, self.gaps = np.zeros((2, len(self.outcomes)), bool)
 
     def offsets(self, chosen: np.ndarray) -> np.ndarray:
         return np.flatnonzero(chosen) + self.base
@@ -41,12 +46,16 @@ class Block:
         """Applies an entry that beats all earlier ones."""
         # A release from parking names only the routes that had waited.
         released = (self.outcomes[lows] == PARKED) & (self.revisions[lows] == revision - 1)
-        replaced = lows[~released] if outcome != WITHDRAWN else lows
+        is_gap = (outcome, label) == (REJECTED, DIMENSION_GAP)
+        replaced = lows[~released] if is_gap or outcome not in (REJECTED, WITHDRAWN) else lows
+        self.gaps[lows] = is_gap
+        self.was_parked[lows] |= outcome == PARKED
         for taken in self.routes.values():
             taken[replaced] = False
         self.outcomes[lows], self.revisions[lows] = outcome, revision
         for route in label.split(",") if label and outcome in (ACCEPTED, PARKED) else ():
-            self.routes.setdefault(route, np.zeros(len(self.outcomes), bool))[lows] = True
+            for routes in (self.routes, self.taken_when_parked)[: 1 + (outcome == PARKED)]:
+                routes.setdefault(route, np.zeros(len(self.outcomes), bool))[lows] = True
 
 
 def walk(store: Store, stream: str, others: Sequence[str]) -> Iterator[dict[Key, Block]]:

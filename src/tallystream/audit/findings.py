@@ -9,7 +9,7 @@ import pyarrow as pa
 
 LOST, UNRECORDED, MISSING, UNVERIFIED = "lost", "unrecorded", "missing", "unverified"
 DAMAGED, ROLLUP, PROMISE, UNCHECKED = "damaged", "rollup", "promise", "unchecked"
-CUT = "cut"
+CUT, EXTRA, DOUBLED, INDEX = "cut", "extra", "doubled", "index"
 
 ACCEPTED_LOSS = "waived"
 """A span of the ledger whose loss the operator has accepted."""

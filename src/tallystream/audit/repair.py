@@ -4,14 +4,19 @@ from dataclasses import replace
 
 import numpy as np
 
+from tallystream.audit.extra_rows import remove_doubles, remove_rows
 from tallystream.audit.findings import (
     ACCEPTED_LOSS,
+    DOUBLED,
+    EXTRA,
+    INDEX,
     MISSING,
     ROLLUP,
     UNRECORDED,
     Finding,
     PartitionId,
 )
+from tallystream.audit.key_index import repair_key_index
 from tallystream.audit.rollups import recompute_rollups
 from tallystream.audit.run import Audit, audit
 from tallystream.audit.targets import Target, targets
@@ -30,11 +35,19 @@ def repair(db: Database, found: Audit) -> Audit:
     if found.parts.damaged:
         found.parts.set_aside()
         found = audit(db)
+    if facts := [finding.subject for finding in found.failures if finding.kind == INDEX]:
+        for fact in facts:
+            repair_key_index(db, db.layout.facts[fact])
+        found = audit(db)
     # Dimensions go first, so that the other messages find their rows.
     placed = [(each.place, each) for each in found.failures if each.place]
     for place, finding in sorted(placed, key=lambda pair: not db.plans[pair[0].stream].feeds):
         if finding.kind in (MISSING, UNRECORDED):
             _restore(db, place, finding)
+        elif finding.kind in (EXTRA, DOUBLED):
+            [target] = (it for it in targets(db, place.stream) if it.route.id == finding.subject)
+            remove = remove_rows if finding.kind == EXTRA else remove_doubles
+            remove(db, target, place, finding.offsets)
     for fact in {finding.subject for finding in found.failures if finding.kind == ROLLUP}:
         recompute_rollups(db, db.layout.facts[fact])
     return audit(db)
@@ -43,7 +56,7 @@ def repair(db: Database, found: Audit) -> Audit:
 def accept_loss(db: Database, found: Audit) -> Audit:
     """Later audits still name these offsets, and pass."""
     for finding in found.failures:
-        if place := finding.place:
+        if (place := finding.place) and finding.kind not in (EXTRA, DOUBLED):
             spans = [
                 Span(ACCEPTED_LOSS, *place[1:], each.start, each.stop) for each in finding.ranges
             ]

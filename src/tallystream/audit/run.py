@@ -4,7 +4,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
-from tallystream.audit.findings import ACCEPTED_LOSS, UNCHECKED, Finding, PartitionId
+from tallystream.audit.findings import (
+    ACCEPTED_LOSS,
+    DOUBLED,
+    EXTRA,
+    UNCHECKED,
+    Finding,
+    PartitionId,
+)
+from tallystream.audit.key_index import check_key_index
 from tallystream.audit.offsets import Partition
 from tallystream.audit.parts import Parts
 from tallystream.audit.rollups import check_fixed_time, check_rollups
@@ -37,6 +45,7 @@ def audit(db: Database) -> Audit:
             result.findings += [part for each in found for part in _split_accepted(result, each)]
     for fact in db.layout.facts.values():
         with _tolerating_damage(result, fact.name):
+            result.findings += check_key_index(db, fact, result.parts) if fact.indexed else []
             result.findings += check_rollups(db, fact)
             result.findings += check_fixed_time(db, fact) if fact.promised else []
     db.check_current()
@@ -56,7 +65,7 @@ def _tolerating_damage(result: Audit, subject: str) -> Iterator[None]:
 
 def _split_accepted(result: Audit, finding: Finding) -> Iterator[Finding]:
     """Splits off the offsets whose loss the operator has accepted."""
-    if not finding.place:
+    if not finding.place or finding.kind in (EXTRA, DOUBLED):
         yield finding
         return
     rest = without(finding.ranges, result.partitions[finding.place].spans[ACCEPTED_LOSS])

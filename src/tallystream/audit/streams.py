@@ -9,10 +9,21 @@ from functools import cached_property
 import numpy as np
 
 from tallystream.audit.blocks import Block, Key, stored_offsets, walk
-from tallystream.audit.findings import MISSING, UNRECORDED, UNVERIFIED, Finding, PartitionId, runs
+from tallystream.audit.extra_rows import doubled, not_taken
+from tallystream.audit.findings import (
+    DOUBLED,
+    EXTRA,
+    MISSING,
+    UNRECORDED,
+    UNVERIFIED,
+    Finding,
+    PartitionId,
+    runs,
+)
 from tallystream.audit.offsets import Partitions, unrecorded
 from tallystream.audit.parts import Parts
 from tallystream.audit.retention import first_kept_reject, first_original
+from tallystream.audit.second_look import wait_for_writers
 from tallystream.audit.targets import RankedKey, Target, targets
 from tallystream.batch import outcomes as ledger
 from tallystream.clickhouse.base import Table
@@ -30,6 +41,11 @@ KEYS_PER_SCAN = 500_000
 LOADING = timedelta(minutes=10)
 """For this long, a file's rows that the ledger lacks are assumed to be of a batch in progress."""
 MESSAGE_TABLES = {"rejects": (REJECTS, ledger.REJECTED), "parked": (PARKED, ledger.PARKED)}
+
+_NOT_WANTED = {
+    EXTRA: "These messages have rows, but are rejected, skipped, unloaded or not of this route.",
+    DOUBLED: "Each of these messages has two rows.",
+}
 
 
 class StreamAudit:
@@ -76,9 +92,9 @@ class StreamAudit:
     def _check_rows(self, target: Target, blocks: dict[Key, Block]) -> None:
         rows = stored_offsets(self._db.store, self._positions(target), blocks)
         keys: list[tuple[Block, dict[int, RankedKey]]] = []
+        self._check_extra_rows(target, blocks, rows)
         for key, block in blocks.items():
-            outcomes = block.outcomes[rows[key] - block.base]
-            unknown = np.isin(outcomes, (ledger.UNKNOWN, ledger.WITHDRAWN))
+            unknown = block.outcomes[rows[key] - block.base] == ledger.UNKNOWN
             self._add_finding(UNRECORDED, "", block, rows[key][unknown])
             absent = np.setdiff1d(block.taken_by(target.route.id), rows[key], assume_unique=True)
             if not target.key:
@@ -89,6 +105,28 @@ class StreamAudit:
                 self._check_superseded(target, keys)
                 keys = []
         self._check_superseded(target, keys)
+
+    def _check_extra_rows(
+        self, target: Target, blocks: dict[Key, Block], rows: dict[Key, np.ndarray]
+    ) -> None:
+        def find(stored: dict[Key, np.ndarray]) -> dict[tuple[str, Key], np.ndarray]:
+            stored = {key: stored[key] for key in blocks}
+            extra = {key: not_taken(self._db, target, blocks[key], stored[key]) for key in blocks}
+            found = {(EXTRA, key): offsets for key, offsets in extra.items()}
+            readable = self._parts.readable(target.table)
+            for key, offsets in doubled(self._db, target, readable, stored).items():
+                known = blocks[key].outcomes[offsets - blocks[key].base] != ledger.UNKNOWN
+                found[DOUBLED, key] = np.setdiff1d(offsets[known], extra[key])
+            return {each: offsets for each, offsets in found.items() if len(offsets)}
+
+        found = find(rows)
+        if found and wait_for_writers(self._db.store):
+            again = find(stored_offsets(self._db.store, self._positions(target), blocks))
+            found = {
+                each: np.intersect1d(found[each], again[each]) for each in found.keys() & again
+            }
+        for (kind, key), offsets in found.items():
+            self._add_finding(kind, target.route.id, blocks[key], offsets)
 
     def _ranked_keys(
         self, target: Target, block: Block, absent: np.ndarray
@@ -141,6 +179,9 @@ class StreamAudit:
                 continue
             if kind == UNRECORDED:
                 yield unrecorded(place, ranges)
+            elif kind in _NOT_WANTED:
+                what = f"{_NOT_WANTED[kind]} Run `audit --repair`."
+                yield Finding(kind, what, place, ranges, subject)
             elif kind == MISSING:
                 what = "The ledger has these messages, but their rows are gone."
                 yield Finding(kind, f"{what} Run `audit --repair`.", place, ranges, subject)

@@ -18,6 +18,7 @@ from tallystream.compiler import rank
 from tallystream.compiler.plans import RoutePlan
 from tallystream.ingest.classifier import Classifier
 from tallystream.storage.database import Database
+from tallystream.storage.facts import row_hash
 from tallystream.storage.key_index import index_name, winners
 from tallystream.storage.row_writer import fact_rows
 
@@ -34,6 +35,8 @@ class Target:
     key: tuple[str, ...]
     """The stored columns on which rows collapse; none where each message keeps its row."""
     version: tuple[str, ...]
+    row_hash: str
+    """Tells two rows of one message apart."""
     is_fact: bool
     indexed: bool = False
 
@@ -130,10 +133,17 @@ def targets(db: Database, stream: str) -> list[Target]:
         fact, declared = db.layout.facts[route.target], db.project.facts[route.target]
         key = fact.key if declared.key or declared.routes[route.name].key else ()
         table = index_name(db.fact_table(fact.name)) if fact.indexed else db.fact_table(fact.name)
-        found.append(Target(route, table, key, fact.version, is_fact=True, indexed=fact.indexed))
+        found.append(
+            Target(
+                route, table, key, fact.version, row_hash(fact), is_fact=True, indexed=fact.indexed
+            )
+        )
     for feed in db.plans[stream].feeds:
         dimension, table = db.project.dimensions[feed.target], db.dimension_table(feed.target)
-        found.append(Target(feed, table, (dimension.key,), tuple(dimension.version), is_fact=False))
+        row = f"sipHash64(_offset, {name(dimension.key)})"
+        found.append(
+            Target(feed, table, (dimension.key,), tuple(dimension.version), row, is_fact=False)
+        )
     return found
 
 

@@ -6,10 +6,12 @@ import numpy as np
 
 from tallystream.audit.blocks import read_blocks
 from tallystream.audit.findings import PartitionId
-from tallystream.audit.targets import Target, targets
+from tallystream.audit.targets import RankedKey, Target, targets
+from tallystream.batch.classified import ClassifiedBatch
 from tallystream.batch.outcomes import OUTCOMES, UNKNOWN
 from tallystream.clickhouse.base import Row
-from tallystream.clickhouse.quoting import literal, names
+from tallystream.clickhouse.engine import Engine
+from tallystream.clickhouse.quoting import literal, name, names
 from tallystream.errors import UsageError, suggest
 from tallystream.ingest.classifier import Classifier
 from tallystream.sources.originals import originals
@@ -20,6 +22,7 @@ from tallystream.storage.parked import PARKED
 from tallystream.storage.raw import deliveries
 from tallystream.storage.rejects import REJECTS
 from tallystream.storage.resolvable import row_at
+from tallystream.storage.row_writer import fact_rows
 
 _SPANS = {
     ledger.READ: ("no message", "A transaction's marker, an aborted message, or compacted away."),
@@ -96,19 +99,50 @@ def _row(db: Database, target: Target, place: PartitionId, offset: int) -> Row:
     """The route's row for the message, or the row that has superseded it."""
     position = literal((place.source, place.partition, offset))
     own = _current(db, target, f"{target.own} AND (_source, _partition, _offset) = {position}")
+    if own and own.get("_deleted") and target.is_fact:
+        return {"route": target.route.id, "state": "deletes", "row": _identifying(target, own)}
     if own or not target.key:
         return {"route": target.route.id, "state": "current" if own else "missing", "row": own}
+    keys: list[RankedKey] = []
+    times: list[object] = []
     with Classifier(db, place.stream) as classifier:
-        keys = [
-            ranked
-            for batch in originals(db, place.stream, place.positions(np.array([offset])))
-            for ranked in target.ranked_keys(db, classifier, classifier.classify(batch)).values()
-        ]
+        for batch in originals(db, place.stream, place.positions(np.array([offset]))):
+            classified = classifier.classify(batch)
+            keys += target.ranked_keys(db, classifier, classified).values()
+            times += _times(db, target, classifier.engine, classified) if target.indexed else []
     if not keys:
         return {"route": target.route.id, "state": "unverified", "row": None}
     [(key, rank)] = keys
     winner = _current(db, target, f"{target.key_hash} = {key} AND {target.rank} >= {literal(rank)}")
-    return {"route": target.route.id, "state": "superseded" if winner else "missing", "row": winner}
+    state = "superseded" if winner else "missing"
+    if winner and target.indexed:
+        if winner["_deleted"]:
+            state, winner = "deleted", _identifying(target, winner)
+        elif any(time != winner[db.layout.facts[target.route.target].time] for time in times):
+            state = "moved"
+    return {"route": target.route.id, "state": state, "row": winner}
+
+
+def _identifying(target: Target, delete: Row) -> Row:
+    """A delete has only its key and version. Its other columns hold no real values."""
+    shown = {*target.key, *target.version}
+    return {
+        column: value for column, value in delete.items() if column in shown or column[0] == "_"
+    }
+
+
+def _times(
+    db: Database, target: Target, engine: Engine, classified: ClassifiedBatch
+) -> list[object]:
+    """The time that the message gives its row, unless it deletes."""
+    time = name(db.layout.facts[target.route.target].time)
+    return [
+        row["_time"]
+        for output in target.outputs(classified.outputs)
+        for row in engine.rows(
+            f"SELECT {time} AS _time FROM ({fact_rows(db, output)[1]}) WHERE NOT _deleted"
+        )
+    ]
 
 
 def _current(db: Database, target: Target, condition: str) -> Row | None:

@@ -43,6 +43,8 @@ class ClassifiedBatch:
     feeds: list[Output] = field(default_factory=list)
     deletions: list[Output] = field(default_factory=list)
     """Tombstones. Their select gives the dimension's key as `_deleted_key`."""
+    earlier: dict[str, np.ndarray] = field(default_factory=dict)
+    """On a release, the messages that each route took before, by the route's id."""
     skips: dict[str, np.ndarray] = field(default_factory=dict)
     """The skipped messages of each label."""
     transcoded: list[Batch] = field(default_factory=list)
@@ -64,11 +66,15 @@ class ClassifiedBatch:
     def outcomes(self) -> np.ndarray:
         """Indexes into the ledger's OUTCOMES."""
         outcomes = np.full(len(self.batch), SKIPPED, np.int8)
-        for output in (*self.outputs, *self.feeds, *self.deletions):
-            outcomes[output.rows] = ACCEPTED
+        for _, rows in self._taken():
+            outcomes[rows] = ACCEPTED
         outcomes[list(self.waits)] = PARKED
         outcomes[list(self.faults)] = REJECTED
         return outcomes
+
+    def _taken(self) -> list[tuple[str, np.ndarray]]:
+        outputs = (*self.outputs, *self.feeds, *self.deletions)
+        return [*self.earlier.items(), *((output.route.id, output.rows) for output in outputs)]
 
     def with_outcome(self, outcome: int) -> np.ndarray:
         return np.flatnonzero(self.outcomes == outcome)
@@ -76,13 +82,13 @@ class ClassifiedBatch:
     def labels(self) -> pa.Array:
         """For the ledger: a reject's class, a skip's value, or the routes that took a message."""
         labels, codes = [""], np.zeros(len(self.batch), np.int32)
-        for output in (*self.outputs, *self.feeds, *self.deletions):
-            known = codes[output.rows]
+        for route, rows in self._taken():
+            known = codes[rows]
             extended = np.zeros(len(labels), np.int32)
             for code in np.flatnonzero(np.bincount(known)).tolist():
                 extended[code] = len(labels)
-                labels.append(f"{labels[code]},{output.route.id}".lstrip(","))
-            codes[output.rows] = extended[known]
+                labels.append(f"{labels[code]},{route}".lstrip(","))
+            codes[rows] = extended[known]
         codes[list(self.faults)] = [
             len(labels) + CLASSES.index(fault.kind) for fault in self.faults.values()
         ]
@@ -91,6 +97,13 @@ class ClassifiedBatch:
             codes[rows] = len(labels)
             labels.append(label)
         return pa.array(labels).take(codes)
+
+    def still_waiting(self) -> np.ndarray:
+        """The messages that are parked, and give no row now."""
+        waiting: np.ndarray = self.outcomes == PARKED
+        for output in self.outputs:
+            waiting[output.rows] = False
+        return waiting
 
     def ledger_entries(self, revisions: np.ndarray, wanted: np.ndarray) -> pa.Table:
         entries = self.batch.rows.select(["source", "partition", "offset", "load_id"])

@@ -20,6 +20,7 @@ from tallystream.formats.chunks import regrouped
 from tallystream.formats.decoder import Decoder
 from tallystream.formats.records import read_chunks
 from tallystream.storage.database import Database
+from tallystream.storage.dimension_retraction import REMOVALS
 from tallystream.storage.marks import attempts
 
 FILE_ROWS, FILE_BYTES = 100_000, 16 * 2**20
@@ -161,7 +162,9 @@ class StreamCache(Cache):
 
     def refresh(self) -> None:
         marks = attempts(self.db.store, self._table)
-        if self._seen is None:
+        if self._seen is None or marks.get(REMOVALS) != self._seen.get(REMOVALS):
+            self._seen = None
+            self.clear()
             self._load("true")
         elif unseen := [
             f"(_writer = {writer} AND _attempt > {self._seen.get(writer, (0, 0))[1]})"

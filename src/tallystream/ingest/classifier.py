@@ -80,9 +80,14 @@ class Classifier(AbstractContextManager["Classifier"]):
         else:
             yield classified
 
-    def resume(self, batch: Batch, waiting: Mapping[str, np.ndarray]) -> ClassifiedBatch:
-        """Takes parked messages through the routes that they wait on, which `waiting` lists."""
-        classified = ClassifiedBatch(batch)
+    def resume(
+        self, batch: Batch, waiting: Mapping[str, np.ndarray], rejected: Mapping[int, Fault]
+    ) -> ClassifiedBatch:
+        """Takes parked messages through the routes that they wait on, which `waiting` lists.
+
+        Those in `rejected` stay so, whatever their routes find.
+        """
+        classified = ClassifiedBatch(batch, dict(rejected))
         routes = {route.id: route for route in self.plan.routes}
         values_only = np.array(batch.rows["encoding"].to_pylist()) == PARKED_VALUES
         with self.redact_errors():

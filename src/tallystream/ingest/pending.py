@@ -23,6 +23,9 @@ class PendingBatch:
     parked: ParkedRetry | None = None
     """For messages that are released from parking."""
     raw_write: Future[None] | None = None
+    replaces: bool = False
+    """Whether its text replaces that of a half-written line."""
+    attempts: int = 0
     id: int = field(default_factory=lambda: secrets.randbits(63))
     at: datetime = field(default_factory=lambda: datetime.now(UTC))
     halves: list["PendingBatch"] = field(default_factory=list)
@@ -41,6 +44,9 @@ class PendingBatch:
                 self.arrived,
                 self.before.take(half),
                 raw_write=self.raw_write,
+                replaces=self.replaces,
+                # An attempt that finds its batch too large has written no row.
+                attempts=self.attempts - 1,
             )
             for half in (first, ~first)
         ]

@@ -15,13 +15,15 @@ import pyarrow as pa
 
 from tallystream.batch.classified import ClassifiedBatch
 from tallystream.batch.model import Batch
-from tallystream.batch.outcomes import PARKED, REJECTED, UNKNOWN, WITHDRAWN
+from tallystream.batch.outcomes import REJECTED, UNKNOWN, WITHDRAWN
 from tallystream.batch.report import Report
 from tallystream.clickhouse.errors import EngineError, StoreUnavailable
 from tallystream.clickhouse.memory import BatchTooLarge
+from tallystream.clickhouse.quoting import literal
 from tallystream.errors import Unavailable
 from tallystream.ingest.batch_log import BatchLog
 from tallystream.ingest.classifier import Classifier
+from tallystream.ingest.earlier_rows import EarlierRows
 from tallystream.ingest.key_sampler import KeySampler
 from tallystream.ingest.pending import PendingBatch
 from tallystream.ingest.release import ParkedRetries
@@ -30,9 +32,10 @@ from tallystream.storage.batches import write_batch
 from tallystream.storage.database import Database
 from tallystream.storage.ledger import LedgerState, Span
 from tallystream.storage.marks import last_messages
-from tallystream.storage.parked import ParkedTable
-from tallystream.storage.raw import RawWriter, as_first_arrived
-from tallystream.storage.rejects import RejectsTable
+from tallystream.storage.parked import PARKED, ParkedTable
+from tallystream.storage.positions import within
+from tallystream.storage.raw import RAW, RawWriter, as_first_arrived
+from tallystream.storage.rejects import REJECTS, RejectsTable
 from tallystream.storage.row_writer import RowWriter
 from tallystream.telemetry.metrics import record_batch
 from tallystream.telemetry.spans import span
@@ -57,6 +60,7 @@ class Pipeline(AbstractContextManager["Pipeline"]):
         self._rows = RowWriter(db, self._engine)
         self._rejects = RejectsTable(db, stream, self._engine)
         self._parked = ParkedTable(db, stream, self._engine)
+        self._earlier = EarlierRows(db, stream, self._engine, self._rejects)
         self._retries = ParkedRetries(db, self._classifier, self._parked)
         self._keys = KeySampler(db, stream)
         self._log = BatchLog(db, stream)
@@ -87,6 +91,19 @@ class Pipeline(AbstractContextManager["Pipeline"]):
         self._pending = None
         return report
 
+    def replace(self, line: Batch, *, arrived: bool) -> Report:
+        """Stores a line in place of its half-written text and all that came of it.
+
+        `arrived` says that the ledger has no outcome for it. If it is interrupted, call it again.
+        """
+        own = f"stream = {literal(self._stream)} AND {within(line.rows)}"
+        for table in (REJECTS, PARKED, RAW):
+            if self._db.store.rows(f"SELECT 1 FROM {table.name} WHERE {own} LIMIT 1"):
+                self._db.store.delete(table.name, own, rewrite=False)
+        raw_write = self._raw.start(line, redelivered=np.zeros(len(line), bool))
+        self._pending = PendingBatch(line, arrived, raw_write=raw_write, replaces=True)
+        return self.process(line)
+
     def release(self) -> Report:
         """Retries the parked messages whose row has come, or whose wait is over."""
         total = Report()
@@ -115,6 +132,7 @@ class Pipeline(AbstractContextManager["Pipeline"]):
     ) -> Report:
         """The batch path. After a crash at any step, the whole batch is done again."""
         db, stream, started = self._db, self._stream, time.perf_counter()
+        pending.attempts += 1
 
         # 1. Look up the positions in the ledger. A message that has an outcome reaches raw only.
         pending.before = pending.before or db.ledger.states(stream, pending.batch.rows)
@@ -129,14 +147,16 @@ class Pipeline(AbstractContextManager["Pipeline"]):
             pending.raw_write.result()
             self._keys.sample(classified)
         report = classified.report()
-        # A released message that has to wait again keeps its entry in the ledger.
-        moved = (classified.outcomes != PARKED) | (pending.parked is None)
+        # A released message that gives no row and has to wait again keeps its ledger entry.
+        moved = ~classified.still_waiting() | (pending.parked is None)
         after = LedgerState(classified.outcomes, before.revisions + moved)
 
         with span("insert", stream=stream, rows=report.written):
-            # 3. Write facts and dimensions, between an open and a closed mark. The project is
-            #    checked after raw is written, which is how `apply` finds the batches under way.
+            # 3. Write facts and dimensions, between an open and a closed mark. First take back
+            #    any rows that these messages must not keep. The project is checked after raw is
+            #    written, which is how `apply` finds the batches under way.
             db.check_current()
+            self._earlier.take_back(pending, classified, after.revisions)
             self._rows.write(classified, last_messages(batch.rows, before.revisions + 1))
 
             # 4. Write rejects and parked messages, and send dead letters.

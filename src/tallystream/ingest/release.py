@@ -9,11 +9,17 @@ import pyarrow as pa
 
 from tallystream.batch.classified import ClassifiedBatch
 from tallystream.batch.model import Batch
+from tallystream.batch.outcomes import OUTCOMES, PARKED
+from tallystream.clickhouse.quoting import literal
 from tallystream.compiler.plans import DIMENSION_GAP, Fault
 from tallystream.ingest.classifier import Classifier
 from tallystream.storage.database import Database
-from tallystream.storage.ledger import LedgerState
+from tallystream.storage.ledger import BLOCK_BITS, LedgerState, outcome_entries
+from tallystream.storage.ledger_notes import started_revisions
 from tallystream.storage.parked import ParkedTable
+from tallystream.storage.positions import index_in, within
+from tallystream.storage.rejects import REJECTS
+from tallystream.storage.resolvable import unresolved
 
 
 @dataclass(frozen=True)
@@ -26,6 +32,8 @@ class ParkedRetry:
     """The messages that each route waits with, by the route's id."""
     attempts: np.ndarray
     """How many each message has had, with this one. One before its wait is over is not counted."""
+    interrupted: np.ndarray
+    """Whether an earlier attempt began to write for the message, and never reached the ledger."""
 
 
 class ParkedRetries:
@@ -52,7 +60,8 @@ class ParkedRetries:
 
     def classify(self, retry: ParkedRetry) -> ClassifiedBatch:
         """A message that still waits after its last attempt is rejected."""
-        classified = self._classifier.resume(retry.batch, retry.waiting)
+        classified = self._classifier.resume(retry.batch, retry.waiting, self._rejected(retry))
+        classified.earlier = self._earlier_routes(retry)
         for row, waits in list(classified.waits.items()):
             for wait in waits:
                 parking = self._db.project.dimensions[wait.dimension].parking
@@ -62,6 +71,43 @@ class ParkedRetries:
                     classified.reject({row: Fault(DIMENSION_GAP, wait.dimension, reason)})
                     classified.waits.pop(row, None)
         return classified
+
+    def _rejected(self, retry: ParkedRetry) -> dict[int, Fault]:
+        """The messages that an interrupted attempt rejected. Their other rows may be gone."""
+        if not retry.interrupted.any():
+            return {}
+        rows = retry.batch.rows
+        found = self._db.store.query(f"""
+            SELECT source, partition, offset, bitShiftRight(revision, 32) AS planned,
+                toString(class) AS kind, field, toString(reason) AS why
+            FROM {unresolved(REJECTS, [retry.batch.stream])}
+                AND {within(rows)} AND class != {literal(DIMENSION_GAP)}""")
+        if not found:
+            return {}
+        return {
+            row: Fault(reject["kind"], reject["field"], reject["why"])
+            for row, reject in zip(index_in(found, rows).tolist(), found.to_pylist(), strict=True)
+            if row >= 0 and reject["planned"] > retry.before.revisions[row]
+        }
+
+    def _earlier_routes(self, retry: ParkedRetry) -> dict[str, np.ndarray]:
+        """The messages that each route has taken while another waited, by the ledger."""
+        plan, rows = self._classifier.plan, retry.batch.rows
+        if len(plan.routes) + len(plan.feeds) < 2:
+            return {}
+        found = self._db.store.query(f"""
+            SELECT source, partition, revision, label,
+                bitShiftLeft(block, {BLOCK_BITS}) + arrayJoin(bitmapToArray(offsets)) AS offset
+            FROM {outcome_entries(plan.name)} AND entry = {literal(OUTCOMES[PARKED])}
+                AND label != '' AND {within(rows)}""")
+        taken: dict[str, set[int]] = {}
+        if found:
+            columns = index_in(found, rows).tolist(), *found.select([2, 3]).to_pydict().values()
+            for row, revision, label in zip(*columns, strict=True):
+                if row >= 0 and revision == retry.before.revisions[row]:
+                    for route in label.split(","):
+                        taken.setdefault(route, set()).add(row)
+        return {route: np.array(sorted(own)) for route, own in taken.items()}
 
     def _found_keys(self, now: datetime) -> list[tuple[str, str]]:
         """The dimensions and keys that messages wait for, and that now have a row."""
@@ -79,9 +125,11 @@ class ParkedRetries:
             for wait in waits:
                 waiting.setdefault(wait["route"].decode(), []).append(row)
         is_due = np.array([at <= now for at in rows["due_at"].to_pylist()])
+        stream = self._classifier.plan.name
         return ParkedRetry(
-            Batch.stored(self._classifier.plan.name, rows),
+            Batch.stored(stream, rows),
             before,
             {route: np.array(own) for route, own in waiting.items()},
             rows["attempts"].to_numpy().astype(np.int64) + is_due,
+            started_revisions(self._db.ledger, stream, rows) > before.revisions,
         )

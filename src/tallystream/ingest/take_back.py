@@ -1,20 +1,24 @@
-"""Takes rows out of a fact, and brings back the older versions that they had displaced."""
+"""Takes rows out of a fact or a dimension, and brings back the versions they had displaced."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from tallystream.batch.classified import ClassifiedBatch
+from tallystream.batch.classified import ClassifiedBatch, Output
 from tallystream.batch.model import Batch
-from tallystream.batch.outcomes import ACCEPTED, PARKED
+from tallystream.batch.outcomes import ACCEPTED, PARKED, REJECTED
 from tallystream.batch.staging import array_of
+from tallystream.clickhouse.engine import Engine
 from tallystream.clickhouse.quoting import literal, name, numbers
-from tallystream.compiler.plans import RoutePlan
+from tallystream.clickhouse.types import sql_type
+from tallystream.compiler.plans import DIMENSION_GAP, RoutePlan
 from tallystream.ingest.classifier import Classifier
 from tallystream.sources.retained import Block, RetainedMessages, block_messages
 from tallystream.storage.database import Database
+from tallystream.storage.dimension_retraction import DimensionRetraction
 from tallystream.storage.key_index import index_name
 from tallystream.storage.ledger import BLOCK_BITS, outcome_entries
 from tallystream.storage.marks import LastMessage
@@ -47,23 +51,59 @@ def take_back(
     retraction.finish(retracted)
 
 
+def take_back_from_dimension(
+    db: Database,
+    dimension: str,
+    condition: str,
+    *,
+    leaving: Sequence[pa.Table] = (),
+    purge: bool = False,
+) -> None:
+    """Like `take_back`, for a dimension that a stream feeds."""
+    retraction = DimensionRetraction(db, dimension, purge=purge)
+    retracted = retraction.retract(condition)
+    if len(retracted.key_hashes):
+        for plan in db.plans.values():
+            for feed in (feed for feed in plan.feeds if feed.target == dimension):
+                _restore(db, plan.name, feed, retracted.key_hashes, leaving)
+    retraction.finish(retracted)
+
+
 def _restore(
     db: Database, stream: str, route: RoutePlan, hashes: np.ndarray, leaving: Sequence[pa.Table]
 ) -> None:
     """Writes again the route's displaced messages that have these keys, as far as they are held."""
-    key = ", ".join(route.columns[column] for column in db.layout.facts[route.target].key)
-    wanted = f"sipHash64({key}) IN {numbers(hashes)}"
+    if route in db.plans[stream].feeds:
+        dimension = db.layout.dimensions[route.target]
+        key = route.columns[dimension.key]
+        deleted = f"CAST(_deleted_key, {literal(sql_type(dimension.columns[dimension.key]))})"
+    else:
+        key = deleted = ", ".join(route.columns[c] for c in db.layout.facts[route.target].key)
     with Classifier(db, stream) as classifier:
         writer = RowWriter(db, classifier.engine)
+        wanted = partial(_with_keys, classifier.engine, route=route, hashes=hashes)
         for batch in _displaced(db, stream, route, leaving):
             for classified in classifier.classify_in_parts(batch):
-                outputs = [
-                    replace(output, select=f"SELECT * FROM ({output.select}) WHERE {wanted}")
-                    for output in classified.outputs
-                    if output.route.id == route.id
-                ]
+                own = ClassifiedBatch(
+                    classified.batch,
+                    outputs=wanted(classified.outputs, key=key),
+                    feeds=wanted(classified.feeds, key=key),
+                    deletions=wanted(classified.deletions, key=deleted),
+                )
                 with classifier.redact_errors():
-                    writer.write(ClassifiedBatch(classified.batch, outputs=outputs))
+                    writer.write(own)
+
+
+def _with_keys(
+    engine: Engine, outputs: list[Output], route: RoutePlan, key: str, hashes: np.ndarray
+) -> list[Output]:
+    """The route's outputs, narrowed to the rows whose `key` has one of these hashes."""
+    narrowed = []
+    for output in (output for output in outputs if output.route.id == route.id):
+        select = f"SELECT * FROM ({output.select}) WHERE sipHash64({key}) IN {numbers(hashes)}"
+        rows = engine.query(f"SELECT groupArray(_row) AS rows FROM ({select})")
+        narrowed.append(Output(route, select, array_of(rows, "rows")))
+    return narrowed
 
 
 def _displaced(
@@ -75,7 +115,9 @@ def _displaced(
         if retained.has_any(block):
             messages = block_messages(db, stream, block)
             messages = messages.filter(np.isin(messages["offset"].to_numpy(), offsets))
-            kept = np.isin(messages["outcome"].to_numpy(), (ACCEPTED, PARKED))
+            outcomes = messages["outcome"].to_numpy()
+            is_gap = (outcomes == REJECTED) & pc.equal(messages["label"], DIMENSION_GAP).to_numpy()
+            kept = np.isin(outcomes, (ACCEPTED, PARKED)) | is_gap
             for positions in leaving:
                 kept &= index_in(messages, positions) < 0
             yield from retained.batches(block, messages.filter(kept))
@@ -84,8 +126,11 @@ def _displaced(
 def _without_rows(
     db: Database, stream: str, route: RoutePlan
 ) -> Iterator[tuple[Block, np.ndarray]]:
-    table = db.fact_table(route.target)
-    table = index_name(table) if db.layout.facts[route.target].indexed else table
+    if route in db.plans[stream].feeds:
+        table, own = db.dimension_table(route.target), "true"
+    else:
+        table, own = db.fact_table(route.target), f"_route = {literal(route.name)}"
+        table = index_name(table) if db.layout.facts[route.target].indexed else table
     found = db.store.query(f"""
         SELECT source, partition, block, bitmapToArray(bitmapAndnot(taken, stored)) AS lows
         FROM (
@@ -96,7 +141,7 @@ def _without_rows(
             SELECT _source AS source, _partition AS partition,
                 bitShiftRight(_offset, {BLOCK_BITS}) AS block,
                 groupBitmapState(toUInt32(bitAnd(_offset, {2**BLOCK_BITS - 1}))) AS stored
-            FROM {name(table)} WHERE _route = {literal(route.name)} GROUP BY ALL) AS fact
+            FROM {name(table)} WHERE {own} GROUP BY ALL) AS fact
         USING (source, partition, block)
         WHERE notEmpty(lows)""")
     for index, row in enumerate(found.drop_columns("lows").to_pylist() if found else []):

@@ -2,10 +2,10 @@
 
 import io
 import secrets
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
-from itertools import chain
+from itertools import chain, pairwise
 from tempfile import SpooledTemporaryFile
 
 import numpy as np
@@ -24,6 +24,7 @@ from tallystream.sources.files.identity import File, Identity, identify, remembe
 from tallystream.sources.files.line_sample import LineSampler
 from tallystream.sources.files.opening import display_name, opened
 from tallystream.storage.database import Database
+from tallystream.storage.ledger_notes import line_lengths, note_line_length
 from tallystream.storage.rejects import load_causes
 
 Progress = Callable[[float], None]
@@ -86,11 +87,12 @@ def load_file(
             on_copy(name, original)
         check.remember(sampler)
         remember(db, stream, identity, digests)
-        for chunk in regrouped(chain([first], chunks), settings.batch.rows, settings.batch.bytes):
+        chunks = regrouped(chain([first], chunks), settings.batch.rows, settings.batch.bytes)
+        for chunk, halves in _with_half_written(chunks, identity):
             batch = _batch(stream, chunk, identity.file, load_id)
-            for part, reprocess in _still_to_do(db, batch, identity):
-                loaded.report += pipeline.process(part, reprocess=reprocess)
-                loaded.already_loaded -= len(part)
+            for size_of_part, report in _load_missing(db, pipeline, batch, identity, halves):
+                loaded.report += report
+                loaded.already_loaded -= size_of_part
             loaded.already_loaded += len(batch)
             progress(file.tell() / size)
     return loaded
@@ -144,13 +146,40 @@ def _batch(stream: str, chunk: Chunk, file: File, load_id: str) -> Batch:
     )
 
 
-def _still_to_do(db: Database, batch: Batch, identity: Identity) -> Iterable[tuple[Batch, bool]]:
-    """The parts of a batch that the ledger lacks, each with its value for `reprocess`."""
+def _with_half_written(
+    chunks: Iterable[Chunk], identity: Identity
+) -> Iterator[tuple[Chunk, list[int]]]:
+    """Each chunk with its lines that were half written. A CSV record can go on for some lines."""
+    if not identity.half_written:
+        yield from ((chunk, []) for chunk in chunks)
+        return
+    for chunk, following in pairwise(chain(chunks, [None])):
+        assert chunk is not None
+        until = identity.file.last + 1 if following is None else following.offsets[0]
+        yield chunk, [line for line in identity.half_written if chunk.offsets[0] <= line < until]
+
+
+def _load_missing(
+    db: Database, pipeline: Pipeline, batch: Batch, identity: Identity, halves: list[int]
+) -> Iterator[tuple[int, Report]]:
+    """Stores the lines that the ledger lacks or has only half of. Gives each part's size."""
     offsets = batch.rows["offset"].to_numpy()
     if offsets[0] > identity.known:
-        return [(batch, False)]
-    missing = np.isin(db.ledger.states(batch.stream, batch.rows).outcomes, (UNKNOWN, WITHDRAWN))
-    parts = [((offsets == identity.completed) & ~missing, True), (missing, False)]
-    return [
-        (batch.take(np.flatnonzero(rows)), reprocess) for rows, reprocess in parts if rows.any()
-    ]
+        yield len(batch), pipeline.process(batch, reprocess=False)
+        return
+    state = db.ledger.states(batch.stream, batch.rows)
+    missing = np.isin(state.outcomes, (UNKNOWN, WITHDRAWN))
+    stored = line_lengths(db.ledger, batch.stream) if halves else {}
+    for line in halves:
+        row = int(np.searchsorted(offsets, line, side="right")) - 1
+        source, (first, length) = batch.rows["source"][row].as_py(), identity.half_written[line]
+        if missing[row] or stored.get((source, line), first) < length:
+            yield 1, pipeline.replace(batch.take([row]), arrived=bool(missing[row]))
+            revision = int(state.revisions[row]) + 1
+            note_line_length(db.ledger, batch.stream, source, line, revision, length)
+            missing[row] = False
+    if missing.any():
+        yield (
+            int(missing.sum()),
+            pipeline.process(batch.take(np.flatnonzero(missing)), reprocess=False),
+        )

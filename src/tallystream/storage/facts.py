@@ -37,6 +37,12 @@ def rank_of(fact: FactLayout, columns: Mapping[str, str] | None = None) -> str:
     return rank.rank(list(types), types, rank.deletes_first() if fact.indexed else None)
 
 
+def row_hash(fact: FactLayout) -> str:
+    """Equal for the rows of one message and route that a merge would collapse into one."""
+    columns = dict.fromkeys(["_source", "_partition", "_offset", fact.time, *fact.key, "_rank"])
+    return f"sipHash64({names(columns)})"
+
+
 def hours_of(fact: FactLayout, timezone: str, rows: str, time: str | None = None) -> str:
     """Selects the `hours` that some rows lie in, as marks name them."""
     hour = hour_bucket(time or name(fact.time), fact.columns[fact.time], timezone)

@@ -6,6 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tallystream.clickhouse.quoting import numbers
+
 
 def index_in(rows: pa.Table, positions: pa.Table) -> np.ndarray:
     """Where each row's position is among `positions`, or -1."""
@@ -26,6 +28,17 @@ def within(positions: pa.Table) -> str:
         for source, partition, rows in by_partition(positions)
     ]
     return f"({' OR '.join(ranges) or 'false'})"
+
+
+def rows_at(positions: pa.Table) -> str:
+    """A condition for the rows that the messages at these positions gave a fact or a dimension."""
+    offsets = positions["offset"].to_numpy()
+    partitions = [
+        f"(_source = {source} AND _partition = {partition} "
+        f"AND toUInt64(_offset) IN {numbers(offsets[rows])})"
+        for source, partition, rows in by_partition(positions)
+    ]
+    return f"({' OR '.join(partitions) or 'false'})"
 
 
 POSITION = ("source", "partition", "offset")

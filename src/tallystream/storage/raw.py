@@ -84,6 +84,14 @@ def as_first_arrived(db: Database, batch: Batch) -> Batch:
     return batch
 
 
+def delivered_twice(store: Store, stream: str, positions: pa.Table) -> pa.Table:
+    """The positions, among these and between them, that have more than one delivery."""
+    return store.query(f"""
+        SELECT source, partition, offset FROM {RAW.name}
+        WHERE stream = {literal(stream)} AND {within(positions)}
+        GROUP BY source, partition, offset HAVING count() > 1""")
+
+
 def deliveries(store: Store, stream: str, position: Position) -> list[Row]:
     """The `arrived_at`, `load_id` and `value` of each delivery of one message, oldest first."""
     select = f"""

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tallystream.batch.staging import array_of
-from tallystream.clickhouse.base import Table
+from tallystream.clickhouse.base import Store, Table
 from tallystream.clickhouse.quoting import literal, name, numbers, one_of
 from tallystream.clickhouse.types import LABEL
 from tallystream.compiler.layout import FactLayout
@@ -41,6 +41,31 @@ class Retracted:
     table: str
     ids: list[int]
     key_hashes: np.ndarray
+
+
+def record_keys(store: Store, table: str, key_hash: str, rows: str) -> Retracted:
+    """`rows` is what follows FROM to read the rows that are about to leave `table`."""
+    store.execute(
+        f"""INSERT INTO {RETRACTIONS.name}
+        SELECT {literal(table)}, {secrets.randbits(63)}, {key_hash} FROM {rows}""",
+        {"parallel_distributed_insert_select": 0},
+    )
+    found = store.query(f"""
+        SELECT groupUniqArray(id) AS ids, groupUniqArray(key_hash) AS hashes
+        FROM {RETRACTIONS.name} WHERE target = {literal(table)}""")
+    return Retracted(table, array_of(found, "ids").tolist(), array_of(found, "hashes"))
+
+
+def forget_keys(store: Store, retracted: Retracted) -> None:
+    if retracted.ids:
+        own = f"target = {literal(retracted.table)} AND id IN {one_of(retracted.ids)}"
+        store.delete(RETRACTIONS.name, own)
+
+
+def is_unfinished(store: Store, table: str) -> bool:
+    """Whether a retraction from the table is under way, or was interrupted."""
+    own = f"{RETRACTIONS.name} WHERE target = {literal(table)}"
+    return bool(store.rows(f"SELECT 1 FROM {own} LIMIT 1"))
 
 
 class Retraction:
@@ -85,9 +110,7 @@ class Retraction:
         return retracted
 
     def finish(self, retracted: Retracted) -> None:
-        if retracted.ids:
-            own = f"target = {literal(retracted.table)} AND id IN {one_of(retracted.ids)}"
-            self._store.delete(RETRACTIONS.name, own)
+        forget_keys(self._store, retracted)
 
     def remove(self, condition: str) -> None:
         """Removes rows from the fact's own table, and brings nothing back in their place."""
@@ -117,16 +140,7 @@ class Retraction:
     def _record_keys(self, rows: str) -> Retracted:
         if not self._fact.keyed:
             return Retracted(self._table, [], np.zeros(0, np.uint64))
-        self._store.execute(
-            f"""INSERT INTO {RETRACTIONS.name}
-            SELECT {literal(self._table)}, {secrets.randbits(63)}, {key_index.key_hash(self._fact)}
-            FROM {rows}""",
-            {"parallel_distributed_insert_select": 0},
-        )
-        found = self._store.query(f"""
-            SELECT groupUniqArray(id) AS ids, groupUniqArray(key_hash) AS hashes
-            FROM {RETRACTIONS.name} WHERE target = {literal(self._table)}""")
-        return Retracted(self._table, array_of(found, "ids").tolist(), array_of(found, "hashes"))
+        return record_keys(self._store, self._table, key_index.key_hash(self._fact), rows)
 
     def _delete(self, table: str, condition: str) -> None:
         if self._store.rows(f"SELECT 1 FROM {name(table)} WHERE {condition} LIMIT 1"):

@@ -7,7 +7,7 @@ a block of an Avro file stand in for a line.
 
 import hashlib
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import IO
 
 import numpy as np
@@ -50,8 +50,8 @@ class Identity:
     """The stream's remembered files, by digest."""
     known: int = 0
     """The last line that an earlier file has too."""
-    completed: int | None = None
-    """The line that was half written when the file was loaded before."""
+    half_written: dict[int, tuple[int, int]] = field(default_factory=dict)
+    """Lines that an earlier file ends in with no line break: the shortest length, and ours."""
     is_new: bool = True
     diverges_from: File | None = None
     """A file that has the known lines too, and goes on differently."""
@@ -67,6 +67,7 @@ def identify(
         ends.setdefault(file.last, []).append(file)
     running = hashlib.blake2b(digest_size=8)
     base, completed = None, None
+    halves: list[tuple[File, int]] = []
     mark, last, size, unfinished = b"", 0, 0, 0
     for number, line in lines:
         text = line.rstrip(b"\r\n")
@@ -76,6 +77,8 @@ def identify(
                 ours.update(text[: file.unfinished or None] + b"\n")
                 if _number(ours.digest()) == file.digest:
                     base, completed = file, number if 0 < file.unfinished < len(text) else None
+                    if file.unfinished:
+                        halves.append((file, len(text)))
         running.update(text + b"\n")
         if text:
             mark, last, size = running.digest(), number, size + len(text)
@@ -83,15 +86,24 @@ def identify(
             digests.write(number.to_bytes(8, "little") + mark)
     digest = _number(mark)
     if whole := files.get(digest) or _longer(db, stream, files, last, digest):
-        return Identity(whole, files, last, is_new=False)
+        return Identity(whole, files, last, _shared_lines(whole, halves), is_new=False)
     if base is None:
         return Identity(File(digest, last, size, unfinished, [digest], [0], name), files)
     sources, firsts = base.sources, base.firsts
     longer = (file for file in files.values() if file.sources == sources and file.size > base.size)
     if other := next(longer, None):
-        sources, firsts, completed = [*sources, digest], [*firsts, completed or base.last + 1], None
+        sources, firsts = [*sources, digest], [*firsts, completed or base.last + 1]
     file = File(digest, last, size, unfinished, sources, firsts, name)
-    return Identity(file, files, base.last, completed, diverges_from=other)
+    return Identity(file, files, base.last, _shared_lines(file, halves), diverges_from=other)
+
+
+def _shared_lines(file: File, halves: list[tuple[File, int]]) -> dict[int, tuple[int, int]]:
+    """Leaves out a line that another file has completed differently, as it is a new message."""
+    return {
+        half.last: (half.unfinished, length)
+        for half, length in sorted(halves, key=lambda pair: (pair[0].last, -pair[0].unfinished))
+        if file.sources_of(np.array(half.last)) == half.sources[-1]
+    }
 
 
 def first_digests(digests: IO[bytes], start: int, count: int) -> list[tuple[int, int]]:
