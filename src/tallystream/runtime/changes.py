@@ -1,5 +1,6 @@
 """What `plan`, `apply`, `rebuild` and `unload` do: make a plan, print it and run it."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
@@ -120,7 +121,7 @@ class Changes:
             return
         project = with_fields(self._project, applied)
         _, migration = next_migration(project, self._store, applied)
-        needed, free = migration.bytes_needed() / 2**20, free_bytes(self._store) / 2**20
+        needed, free = math.ceil(migration.bytes_needed() / 2**20), free_bytes(self._store) / 2**20
         self._out.print(
             f"Upgrades the store from format {applied.format} to {applied.format + 1}. That takes "
             f"up to {needed:,.0f} MiB of disk, and {free:,.0f} MiB are free.\n"

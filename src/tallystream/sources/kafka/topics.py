@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import repeat
 from typing import Any, Self
 
 from confluent_kafka import (
@@ -20,6 +21,7 @@ from confluent_kafka import (
 from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-defined]
 
 from tallystream.errors import Error, Unavailable, UsageError
+from tallystream.retry import retry
 from tallystream.sources.kafka.clients import (
     DENIED,
     UNREADABLE,
@@ -36,7 +38,16 @@ STALL = 30.0
 """Seconds for the next message of a range that is known to hold more."""
 
 _NO_TOPIC_ID = "A" * 22
+_NO_COORDINATOR = (
+    KafkaError.NOT_COORDINATOR,
+    KafkaError.COORDINATOR_NOT_AVAILABLE,
+    KafkaError.COORDINATOR_LOAD_IN_PROGRESS,
+)
 _MISSING = (KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError._UNKNOWN_TOPIC)
+
+
+class _NoCoordinator(Unavailable):
+    """The group has no coordinator for the moment, as on a cluster that has never had a group."""
 
 
 class TopicMissing(Unavailable):
@@ -115,13 +126,19 @@ class Topic:
         """The group's offsets, for the partitions in which it has one."""
         wanted = self.describe().partitions if partitions is None else partitions
         # The admin client's call for this can crash the process.
-        self._offset_reader = self._offset_reader or self.consumer()
-        with self._translating_errors():
-            self._offset_reader.poll(0)
-            asked = [TopicPartition(self.name, number) for number in wanted]
-            found = self._offset_reader.committed(asked, 2 * TIMEOUT)
-            if errors := [each.error for each in found if each.error]:
-                raise KafkaException(errors[0])
+        reader = self._offset_reader = self._offset_reader or self.consumer()
+
+        def ask() -> list[TopicPartition]:
+            with self._translating_errors():
+                reader.poll(0)
+                found = reader.committed(
+                    [TopicPartition(self.name, n) for n in wanted], 2 * TIMEOUT
+                )
+                if errors := [each.error for each in found if each.error]:
+                    raise KafkaException(errors[0])
+                return found
+
+        found = retry(ask, _NoCoordinator, repeat(0.25, 40))
         return {each.partition: each.offset for each in found if each.offset >= 0}
 
     def read(
@@ -239,7 +256,7 @@ class Topic:
                 f"{brokers} refuses access to the topic {self.name} or the group {self.group}: "
                 f"{explain(cause)}. Check the `kafka` credentials, and their rights."
             )
-        return Unavailable(
+        return (_NoCoordinator if error.code() in _NO_COORDINATOR else Unavailable)(
             f"Cannot reach {brokers} for the topic {self.name}: {explain(cause)}. Check that it "
             "runs, and the `kafka` settings."
         )
