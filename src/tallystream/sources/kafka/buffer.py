@@ -18,14 +18,14 @@ from tallystream.storage.ledger import READ, Span
 CHUNK = 2000
 """Messages in one poll. Their objects are freed before the next, which keeps memory flat."""
 EAGER = 0.4
-"""The share of its bounds at which a batch goes to an idle worker. Under a backlog the worker is
-never idle, so batches grow to their bounds, and what each costs regardless of size counts less."""
+"""An idle worker takes a batch once it is this full. Under a backlog the worker is never idle, so
+batches reach their bounds, and the fixed cost of a batch is spread over more messages."""
 EAGER_ROWS = 10_000
 """A batch with fewer rows always waits for its bounds."""
 
 
 @dataclass(frozen=True)
-class Delivery:
+class ReadyBatch:
     batch: Batch
     spans: Sequence[Span]
     commit: Callable[[], None]
@@ -126,7 +126,7 @@ class Buffer:
             self.positions[partition] = position
             self._due_at = self._due_at or time.monotonic() + self._bounds.interval.total_seconds()
 
-    def take(self) -> Delivery:
+    def take(self) -> ReadyBatch:
         # Spans that begin at one offset merge, so an assignment leaves one for each partition.
         moved = {number: at for number, at in self.positions.items() if at > self._taken[number]}
         spans = [
@@ -140,7 +140,7 @@ class Buffer:
         self._taken, self._last = dict(self.positions), {}
         self._chunks, self._rows, self._bytes, self._due_at = [], 0, 0, None
         batch = self._history.with_sources(joined(chunks))
-        return Delivery(batch, spans, partial(self._release, self._taken), offsets)
+        return ReadyBatch(batch, spans, partial(self._release, self._taken), offsets)
 
     def _release(self, positions: Mapping[int, int]) -> None:
         self.stored = positions

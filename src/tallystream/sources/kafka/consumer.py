@@ -19,7 +19,7 @@ from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
 from tallystream.batch.model import Batch
 from tallystream.batch.report import Report
 from tallystream.errors import Error, Unavailable
-from tallystream.sources.kafka.buffer import Buffer, Delivery
+from tallystream.sources.kafka.buffer import Buffer, ReadyBatch
 from tallystream.sources.kafka.clients import DENIED, UNREADABLE, explain
 from tallystream.sources.kafka.positions import StreamPosition, locate, resume
 from tallystream.sources.kafka.topics import Topic, TopicMissing
@@ -33,15 +33,15 @@ log = structlog.get_logger()
 StoreBatch = Callable[[Batch, Sequence[Span], Callable[[], object]], Report]
 """Stores a batch with the offsets that it covers, and then calls the commit."""
 
-POLL = 0.1
+POLL_SECONDS = 0.1
 """Seconds that one poll waits."""
-IDLE_POLL = 0.5
+IDLE_POLL_SECONDS = 0.5
 """The same, for the first message of a batch when there is nothing else to do."""
-HOLD = 5.0
+HOLD_SECONDS = 5.0
 """Seconds that a full batch waits for the worker, unpolled, before fetching pauses."""
-FLUSH = 20.0
+FLUSH_SECONDS = 20.0
 """Seconds for storing what has been read, when the partitions are revoked or the process stops."""
-WATCH = 10.0
+WATCH_SECONDS = 10.0
 """Seconds between checks of an idle topic for a new leader or a recreation."""
 
 # To go on past messages that cannot be unpacked would lose them in silence.
@@ -114,7 +114,7 @@ class GroupMember:
         self._has_begun = self._cluster_was_down = self._needs_new_client = False
         self._source = task.drain_end.source if task.drain_end else None
         self._watch_at = self._commit_at = 0.0
-        self._warned_at = -WATCH
+        self._warned_at = -WATCH_SECONDS
 
     def run(self, stop: threading.Event) -> None:
         with closing(self._consumer), closing(self._worker):
@@ -141,7 +141,7 @@ class GroupMember:
             if self._fetching:
                 self._fetch({})
         elif buffer and self._fetching and not buffer.room:
-            if self._worker.finished(0 if self._worker.retry_reason else HOLD):
+            if self._worker.finished(0 if self._worker.retry_reason else HOLD_SECONDS):
                 return
             self._log.info("paused")
             self._fetch({})
@@ -149,18 +149,20 @@ class GroupMember:
             self._fetch(buffer.unread)
         if buffer and self._fetching:
             idle = not (buffer.pending or self._worker.busy or self._task.drain_end)
-            messages = self._consumer.consume(*((1, IDLE_POLL) if idle else (buffer.room, POLL)))
+            messages = self._consumer.consume(
+                *((1, IDLE_POLL_SECONDS) if idle else (buffer.room, POLL_SECONDS))
+            )
         elif self._worker.busy:
-            self._worker.finished(POLL)
+            self._worker.finished(POLL_SECONDS)
             messages = self._consumer.consume(1, 0)
         else:
-            messages = self._consumer.consume(1, POLL)
+            messages = self._consumer.consume(1, POLL_SECONDS)
         events = list(filter(Message.error, messages))
         if events:
             messages = list(filterfalse(Message.error, messages))
-        # A rebalance inside the call has replaced the buffer, and the messages are no longer ours.
         if any(each.code() in _DISCONNECTED for each in filter(None, map(Message.error, events))):
             self._needs_cut_check = True
+        # A rebalance inside the call has replaced the buffer, and the messages are no longer ours.
         if messages and self._buffer and not self._needs_cut_check:
             self._newer_epochs = self._buffer.add(messages)
             self._needs_cut_check = bool(self._newer_epochs)
@@ -178,7 +180,7 @@ class GroupMember:
             self._needs_cut_check = False
             self._worker.start(partial(self._resume, self._owned), self._start_fetching)
         elif time.monotonic() >= self._watch_at and not (buffer and buffer.pending):
-            self._watch_at = time.monotonic() + (1 if self._task.drain_end else WATCH)
+            self._watch_at = time.monotonic() + (1 if self._task.drain_end else WATCH_SECONDS)
             self._worker.start(
                 partial(self._watch, buffer.epochs if buffer else {}), self._on_watched
             )
@@ -211,11 +213,11 @@ class GroupMember:
 
     def _flush(self) -> None:
         """Stores what has been read, if that can be done in time. If not, it is read again."""
-        deadline = time.monotonic() + FLUSH
+        deadline = time.monotonic() + FLUSH_SECONDS
         buffer = self._buffer
         self._worker.stop_retrying()
         with suppress(Unavailable):
-            if self._worker.finished(FLUSH) and buffer and buffer.pending:
+            if self._worker.finished(FLUSH_SECONDS) and buffer and buffer.pending:
                 self._worker.start(partial(self._store, buffer.take()))
                 self._worker.finished(deadline - time.monotonic())
         self._commit_stored()
@@ -286,7 +288,7 @@ class GroupMember:
         # A broker that comes back from a backup can have the same epochs as before.
         self._needs_cut_check |= error.code() in _DISCONNECTED
         self._cluster_was_down |= self._has_begun and error.code() == KafkaError._ALL_BROKERS_DOWN
-        if time.monotonic() >= self._warned_at + WATCH:
+        if time.monotonic() >= self._warned_at + WATCH_SECONDS:
             self._warned_at = time.monotonic()
             self._log.warning("kafka", why=explain(error))
 
@@ -300,15 +302,15 @@ class GroupMember:
             raise Unavailable(f"Not every broker knows the new partitions of {self._topic.name}.")
         return position
 
-    def _store(self, delivery: Delivery) -> None:
-        # Messages do not say which topic of this name they are from. While there is none, the old.
+    def _store(self, ready: ReadyBatch) -> None:
+        # If the topic is deleted and not yet created again, these messages are from the old one.
         with suppress(TopicMissing):
             self._check_source(self._topic.describe().source)
-        batch = delivery.batch
+        batch = ready.batch
         size = batch.rows["value"].nbytes
-        self._log.info("consumed", messages=len(batch), bytes=size, offsets=delivery.offsets)
+        self._log.info("consumed", messages=len(batch), bytes=size, offsets=ready.offsets)
         with span("consume", batch.rows["headers"], stream=batch.stream, messages=len(batch)):
-            self._task.report += self._store_batch(batch, delivery.spans, delivery.commit)
+            self._task.report += self._store_batch(batch, ready.spans, ready.commit)
 
     def _watch(self, epochs: Mapping[int, int]) -> bool:
         """Returns whether a partition has had an election since it had these epochs."""
