@@ -150,7 +150,8 @@ def _wrong_rows(expectation: Expectation, found: list[Row]) -> str:
             lines.append(f"  + {_shown(row)}")
     if not missing and len(found) == len(wanted):
         return ""
-    subject = expectation.query or "sql"
+    asked = expectation.query or "sql"
+    subject = asked if isinstance(asked, str) else ", ".join(asked)
     if expectation.rows is None and len(found) == 1:
         expected, got = (_text(row[0].get("value")) for row in (missing, found))
         return f"{subject}: expected {expected}, got {got}"

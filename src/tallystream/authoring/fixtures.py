@@ -59,8 +59,8 @@ class Message(Section):
 class Expectation(Section):
     """A result, of `query` or of `sql`."""
 
-    query: str | None = None
-    """A metric, a funnel or a cohort."""
+    query: str | list[str] | None = None
+    """A metric, a funnel, a cohort, or a list of metrics, which gives a column for each."""
     grain: str | None = None
     """As `query --grain`."""
     by: Names = []
@@ -94,6 +94,8 @@ class Expectation(Section):
             raise ValueError("`sql` takes only `value` or `rows`. Remove the options of `query`.")
         if ("value" in self.model_fields_set) == (self.rows is not None):
             raise ValueError("say what is expected. Give `value` or `rows`.")
+        if isinstance(self.query, list) and self.rows is None:
+            raise ValueError("a list of metrics gives a column for each. Give `rows`.")
         return self
 
 

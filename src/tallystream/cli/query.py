@@ -8,6 +8,7 @@ import typer
 from tallystream.cli.app import HERE, FormatOption, ProjectOption, app, examples
 from tallystream.cli.output import Format, note, print_json, print_rows
 from tallystream.cli.triangle import print_triangle
+from tallystream.cli.units import with_units
 from tallystream.errors import Error, UsageError
 
 if TYPE_CHECKING:
@@ -23,6 +24,7 @@ OutputOption = Annotated[
     epilog=examples(
         "tallystream query views --grain day --from today-7d",
         "tallystream query views --by shop --top 5 --where country=DE --where country=FR",
+        "tallystream query views viewers --grain quarter --where country!=DE",
         "tallystream query viewers --grain hour --cumulative --from today",
         "tallystream query checkout --from 2026-03-01 --to 2026-04-01 --compare",
         "tallystream query checkout --grain week --share --timing",
@@ -30,7 +32,10 @@ OutputOption = Annotated[
     )
 )
 def query(
-    name: Annotated[str, typer.Argument(metavar="NAME", help="A metric, a funnel or a cohort.")],
+    names: Annotated[
+        list[str],
+        typer.Argument(metavar="NAME...", help="One or more metrics, a funnel or a cohort."),
+    ],
     *,
     grain: Annotated[
         str | None,
@@ -85,7 +90,7 @@ def query(
 
     _check_output(output)
     asked = Query.parse(
-        name,
+        names[0] if len(names) == 1 else names,
         grain=grain,
         by=by or (),
         where=where or (),
@@ -107,7 +112,8 @@ def query(
         print_triangle(result)
     else:
         flat = result.flattened()
-        print_rows(flat.rows, format, flat.columns)
+        units = flat.units if format is Format.table else {}
+        print_rows(with_units(flat.rows, units), format, flat.columns, list(units))
 
 
 @app.command(

@@ -18,6 +18,7 @@ READING: Settings = {
     "group_by_overflow_mode": "throw",
     "read_overflow_mode": "throw",
     "optimize_move_to_prewhere_if_final": 0,
+    "enable_shared_storage_snapshot_in_query": 1,
     "use_query_cache": 0,
     "use_query_condition_cache": 0,
 }

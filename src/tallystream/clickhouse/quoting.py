@@ -64,6 +64,11 @@ def one_of(values: Iterable[object]) -> str:
     return f"({', '.join(map(literal, values)) or 'NULL'})"
 
 
+def integers(values: Iterable[int]) -> str:
+    """A constant array, from text, which the engine parses much faster than a list."""
+    return f"CAST({literal(str(list(values)))}, 'Array(Int64)')"
+
+
 def numbers(values: "np.ndarray") -> str:
     """The right side of IN, for very many unsigned numbers. The engine is slow to parse a list."""
     packed = base64.b64encode(values.astype("<u8").tobytes()).decode()

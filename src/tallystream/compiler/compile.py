@@ -1,11 +1,14 @@
 """Compiles a project: the layout of its tables, and the plan of each stream."""
 
+import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
+from decimal import Decimal
 
 from tallystream.clickhouse.engine import Engine
 from tallystream.compiler.expressions import Expressions, Term, Variable, is_true
 from tallystream.compiler.facts import check_version, fact_layout
+from tallystream.compiler.formulas import compile_formulas
 from tallystream.compiler.layout import (
     DimensionLayout,
     FactLayout,
@@ -25,6 +28,7 @@ from tallystream.compiler.routes import (
 from tallystream.errors import suggest
 from tallystream.measures import MEASURES
 from tallystream.measures.measure import Measure
+from tallystream.measures.percentile import PERCENT_PLACES, Percentile
 from tallystream.project.facts import Metric
 from tallystream.project.model import Field, Location, Project
 from tallystream.project.privacy import (
@@ -56,6 +60,14 @@ def compile_project(project: Project, engine: Engine, gaps: Gaps | None = None) 
     return _Compiler(project, expressions).run(gaps or {})
 
 
+def _combines_measures(text: str) -> bool:
+    """Whether a measure has arithmetic outside its brackets, as `sum(a) / sum(b)` does."""
+    outside = re.sub(r"""(['"`])(?:\\.|(?!\1)[^\\])*\1""", "", text)
+    while (shorter := re.sub(r"\([^()]*\)", "", outside)) != outside:
+        outside = shorter
+    return "(" not in outside and any(sign in outside for sign in "+-*/")
+
+
 class _Compiler:
     def __init__(self, project: Project, expressions: Expressions) -> None:
         self.project = project
@@ -79,9 +91,16 @@ class _Compiler:
                 c: t.nullable for c, t in fact.columns.items() if c in gaps.get(name, ())
             }
             facts[name] = replace(fact, columns=fact.columns | open_columns)
-        metrics = {name: self._metric(name, facts) for name in project.metrics}
+        metrics = {
+            name: self._metric(name, facts[metric.fact])
+            for name, metric in project.metrics.items()
+            if metric.fact
+        }
+        formulas = compile_formulas(project, metrics)
         funnels = {name: self._funnel(name, facts) for name in project.funnels}
-        return Compiled(Layout(project.timezone, facts, self.dimensions, metrics, funnels), plans)
+        return Compiled(
+            Layout(project.timezone, facts, self.dimensions, metrics, formulas, funnels), plans
+        )
 
     def _slots(self, stream: str) -> list[Slot]:
         own = self.project.streams[stream].fields
@@ -209,15 +228,20 @@ class _Compiler:
     def _where(self, at: Location, text: str | None, fact: FactLayout) -> str:
         return is_true(self._over_fact((*at, "where"), text, fact).sql) if text else "1"
 
-    def _metric(self, name: str, facts: dict[str, FactLayout]) -> MetricLayout:
+    def _metric(self, name: str, fact: FactLayout) -> MetricLayout:
         metric, at = self.project.metrics[name], ("metrics", name)
-        fact = facts[metric.fact]
         where = self._where(at, metric.where, fact)
         measure = self._measure((*at, "measure"), metric, fact, where)
-        return MetricLayout(fact.name, measure, (metric.measure, metric.where or ""))
+        return MetricLayout(fact.name, measure, (metric.measure, metric.where or ""), metric.window)
 
     def _measure(self, at: Location, metric: Metric, fact: FactLayout, where: str) -> Measure:
         function, argument = metric.function, metric.argument
+        if _combines_measures(metric.measure):
+            raise self.project.error(
+                at,
+                f"{metric.measure!r} is not one measure. Give each measure a metric of its own, "
+                "and combine those in another, as in `order_value: {formula: revenue / orders}`.",
+            )
         if function not in MEASURES:
             choices = suggest(function, MEASURES)
             raise self.project.error(at, f"{metric.measure!r} is not a measure. {choices}")
@@ -230,6 +254,9 @@ class _Compiler:
             )
         if not measure.accepts:
             return measure(where=where)
+        percent = None
+        if measure is Percentile:
+            argument, percent = self._percent(at, argument)
         if not argument:
             raise self.project.error(at, f"{function} needs a column. Write {function}(COLUMN).")
         term = self._over_fact(at, argument, fact)
@@ -240,7 +267,27 @@ class _Compiler:
                 f"{function} needs a number, and {argument} is {kind}. Declare the "
                 "field as int, float or decimal(2), or choose another measure.",
             )
+        if percent is not None:
+            return Percentile(term.sql, term.type, where, term.wide, percent)
         return measure(term.sql, term.type, where, term.wide)
+
+    def _percent(self, at: Location, arguments: str) -> tuple[str, Decimal]:
+        """Splits the arguments of `percentile`."""
+        found = re.fullmatch(rf"(?as)(.*\S)\s*,\s*(\d+(?:\.\d{{1,{PERCENT_PLACES}}})?)", arguments)
+        if not found or Decimal(found[2]) > 100:
+            raise self.project.error(
+                at,
+                "percentile needs a column, and a number from 0 to 100 with up to "
+                f"{PERCENT_PLACES} places. Write percentile(COLUMN, 95).",
+            )
+        percent = Decimal(found[2])
+        if Decimal("0.9") <= percent < 1:
+            raise self.project.error(
+                at,
+                f"{percent} looks like a share, and percentile takes a percentage. Write "
+                f"percentile({found[1]}, {(percent * 100).normalize():f}).",
+            )
+        return found[1], percent
 
     def _funnel(self, name: str, facts: dict[str, FactLayout]) -> tuple[StepLayout, ...]:
         funnel, at = self.project.funnels[name], ("funnels", name)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from tallystream.measures.formula import Formula
 from tallystream.measures.measure import Measure
 from tallystream.project.types import Type
 
@@ -47,6 +48,8 @@ class MetricLayout:
     measure: Measure
     written: tuple[str, str]
     """The `measure` and the `where` as the project file has them."""
+    window: str | None = None
+    """A number of hours or of calendar days, such as `24h` or `30d`."""
 
 
 @dataclass(frozen=True)
@@ -64,4 +67,6 @@ class Layout:
     facts: dict[str, FactLayout]
     dimensions: dict[str, DimensionLayout]
     metrics: dict[str, MetricLayout]
+    """Those that have a fact."""
+    formulas: dict[str, Formula]
     funnels: dict[str, tuple[StepLayout, ...]]

@@ -7,6 +7,7 @@ is their total or, from a fact row, the value itself. A query merges them into a
 import math
 from dataclasses import dataclass
 from decimal import Context, Decimal, Inexact, InvalidOperation
+from fractions import Fraction
 from typing import Any, ClassVar
 
 from tallystream.clickhouse.quoting import literal
@@ -18,6 +19,14 @@ WIDE_DIGITS = 57
 """The most digits of a measure's value on one row. A sum of 10^19 such values fits in 76."""
 EXACT = Context(prec=100, traps=[Inexact, InvalidOperation])
 _INT = Type("int")
+
+
+def rounded(value: Fraction, places: int, least_places: int) -> Decimal:
+    """Rounds half to even, and drops trailing zeros down to `least_places`."""
+    short = EXACT.normalize(EXACT.scaleb(round(value * 10**places), -places))
+    if int(short.as_tuple().exponent) < -least_places:
+        return short
+    return EXACT.quantize(short, Decimal(1).scaleb(-least_places))
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,8 +45,10 @@ class Measure:
     """Its name in the project file."""
     accepts: ClassVar[tuple[str, ...]] = KINDS
     """The types that its argument may have. Empty if it takes no argument."""
+    adds_up: ClassVar[bool] = True
+    """Whether the aggregates of two buckets give that of both."""
     distinct: ClassVar[bool] = False
-    """Whether equal values count once, so that the counts of two buckets cannot be added."""
+    """Whether equal values count once."""
     rank_sql: ClassVar[str] = "_count"
     """What orders groups for `top`, over the columns of `merge_sql`."""
 
@@ -68,8 +79,13 @@ class Measure:
         """The columns `_count` and any `_total`, aggregated over partial aggregates."""
         return ["sum(_n) AS _count"]
 
+    @property
+    def finished(self) -> "Measure":
+        """If it does not add up, what reads partials that each hold a whole bucket's result."""
+        return self
+
     def add(self, first: Aggregate, second: Aggregate) -> Aggregate:
-        """Adds up two buckets of a cumulative query."""
+        """Adds up two buckets of a cumulative query or of a window."""
         return Aggregate(first.count + second.count)
 
     @property
@@ -78,6 +94,11 @@ class Measure:
 
     def result(self, aggregate: Aggregate) -> Any:
         return aggregate.count
+
+    def exact(self, aggregate: Aggregate) -> Fraction | None:
+        """The result before any rounding, for a formula."""
+        value = self.result(aggregate)
+        return None if value is None else Fraction(value)
 
 
 class TotalMeasure(Measure):

@@ -4,7 +4,7 @@ from decimal import Decimal
 from fractions import Fraction
 from typing import Any
 
-from tallystream.measures.measure import EXACT, Aggregate, TotalMeasure
+from tallystream.measures.measure import EXACT, Aggregate, TotalMeasure, rounded
 from tallystream.project.types import NUMBERS, Type
 
 AVERAGE_PLACES = 12
@@ -48,8 +48,9 @@ class Avg(Sum):
             return None
         if self.type.kind != "decimal":
             return self._number(aggregate.total) / aggregate.count
-        places = self.result_type.places
-        scaled = round(Fraction(aggregate.total) * 10**places / aggregate.count)
-        # Trailing zeros are dropped, down to the column's own places.
-        short = EXACT.normalize(EXACT.scaleb(scaled, -places))
-        return short if int(short.as_tuple().exponent) < -self.type.places else self._number(short)
+        mean = Fraction(aggregate.total) / aggregate.count
+        return rounded(mean, self.result_type.places, self.type.places)
+
+    def exact(self, aggregate: Aggregate) -> Fraction | None:
+        count = aggregate.count
+        return Fraction(self._number(aggregate.total)) / count if count else None

@@ -20,7 +20,7 @@ _SETTINGS: dict[str, Any] = {
     "streams": {"__all__": _STREAM_SETTINGS},
     "dimensions": {"__all__": _DIMENSION_SETTINGS},
     "facts": {"__all__": {"expose"}},
-    "metrics": {"__all__": {"title"}},
+    "metrics": {"__all__": {"title", "unit"}},
     "funnels": {"__all__": {"title"}},
 }
 

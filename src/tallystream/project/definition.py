@@ -103,7 +103,15 @@ _FACT: Keys = {
     "tenant": None,
     "expose": None,
 }
-_METRIC: Keys = {"fact": REQUIRED, "measure": "count", "where": None, "title": None}
+_METRIC: Keys = {
+    "fact": None,
+    "measure": "count",
+    "where": None,
+    "title": None,
+    "window": None,
+    "formula": None,
+    "unit": None,
+}
 _FUNNEL: Keys = {
     "steps": _Several({"name": REQUIRED, "fact": REQUIRED, "where": None}),
     "actor": None,

@@ -21,6 +21,7 @@ from tallystream.project.sections import (
     TypeName,
 )
 from tallystream.project.streams import Check, Csv, Field
+from tallystream.project.types import parse_duration
 
 
 def _split_measure(text: str) -> tuple[str, str]:
@@ -160,17 +161,48 @@ class Fact(Section):
     """What a tenant may group, filter or list by. Default: `by`."""
 
 
-class Metric(Section):
-    """A number over a fact."""
+def _window(value: object) -> str:
+    """Days stay days, since the calendar's are not always 24 hours long."""
+    match = re.fullmatch(r"([1-9]\d*)\s*([hdw])", str(value).strip().lower(), re.ASCII)
+    if not match:
+        raise ValueError(
+            f"{value!r} is not a window. Write whole hours, days or weeks, such as 24h, 30d or 4w."
+        )
+    parse_duration(value)
+    return f"{int(match[1]) * 7}d" if match[2] == "w" else match[1] + match[2]
 
-    fact: str
+
+class Metric(Section):
+    """A number: a measure of a fact, or a formula over other metrics."""
+
+    fact: str | None = None
     """The fact that is measured."""
     measure: Annotated[str, AfterValidator(_measure)] = "count"
-    """`count`, or `sum`, `unique`, `avg`, `min` or `max` of an expression. NULL is left out."""
+    """`count`, or `sum`, `unique`, `avg`, `min`, `max` or `median` of an expression, or
+    `percentile(ms, 95)`. NULL is left out."""
     where: Expression | None = None
     """The rows that count."""
     title: str | None = None
     """The name on the dashboard."""
+    window: Annotated[str, BeforeValidator(_window)] | None = None
+    """Each bucket covers this span up to its end: hours (`24h`), or calendar days (`30d`, `4w`)."""
+    formula: Expression | None = None
+    """In place of `fact`: other metrics and numbers, with `+ - * /` and brackets."""
+    unit: str | None = pydantic.Field(None, min_length=1, max_length=32)
+    """How figures are shown: a currency such as `EUR`, `percent` (0.25 is 25%), `ms`, `s`, `bytes`
+    or any word."""
+
+    @pydantic.model_validator(mode="after")
+    def _fact_or_formula(self) -> Self:
+        if not (self.fact or self.formula):
+            raise ValueError("a metric needs `fact`, or a `formula` over other metrics. Add one.")
+        measured = (self.fact, self.measure, self.where, self.window) != (None, "count", None, None)
+        if self.formula is not None and measured:
+            raise ValueError(
+                "a formula takes no `fact`, `measure`, `where` or `window`. Put them on the "
+                "metrics that it names."
+            )
+        return self
 
     @property
     def function(self) -> str:

@@ -36,7 +36,8 @@ def check_references(project: Project) -> None:
             require(project, at, "stream", dimension.stream, project.streams)
     _check_facts(project)
     for name, metric in project.metrics.items():
-        require(project, ("metrics", name, "fact"), "fact", metric.fact, project.facts)
+        if metric.fact:
+            require(project, ("metrics", name, "fact"), "fact", metric.fact, project.facts)
     _check_funnels(project)
 
 

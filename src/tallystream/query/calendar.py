@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterator
 from datetime import UTC, date, datetime, time, timedelta, timezone
 from functools import lru_cache
-from itertools import count
+from itertools import count, islice, takewhile
 from zoneinfo import ZoneInfo
 
 from tallystream.clickhouse.quoting import EPOCH, micros
 from tallystream.errors import UsageError
-from tallystream.query.model import Moment
+from tallystream.query.model import MAX_BUCKETS, Moment
 
 _RELATIVE = re.compile(r"(now|today|yesterday|tomorrow)(?:\s*([+-])\s*(\d{1,6})([hdw]))?")
 _DAYS = {"yesterday": -1, "today": 0, "tomorrow": 1}
@@ -69,6 +69,31 @@ class Calendar:
         if grain == "hour":
             return self.local(EPOCH + timedelta(seconds=key))
         return self.midnight(_day(key))
+
+    def end(self, grain: str, moment: datetime) -> datetime:
+        """The end of a moment's bucket."""
+        _, following = islice(self.keys(grain, self.key(grain, moment)), 2)
+        return self.start(grain, following)
+
+    def window_start(self, end: datetime, window: str) -> datetime:
+        """Days go back on the calendar to the same time of day, and hours are elapsed time."""
+        amount = int(window[:-1])
+        if window.endswith("h"):
+            return self.local(end - timedelta(hours=amount))
+        if end == self.midnight(end.date()):
+            return self.midnight(end.date() - timedelta(days=amount))
+        return self.local(end.replace(tzinfo=None) - timedelta(days=amount))
+
+    def between(self, grain: str, first: int, last: int) -> list[int]:
+        """The buckets from one to another, with both."""
+        following = takewhile(lambda key: key <= last, self.keys(grain, first))
+        keys = list(islice(following, MAX_BUCKETS + 1))
+        if len(keys) > MAX_BUCKETS:
+            raise UsageError(
+                f"The series has over {MAX_BUCKETS:,} buckets. Narrow the range with `from` and "
+                "`to`, or choose a longer grain."
+            )
+        return keys
 
     def keys(self, grain: str, first: int) -> Iterator[int]:
         """The buckets from one onwards."""

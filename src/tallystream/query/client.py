@@ -34,7 +34,7 @@ class Client:
 
     def query(
         self,
-        name: str,
+        name: str | Sequence[str],
         *,
         grain: Grain | None = None,
         by: str | Sequence[str] = (),
@@ -46,7 +46,7 @@ class Client:
         share: bool = False,
         timing: bool = False,
     ) -> pa.Table:
-        """The rows of a metric, funnel or cohort.
+        """The rows of a metric, funnel or cohort, or of a list of metrics with a column for each.
 
         `where` is a dict that gives a column a value, None or a list of them, or it is a list of
         comparisons, such as `[("ms", ">=", 100), ("country", "!=", "DE")]`.

@@ -6,9 +6,11 @@ from typing import Any
 
 from tallystream.clickhouse.base import Row
 from tallystream.errors import UsageError
-from tallystream.measures.measure import Aggregate
+from tallystream.measures.measure import Aggregate, Measure
+from tallystream.project.types import Type
 from tallystream.query import partials
 from tallystream.query.analyses.analysis import Measured
+from tallystream.query.analyses.funnel import TimedCount
 from tallystream.query.model import MAX_GROUPS, MAX_ROWS, Query
 from tallystream.query.reader import Reader
 from tallystream.storage.selection import Selection, TimeRange
@@ -30,6 +32,28 @@ class GroupReader:
     analysis: Measured
     selections: Sequence[Selection]
 
+    @property
+    def steps(self) -> Sequence[str]:
+        return self.analysis.steps
+
+    @property
+    def measures(self) -> list[Measure]:
+        """One for each of a bucket's aggregates."""
+        return [self.analysis.measure] * max(len(self.steps), 1)
+
+    @property
+    def value_types(self) -> dict[str, Type]:
+        return {"value": self.analysis.measure.result_type}
+
+    def cells(self, aggregates: Sequence[Aggregate]) -> list[dict[str, Any]]:
+        """What follows the bucket and the group, in each of their rows."""
+        labels = [{"step": step} for step in self.steps] or [{}]
+        values = map(self.analysis.measure.result, aggregates)
+        cells = [{**label, "value": value} for label, value in zip(labels, values, strict=True)]
+        for cell, aggregate in zip(cells, aggregates, strict=True) if self.query.timing else ():
+            cell["median_seconds"] = TimedCount.seconds(aggregate)
+        return cells
+
     def read(
         self, span: TimeRange, ranking: TimeRange, only: Sequence[Group] | None
     ) -> list[Group]:
@@ -37,9 +61,9 @@ class GroupReader:
         query, width = self.query, len(self.query.by)
         keys = ["_time"] * bool(span.grain) + ["_step"] * bool(self.analysis.steps)
         if only is None and not keys:
-            return self._ranked(ranking)
+            return self.ranked(ranking)
         if only is None and query.top:
-            only = self._ranked(ranking)
+            only = self.ranked(ranking)
         sql, measure = self.analysis.partials(self.reader, self.selections, span, query.cumulative)
         if only is not None:
             sql = partials.of_groups(sql, width, [group.identity for group in only])
@@ -49,7 +73,7 @@ class GroupReader:
             groups.sort(key=lambda group: -group.aggregates.get((0, 0), Aggregate()).count)
         return groups
 
-    def _ranked(self, span: TimeRange) -> list[Group]:
+    def ranked(self, span: TimeRange) -> list[Group]:
         """Each group with one aggregate over the whole range, highest first."""
         measure, limit = self.analysis.ranking, self.query.top or MAX_GROUPS + 1
         sql = self.reader.partials(self.selections[0], measure, replace(span, grain=None))
@@ -67,8 +91,12 @@ class GroupReader:
             at = (row.get("_time", 0), row.get("_step", 0))
             groups[row["_group"]].aggregates[at] = Aggregate(row["_count"], row.get("_total"))
         if len(groups) > MAX_GROUPS or len(rows) > MAX_ROWS:
-            raise UsageError(
-                f"The result has over {MAX_GROUPS:,} groups or {MAX_ROWS:,} rows. Add `top`, "
-                "or narrow the query."
-            )
+            raise too_many()
         return list(groups.values())
+
+
+def too_many() -> UsageError:
+    return UsageError(
+        f"The result has over {MAX_GROUPS:,} groups or {MAX_ROWS:,} rows. Add `top`, "
+        "or narrow the query."
+    )

@@ -1,7 +1,7 @@
 """The one query model of the command line, the API, the pages and Python."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import date, datetime
 from typing import Any, Literal, Self, cast
 
@@ -21,6 +21,7 @@ MAX_BUCKETS = 200_000
 MAX_GROUPS = 100_000
 MAX_ROWS = 1_000_000
 MAX_FILTERS = 1_000
+MAX_MEASURES = 100
 
 
 @dataclass(frozen=True)
@@ -49,8 +50,8 @@ class UnknownName(UsageError):
 
 @dataclass(frozen=True)
 class Query:
-    name: str
-    """A metric, a funnel or a cohort."""
+    name: str | Sequence[str]
+    """A metric, a funnel or a cohort. A list of metrics gives a column for each."""
     grain: Grain | None = None
     by: tuple[str, ...] = ()
     where: tuple[Filter, ...] = ()
@@ -70,6 +71,8 @@ class Query:
     """Adds the median seconds from the step before, to each step of a funnel."""
 
     def __post_init__(self) -> None:
+        if not self.names:
+            raise UsageError("The query names no metric. Give one or more.")
         if self.grain is not None and self.grain not in GRAINS:
             raise UsageError(f"{self.grain!r} is not a grain. {suggest(self.grain, GRAINS)}")
         if self.cumulative and not self.grain:
@@ -85,10 +88,14 @@ class Query:
         if self.compare and self.start is None:
             raise UsageError("`compare` needs a range. Give its start with `from`.")
 
+    @property
+    def names(self) -> list[str]:
+        return [self.name] if isinstance(self.name, str) else list(dict.fromkeys(self.name))
+
     @classmethod
     def parse(
         cls,
-        name: str,
+        name: str | Sequence[str],
         *,
         grain: str | None = None,
         by: Iterable[str] = (),
@@ -142,6 +149,8 @@ class Result:
     previous: "Result | None" = None
     incomplete: list[dict[str, Any]] | None = None
     """Only for a cohort: each `cohort` and `period` that the range cuts, or that has not ended."""
+    units: dict[str, str] = field(default_factory=dict)
+    """The `unit` of each column of values that has one."""
 
     @property
     def columns(self) -> list[str]:
@@ -149,7 +158,7 @@ class Result:
 
     def to_json(self) -> dict[str, Any]:
         reply = {
-            "name": self.query.name,
+            "name": ",".join(self.query.names),
             "grain": self.query.grain,
             "timezone": self.timezone,
             "freshness": vars(self.freshness),

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from tallystream.clickhouse.clauses import every
 from tallystream.clickhouse.quoting import literal, name, one_of
-from tallystream.measures.measure import Measure
+from tallystream.measures.measure import Measure, TotalMeasure
 from tallystream.rollups.rollup import local_time
 from tallystream.storage.selection import Selection, TimeRange
 
@@ -28,9 +28,11 @@ def from_facts(
     return f"SELECT {', '.join(columns)}, toUInt64(1) AS _n FROM {name(table)} FINAL WHERE {where}"
 
 
-def distinct_counts(partials: str) -> str:
-    """Turns the rows of an ungrouped `unique` into one partial for each bucket."""
-    return f"SELECT _time, uniqExact(_v) AS _n FROM ({partials}) GROUP BY _time"
+def finished(partials: str, measure: Measure) -> str:
+    """Turns ungrouped rows into a partial for each bucket, for a measure that does not add up."""
+    merged = f"SELECT _time, {', '.join(measure.merge_sql())} FROM ({partials}) GROUP BY _time"
+    total = "_total AS _v, " if isinstance(measure, TotalMeasure) else ""
+    return f"SELECT _time, {total}_count AS _n FROM ({merged})"
 
 
 def first_seen(partials: str, keys: Sequence[str], span: TimeRange) -> str:

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Iterable
+from copy import copy
 from dataclasses import replace
 from datetime import datetime
 
@@ -12,7 +13,7 @@ from tallystream.clickhouse.errors import OUT_OF_RANGE, EngineError, StoreUnavai
 from tallystream.clickhouse.limits import MAX_MEMORY, MAX_SECONDS, READING
 from tallystream.errors import Error, UsageError
 from tallystream.measures.measure import Measure
-from tallystream.query.partials import distinct_counts, from_facts
+from tallystream.query.partials import finished, from_facts
 from tallystream.rollups.reading import can_answer, rollup_partials, unusable_buckets
 from tallystream.rollups.rollup import Rollup, rollups
 from tallystream.storage.batches import last_batch_at
@@ -22,6 +23,11 @@ from tallystream.storage.selection import Selection, TimeRange
 _MAX_UNUSABLE = 20_000
 """With more unsettled buckets than this, listing them costs more than the rollup saves."""
 _NARROW = "Narrow its range, or group by less."
+MARKS_CHANGED = "the marks have changed"
+
+
+class MarksChanged(Error):
+    """A statement that checks the marks has found a newer write."""
 
 
 class Reader:
@@ -31,6 +37,13 @@ class Reader:
         self._db = db
         self._deadline = time.monotonic() + MAX_SECONDS
         self._buckets: dict[tuple[str, TimeRange], list[int]] = {}
+        self._uses_rollups = True
+
+    def again(self, *, rollups: bool) -> "Reader":
+        """One with the same time limit, which finds out again which buckets are settled."""
+        reader = copy(self)
+        reader._buckets, reader._uses_rollups = {}, rollups
+        return reader
 
     def rows(self, sql: str) -> list[Row]:
         # In whole seconds, so that a connection's settings seldom change.
@@ -57,6 +70,8 @@ class Reader:
 
         A bucket that is settled now stays usable: a later row of it holds all that this one does.
         """
+        if not self._uses_rollups:
+            return None
         fact = selection.fact
         found = rollups(self._db.layout, fact, self._db.fact_table(fact.name))
         rollup = next((r for r in found if can_answer(r, selection, measure, span.grain)), None)
@@ -65,7 +80,7 @@ class Reader:
         partials = [rollup_partials(rollup, selection, measure, span, without=unusable)]
         if unusable:
             rest = self.from_facts(selection, measure, span, rollup.rows_in(unusable))
-            partials.append(distinct_counts(rest) if measure.distinct else rest)
+            partials.append(rest if measure.adds_up else finished(rest, measure))
         return union(partials)
 
     def last_batch(self, facts: Iterable[str]) -> datetime | None:
@@ -86,6 +101,8 @@ class Reader:
             return UsageError(f"The query took over {MAX_SECONDS} seconds. {_NARROW}")
         if error.code == "MEMORY_LIMIT_EXCEEDED" and "query memory limit" in str(error).lower():
             return UsageError(f"The query needs over {MAX_MEMORY >> 30} GiB of memory. {_NARROW}")
+        if error.code == OUT_OF_RANGE and MARKS_CHANGED in str(error):
+            return MarksChanged(MARKS_CHANGED)
         if error.code == OUT_OF_RANGE:
             return EngineError(
                 "On some row, the arithmetic of this metric or funnel gives a value that is out "

@@ -1,8 +1,8 @@
 """Answers a query."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
-from itertools import islice, takewhile
 from typing import Any, cast
 
 import pyarrow as pa
@@ -15,11 +15,12 @@ from tallystream.query.access import Access
 from tallystream.query.analyses import visible_analyses
 from tallystream.query.analyses.analysis import Analysis, Measured
 from tallystream.query.analyses.cohort import Cohorts, CohortTable
-from tallystream.query.analyses.funnel import Funnel, TimedCount
+from tallystream.query.analyses.funnel import Funnel
+from tallystream.query.analyses.series import Series
 from tallystream.query.calendar import Calendar
+from tallystream.query.combined import CombinedReader
 from tallystream.query.groups import Group, GroupReader
 from tallystream.query.model import (
-    MAX_BUCKETS,
     MAX_ROWS,
     Freshness,
     Query,
@@ -38,24 +39,31 @@ def run_query(db: Database, query: Query, scope: Scope) -> Result:
     """The rows of a metric, funnel or cohort, as far as the scope may see them."""
     access, reader, calendar = Access(db.layout, scope), Reader(db), Calendar(db.layout.timezone)
     analyses = visible_analyses(db, access)
-    if query.name not in analyses:
-        choices = suggest(query.name, analyses)
-        raise UnknownName(f"There is no metric, funnel or cohort {query.name!r}. {choices}")
-    analysis = _as_asked(analyses[query.name], query)
+    for name in query.names:
+        if name not in analyses:
+            choices = suggest(name, analyses)
+            raise UnknownName(f"There is no metric, funnel or cohort {name!r}. {choices}")
+    metrics = _metric_columns(query, analyses)
+    analysis = _as_asked(analyses[query.names[0]], query)
     selections = access.select(analysis.column_facts, query.by, query.where)
     now = calendar.local(datetime.now(UTC))
     start, end = _range(query, calendar, now)
-    last = reader.last_batch(fact.name for fact in analysis.facts) if scope.is_operator else None
+    facts = [fact.name for name in query.names for fact in analyses[name].facts]
+    last = reader.last_batch(facts) if scope.is_operator else None
     freshness = Freshness(now, last and calendar.local(last))
     builder: CohortTable | _ResultBuilder
     if isinstance(analysis, Cohorts):
         builder = CohortTable(db, analysis, query, access, reader, freshness)
+    elif not isinstance(query.name, str) or not all(it.is_plain for it in metrics.values()):
+        combined = CombinedReader(db, reader, access, query, metrics)
+        builder = _ResultBuilder(combined, calendar, freshness)
     else:
         source = GroupReader(reader, query, cast(Measured, analysis), selections)
         builder = _ResultBuilder(source, calendar, freshness)
     span = TimeRange(db.layout.timezone, query.grain, start, end)
     groups: list[Any]
     result, groups = builder.period(span)
+    result = replace(result, units={column: it.unit for column, it in metrics.items() if it.unit})
     if query.compare and start and end:
         earlier = replace(span, start=calendar.before(start, end), end=start)
         result = replace(result, previous=builder.period(earlier, groups if query.top else None)[0])
@@ -71,6 +79,23 @@ def _as_asked(analysis: Analysis, query: Query) -> Analysis:
     if not isinstance(analysis, Funnel):
         raise UsageError(f"`timing` is for a funnel, and {query.name!r} is not one.")
     return analysis.timed()
+
+
+def _metric_columns(query: Query, analyses: Mapping[str, object]) -> dict[str, Series]:
+    """The metric of each column of values. Empty if the query names something else."""
+    columns = {}
+    for name in query.names:
+        metric, alone = analyses[name], isinstance(query.name, str)
+        if not alone and (not isinstance(metric, Series) or (name == "bucket" and query.grain)):
+            raise UsageError(f"{name!r} cannot be a column beside metrics. Ask for it alone.")
+        if isinstance(metric, Series):
+            columns["value" if alone else name] = metric
+            if query.cumulative and not metric.has_running_total:
+                raise UsageError(
+                    f"{name!r} has no running total, since it uses a percentile or a window. "
+                    "Leave out `cumulative`."
+                )
+    return columns
 
 
 def _range(
@@ -90,20 +115,23 @@ def _range(
 class _ResultBuilder:
     """Turns groups into result rows: one for every bucket, group and step, with or without data."""
 
-    def __init__(self, groups: GroupReader, calendar: Calendar, freshness: Freshness) -> None:
+    def __init__(
+        self, groups: GroupReader | CombinedReader, calendar: Calendar, freshness: Freshness
+    ) -> None:
         self._groups = groups
         self._query = query = groups.query
-        self._analysis = groups.analysis
         self._calendar = calendar
         self._freshness = freshness
         reserved = {
-            "value",
+            *groups.value_types,
             *["bucket"] * bool(query.grain),
-            *["step"] * bool(self._analysis.steps),
+            *["step"] * bool(groups.steps),
             *["share"] * query.share,
             *["median_seconds"] * query.timing,
         }
         self._by = [f"by_{column}" if column in reserved else column for column in query.by]
+        if len({*self._by, *reserved}) < len(self._by) + len(reserved):
+            raise UsageError("Two columns of the result would have one name. Group by less.")
 
     def period(
         self, span: TimeRange, only: list[Group] | None = None
@@ -118,7 +146,7 @@ class _ResultBuilder:
         groups = self._groups.read(read, span, only)
         seen = {key for group in groups for key, _ in group.aggregates}
         keys = self._buckets(span, seen) if span.grain else [0]
-        if len(keys) * len(groups) * max(len(self._analysis.steps), 1) > MAX_ROWS:
+        if len(keys) * len(groups) * max(len(self._groups.steps), 1) > MAX_ROWS:
             raise UsageError(
                 f"{len(keys):,} buckets of {len(groups):,} groups are over {MAX_ROWS:,} rows. "
                 "Add `top`, narrow the range or choose a longer grain."
@@ -141,58 +169,40 @@ class _ResultBuilder:
             last = self._calendar.key(span.grain, span.end - timedelta(microseconds=1))
         if first is None or last is None:
             return []
-        following = takewhile(lambda key: key <= last, self._calendar.keys(span.grain, first))
-        keys = set(islice(following, MAX_BUCKETS + 1))
-        if len(keys) > MAX_BUCKETS:
-            raise UsageError(
-                f"The series has over {MAX_BUCKETS:,} buckets. Narrow the range with `from` and "
-                "`to`, or choose a longer grain."
-            )
+        keys = set(self._calendar.between(span.grain, first, last))
         # No bucket with data is lost if the engine's zone data differs from Python's.
         return sorted(keys | {key for key in seen if key >= first})
 
     def _rows(self, groups: list[Group], keys: list[int], hidden: int) -> list[Row]:
         """The first `hidden` buckets only feed the running totals."""
-        query, measure = self._query, self._analysis.measure
-        steps = [{"step": step} for step in self._analysis.steps] or [{}]
-        series = [
-            (
-                group,
-                index,
-                {**dict(zip(self._by, map(self._local, group.values), strict=True)), **step},
-            )
-            for group in groups
-            for index, step in enumerate(steps)
-        ]
+        query, measures = self._query, self._groups.measures
+        labels = [dict(zip(self._by, map(self._local, it.values), strict=True)) for it in groups]
         rows: list[Row] = []
         empty, day = Aggregate(), None
-        running = [empty] * len(series)
+        running: dict[tuple[str, int], Aggregate] = {}
         for position, key in enumerate(keys):
             bucket = {"bucket": self._calendar.start(query.grain, key)} if query.grain else {}
             if query.grain == "hour" and day != bucket["bucket"].date():
-                running, day = [empty] * len(series), bucket["bucket"].date()
-            for line, (group, step, labels) in enumerate(series):
-                aggregate = group.aggregates.get((key, step), empty)
-                if query.cumulative:
-                    aggregate = running[line] = measure.add(running[line], aggregate)
-                if position >= hidden:
-                    rows.append(
-                        {**bucket, **labels, "value": self._local(measure.result(aggregate))}
-                    )
-                    if query.timing:
-                        rows[-1]["median_seconds"] = TimedCount.seconds(aggregate)
+                running, day = {}, bucket["bucket"].date()
+            for group, label in zip(groups, labels, strict=True):
+                found = [group.aggregates.get((key, i), empty) for i in range(len(measures))]
+                for i, measure in enumerate(measures if query.cumulative else ()):
+                    line = group.identity, i
+                    found[i] = running[line] = measure.add(running.get(line, empty), found[i])
+                for cell in self._groups.cells(found) if position >= hidden else ():
+                    rows.append({**bucket, **label, **{c: self._local(v) for c, v in cell.items()}})
         return rows
 
     def _local(self, value: Any) -> Any:
         return self._calendar.local(value) if isinstance(value, datetime) else value
 
     def _schema(self, rows: list[Row], timezone: str) -> pa.Schema:
-        columns = self._analysis.facts[0].columns
+        columns = self._groups.selections[0].fact.columns
         kinds = {"bucket": Type("timestamp")} if self._query.grain else {}
         kinds |= {label: columns[by] for label, by in zip(self._by, self._query.by, strict=True)}
-        kinds |= {"step": Type("string")} if self._analysis.steps else {}
+        kinds |= {"step": Type("string")} if self._groups.steps else {}
         fields = {column: arrow_type(kind, timezone, []) for column, kind in kinds.items()}
-        values = [row["value"] for row in rows]
-        value = arrow_type(self._analysis.measure.result_type, timezone, values)
+        for column, kind in self._groups.value_types.items():
+            fields[column] = arrow_type(kind, timezone, [row[column] for row in rows])
         timing = {"median_seconds": pa.float64()} if self._query.timing else {}
-        return pa.schema({**fields, "value": value, **timing})
+        return pa.schema({**fields, **timing})

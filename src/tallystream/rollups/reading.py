@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from tallystream.clickhouse.clauses import every
-from tallystream.clickhouse.quoting import micros, name
+from tallystream.clickhouse.quoting import integers, micros, name
 from tallystream.measures.measure import Measure, TotalMeasure
 from tallystream.rollups.rollup import DAY, UNSETTLED, Rollup, local_time, not_among
 from tallystream.storage.marks import versions
@@ -64,6 +64,9 @@ def _inside(rollup: Rollup, span: TimeRange) -> str:
     tests = [f"_bucket >= {2 * DAY}"]
     tests += [f"_bucket >= {-(-micros(span.start) // 10**6)}"] if span.start else []
     tests += [f"{_end(rollup)} <= {micros(span.end) // 10**6}"] if span.end else []
+    if span.cuts:
+        last = f"roundDown({_end(rollup)} * 1000000 - 1, {integers(span.cuts)})"
+        tests.append(f"{last} <= _bucket * 1000000")
     return every(*tests)
 
 

@@ -35,7 +35,7 @@ Written = tuple[str, str]
 
 @dataclass(frozen=True)
 class Rollup:
-    """An hourly rollup holds the measures that add up. A daily one holds distinct counts."""
+    """An hourly rollup holds the measures that add up. A daily one holds the others' results."""
 
     unit: Unit
     fact: FactLayout
@@ -183,8 +183,8 @@ def rollups(layout: Layout, fact: FactLayout, table: str) -> list[Rollup]:
     wanted += [(Count(where=step.where), ("count", step.written)) for step in steps]
     # A measure that is written in two ways is kept once, whatever the order of the file.
     measures = dict(sorted(wanted, key=lambda pair: pair[1]))
-    hourly = {measure: text for measure, text in measures.items() if not measure.distinct}
-    daily = {measure: text for measure, text in measures.items() if measure.distinct}
+    hourly = {measure: text for measure, text in measures.items() if measure.adds_up}
+    daily = {measure: text for measure, text in measures.items() if not measure.adds_up}
     units: dict[Unit, dict[Measure, Written]] = {"hour": hourly, "day": daily}
     return [_define(unit, fact, table, layout.timezone, own) for unit, own in units.items() if own]
 

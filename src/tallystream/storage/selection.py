@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from tallystream.clickhouse.clauses import every
-from tallystream.clickhouse.quoting import literal, name, one_of
+from tallystream.clickhouse.quoting import integers, literal, name, one_of
 from tallystream.clickhouse.types import moment
 from tallystream.compiler.layout import FactLayout
 
@@ -31,7 +31,7 @@ class Selection:
 
     @property
     def columns(self) -> list[str]:
-        tested = (test[0] for test in (*self.filters, *self.comparisons))
+        tested = [test[0] for test in self.filters] + [test[0] for test in self.comparisons]
         return list(dict.fromkeys([*self.by, *tested]))
 
     def groups(self, quote: Callable[[str], str] = name) -> list[str]:
@@ -52,6 +52,8 @@ class TimeRange:
     grain: str | None = None
     start: datetime | None = None
     end: datetime | None = None
+    cuts: tuple[int, ...] = ()
+    """In place of a grain, the start of each bucket in epoch microseconds, which is its key."""
 
     def moment(self, fact: FactLayout) -> str:
         return moment(name(fact.time), fact.columns[fact.time], self.timezone)
@@ -70,6 +72,8 @@ class TimeRange:
 
     def key(self, at: str) -> str:
         """A local moment's bucket: an hour's epoch second, or the number of its first day."""
+        if self.cuts:
+            return f"roundDown(toUnixTimestamp64Micro({at}), {integers(self.cuts)})"
         day = f"toDate32({at})"
         if self.grain == "hour":
             # Counted from midnight, since offsets were not always whole hours.

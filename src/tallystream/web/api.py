@@ -1,7 +1,9 @@
 """The routes that read metrics, funnels and cohorts."""
 
 import re
+from collections.abc import Callable
 from datetime import UTC, datetime
+from functools import partial
 from typing import Annotated, Literal
 from urllib.parse import quote
 
@@ -17,7 +19,7 @@ from tallystream.query.run import run_query
 from tallystream.rendering import as_csv, plain
 from tallystream.web.deps import Caller, LatestDatabase, LimitedRead
 from tallystream.web.failures import FAILURES
-from tallystream.web.replies import CatalogueReply, QueryReply, ValuesReply
+from tallystream.web.replies import CatalogueReply, MetricsReply, QueryReply, ValuesReply
 
 _MOMENT = "ISO 8601, `now`, `today`, `yesterday`, `tomorrow`, or a shift such as `today-7d`."
 
@@ -50,16 +52,7 @@ def read_catalogue(latest: LatestDatabase, scope: Caller) -> Response:
     return JSONResponse({**found.to_json(), "tenant": scope.tenant, "now": now})
 
 
-@router.get(
-    "/query/{name}",
-    response_model=QueryReply,
-    responses={200: {"content": {"text/csv": {}}}},
-    summary="Read a metric, a funnel or a cohort",
-)
-def read_query(
-    latest: LatestDatabase,
-    scope: Caller,
-    name: Annotated[str, Path(description="A metric, a funnel or a cohort.")],
+def _options(
     *,
     grain: Annotated[Grain | None, Parameter(description="Makes a time series.")] = None,
     by: Annotated[list[str], Parameter(default_factory=list, description="Columns to group by.")],
@@ -87,11 +80,9 @@ def read_query(
     timing: Annotated[
         bool, Parameter(description="Adds the median seconds between a funnel's steps.")
     ] = False,
-    format: Literal["json", "csv"] = "json",
-) -> Response:
-    """The same rows as `tallystream query`. With no range, it covers all data."""
-    query = Query.parse(
-        name,
+) -> Callable[[str | list[str]], Query]:
+    return partial(
+        Query.parse,
         grain=grain,
         by=by,
         where=where,
@@ -103,11 +94,51 @@ def read_query(
         share=share,
         timing=timing,
     )
+
+
+Options = Annotated[Callable[[str | list[str]], Query], Depends(_options)]
+
+
+@router.get(
+    "/query/{name}",
+    response_model=QueryReply,
+    responses={200: {"content": {"text/csv": {}}}},
+    summary="Read a metric, a funnel or a cohort",
+)
+def read_query(
+    latest: LatestDatabase,
+    scope: Caller,
+    name: Annotated[str, Path(description="A metric, a funnel or a cohort.")],
+    options: Options,
+    format: Literal["json", "csv"] = "json",
+) -> Response:
+    """The same rows as `tallystream query`. With no range, it covers all data."""
+    return _answer(latest, scope, options(name), format)
+
+
+@router.get(
+    "/query",
+    response_model=MetricsReply,
+    responses={200: {"content": {"text/csv": {}}}},
+    summary="Read several metrics",
+)
+def read_metrics(
+    latest: LatestDatabase,
+    scope: Caller,
+    metric: Annotated[list[str], Parameter(description="The first one ranks the groups.")],
+    options: Options,
+    format: Literal["json", "csv"] = "json",
+) -> Response:
+    """A column for each metric, by its name, all from one state of the store."""
+    return _answer(latest, scope, options(metric), format)
+
+
+def _answer(latest: LatestDatabase, scope: Caller, query: Query, format: str) -> Response:
     result = latest.read(lambda db: run_query(db, query, scope))
     if format == "json":
         return JSONResponse(result.to_json())
-    flat = result.flattened()
-    attachment = {"Content-Disposition": f"attachment; filename*=UTF-8''{quote(name, '')}.csv"}
+    flat, file = result.flattened(), quote("-".join(query.names), "")
+    attachment = {"Content-Disposition": f"attachment; filename*=UTF-8''{file}.csv"}
     return Response(as_csv(flat.rows, flat.columns), headers=attachment, media_type="text/csv")
 
 

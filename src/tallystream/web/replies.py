@@ -60,5 +60,20 @@ class QueryReply(Period):
     previous: Period | None = Field(None, description="Only with `compare`.")
 
 
+class MetricsPeriod(BaseModel):
+    range: Range
+    rows: list[dict[str, Any]] = Field(
+        description="`bucket` with a grain, the `by` columns, and each metric by its name."
+    )
+
+
+class MetricsReply(MetricsPeriod):
+    name: str = Field(description="The metrics' names, joined by commas.")
+    grain: Grain | None
+    timezone: str
+    freshness: Freshness
+    previous: MetricsPeriod | None = Field(None, description="Only with `compare`.")
+
+
 class ValuesReply(BaseModel):
     values: list[Any] = Field(description="The most frequent first.")
