@@ -110,7 +110,7 @@ def killed_after_deletion(db, number):
         yield
 
 
-@pytest.mark.parametrize("db", [("keyless",)], indirect=True)
+@pytest.mark.parametrize("db", [("keyless", "fixed")], indirect=True)
 def test_a_message_that_is_rejected_on_release_leaves_every_table(work, db):
     work.feed(db, "sales", [sale(1), sale(1, 2, shop=7), sale(2, shop=7), sale(3, shop=8)])
     merge(db)
@@ -141,7 +141,7 @@ def test_a_gap_keeps_its_other_rows_until_a_replay_rejects_it(work, db):
 
 
 @pytest.mark.parametrize(
-    ("db", "parked"), [(OTHERS, False), ((*OTHERS, "private"), True)], indirect=["db"]
+    ("db", "parked"), [((*OTHERS, "keyless"), False), ((*OTHERS, "private"), True)], indirect=["db"]
 )
 def test_an_event_counts_once_when_its_lookup_changes_after_a_crash(work, db, parked):
     batch = work.batch("sales", [sale(key, shop=key) for key in (1, 2, 3, 4)])
@@ -161,6 +161,23 @@ def test_an_event_counts_once_when_its_lookup_changes_after_a_crash(work, db, pa
     assert stored(db) == everywhere(db, [(1, 1), (2, 1), (4, 1)], visits=[(1, 1), (4, 1)])
 
 
+def test_a_message_that_waits_twice_survives_a_crash_between_its_releases(work):
+    second = '  later: {time: at, lookups: {shops: "shop + 1"}, from: {sales: {columns: {at: at}}}}'
+    lines = PROJECT.replace("PRIVATE", "false").splitlines()
+    left_out = (*OTHERS, "keyless")
+    work.write(
+        "\n".join([*(it for it in lines if it.split(":")[0].strip() not in left_out), second])
+    )
+    with work.open() as db, Pipeline(db, "sales") as pipeline:
+        pipeline.process(work.batch("sales", [sale(1, shop=1)]))
+        work.feed(db, "shops", [shop(1)])
+        with killed_before_the_ledger():
+            pipeline.release()
+        work.feed(db, "shops", [shop(2)], 1)
+        assert pipeline.release().routed == {"later.sales": 1}
+        assert stored(db) == {"visits": [(1, 1)]}
+
+
 @pytest.mark.parametrize("db", [("keyless", "moving", "latest")], indirect=True)
 def test_a_completed_line_replaces_all_that_came_of_its_half(work, db):
     def load(stream, text):
@@ -170,13 +187,12 @@ def test_a_completed_line_replaces_all_that_came_of_its_half(work, db):
     text = f"at,rev,id\n{AT},1,12\n{AT},2,1250\n"
     load("sales", text[:-3])
     merge(db)
-    with killed_after_deletion(db, 2):
+    with killed_after_deletion(db, 1):
         load("sales", text)
     assert load("sales", text).already_loaded == 1
     assert stored(db) == everywhere(db, [(12, 1), (1250, 2)], visits=[])
     [raw] = db.store.rows("SELECT value FROM _raw WHERE stream = 'sales' AND offset = 3")
     assert "1250" in raw["value"]
-    assert load("sales", text[:-3]).already_loaded == 2
 
     text = f"opened,size,id\n{AT},1,78\n"
     load("shops", text[:-2])

@@ -162,7 +162,10 @@ class Pipeline(AbstractContextManager["Pipeline"]):
             # 4. Write rejects and parked messages, and send dead letters.
             self._rejects.write(classified, after.revisions)
             attempts = pending.parked.attempts if pending.parked else None
-            self._parked.write(classified, after.revisions, attempts)
+            # No release reads a parked row that is ahead of the ledger, as a crash would leave it.
+            self._parked.write(
+                classified, (before if pending.parked else after).revisions, attempts
+            )
             report.dead_letters = self._send_dead_letters(classified, before)
 
             # 5. Write the ledger. From here on, these messages are never done again.
