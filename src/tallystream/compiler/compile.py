@@ -10,6 +10,7 @@ from tallystream.compiler.expressions import Expressions, Term, Variable, is_tru
 from tallystream.compiler.facts import check_version, fact_layout
 from tallystream.compiler.formulas import compile_formulas
 from tallystream.compiler.layout import (
+    CohortLayout,
     DimensionLayout,
     FactLayout,
     Layout,
@@ -98,9 +99,11 @@ class _Compiler:
         }
         formulas = compile_formulas(project, metrics)
         funnels = {name: self._funnel(name, facts) for name in project.funnels}
-        return Compiled(
-            Layout(project.timezone, facts, self.dimensions, metrics, formulas, funnels), plans
+        cohorts = {name: self._cohort(name, facts) for name in project.cohorts}
+        layout = Layout(
+            project.timezone, facts, self.dimensions, metrics, formulas, funnels, cohorts
         )
+        return Compiled(layout, plans)
 
     def _slots(self, stream: str) -> list[Slot]:
         own = self.project.streams[stream].fields
@@ -300,3 +303,14 @@ class _Compiler:
             where = self._where((*at, "steps", index), step.where, fact)
             steps.append(StepLayout(step.name, step.fact, where, step.where or ""))
         return tuple(steps)
+
+    def _cohort(self, name: str, facts: dict[str, FactLayout]) -> CohortLayout:
+        cohort, at = self.project.cohorts[name], ("cohorts", name)
+        steps = []
+        for key, events in (("start", cohort.start), ("return", cohort.back or cohort.start)):
+            fact = facts[events.fact]
+            what = f"column of {fact.name} named"
+            require(self.project, (*at, "actor"), what, cohort.actor, fact.columns)
+            where = self._where((*at, key), events.where, fact)
+            steps.append(StepLayout(key, fact.name, where, events.where or ""))
+        return CohortLayout(cohort.actor, *steps)

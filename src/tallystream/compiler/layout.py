@@ -62,6 +62,14 @@ class StepLayout:
 
 
 @dataclass(frozen=True)
+class CohortLayout:
+    actor: str
+    start: StepLayout
+    back: StepLayout
+    """The `return` events."""
+
+
+@dataclass(frozen=True)
 class Layout:
     timezone: str
     facts: dict[str, FactLayout]
@@ -70,3 +78,4 @@ class Layout:
     """Those that have a fact."""
     formulas: dict[str, Formula]
     funnels: dict[str, tuple[StepLayout, ...]]
+    cohorts: dict[str, CohortLayout]

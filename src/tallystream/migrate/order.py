@@ -12,7 +12,7 @@ from tallystream.project.sections import Section
 
 
 def in_recorded_order(project: Project, recorded: Project) -> Project:
-    """Metrics and funnels keep the file's order, which decides only how they are listed."""
+    """Metrics, funnels and cohorts keep the file's order, which only lists them."""
     streams = _ordered(project.streams, recorded.streams)
     for name, stream in project.streams.items():
         if csv_columns(stream):

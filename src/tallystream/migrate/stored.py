@@ -22,6 +22,7 @@ _SETTINGS: dict[str, Any] = {
     "facts": {"__all__": {"expose"}},
     "metrics": {"__all__": {"title", "unit"}},
     "funnels": {"__all__": {"title"}},
+    "cohorts": {"__all__": {"title"}},
 }
 
 
@@ -60,7 +61,8 @@ def stored_project(project: Project, applied: Applied) -> Project:
         if not (dimensions[name].stream or project.dimensions[name].stream):
             today = {key: getattr(project.dimensions[name], key) for key in _DIMENSION_SETTINGS}
             dimensions[name] = dimensions[name].model_copy(update=today)
-    sections = {key: getattr(stored, key) for key in ("timezone", "facts", "metrics", "funnels")}
+    recorded = ("timezone", "facts", "metrics", "funnels", "cohorts")
+    sections = {key: getattr(stored, key) for key in recorded}
     stored = project.model_copy(update={**sections, "streams": streams, "dimensions": dimensions})
     stored._stored = True
     return stored

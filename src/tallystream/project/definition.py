@@ -118,6 +118,13 @@ _FUNNEL: Keys = {
     "within": None,
     "title": None,
 }
+_COHORT_EVENT: Keys = {"fact": REQUIRED, "where": None}
+_COHORT: Keys = {
+    "actor": REQUIRED,
+    "start": _Nested(_COHORT_EVENT),
+    "return": _Optional(_COHORT_EVENT),
+    "title": None,
+}
 # The connections (`kafka`, `registry` and `store`) are not recorded, since they hold secrets.
 _PROJECT: Keys = {
     "name": "tallystream",
@@ -127,6 +134,7 @@ _PROJECT: Keys = {
     "facts": _Several(_FACT),
     "metrics": _Several(_METRIC),
     "funnels": _Several(_FUNNEL),
+    "cohorts": _Several(_COHORT),
 }
 
 

@@ -235,3 +235,26 @@ class Funnel(Section):
     """The longest time from an actor's first step to the last. Default: no limit."""
     title: str | None = None
     """The name on the dashboard."""
+
+
+class CohortEvent(Section):
+    """The events that start a cohort, or that count as a return. A name is short for `fact`."""
+
+    short_for = "fact"
+    fact: str
+    """The fact that holds them."""
+    where: Expression | None = None
+    """The rows that count."""
+
+
+class Cohort(Section):
+    """A retention table: actors by the bucket of their first event, and how many come back."""
+
+    actor: str
+    """The column that says who did it. NULL is nobody."""
+    start: CohortEvent
+    """An actor belongs to the bucket of its first such event ever."""
+    back: CohortEvent | None = pydantic.Field(None, alias="return")
+    """What counts as coming back. Default: as `start`."""
+    title: str | None = None
+    """The name on the dashboard."""

@@ -15,6 +15,7 @@ from pydantic import AfterValidator
 from tallystream.errors import ProjectError, UsageError, suggest
 from tallystream.project.definition import without_defaults
 from tallystream.project.facts import (
+    Cohort,
     Dimension,
     Fact,
     Funnel,
@@ -118,6 +119,8 @@ class Project(Section):
     """The metrics, by name."""
     funnels: dict[Name, Funnel] = {}
     """The funnels, by name."""
+    cohorts: dict[Name, Cohort] = {}
+    """The cohorts, by name."""
 
     _file: Path = pydantic.PrivateAttr(Path("tallystream.yaml"))
     _lines: dict[Location, int] = pydantic.PrivateAttr(default_factory=dict)

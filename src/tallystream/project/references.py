@@ -39,6 +39,7 @@ def check_references(project: Project) -> None:
         if metric.fact:
             require(project, ("metrics", name, "fact"), "fact", metric.fact, project.facts)
     _check_funnels(project)
+    _check_cohorts(project)
 
 
 def _check_streams(project: Project) -> None:
@@ -98,3 +99,13 @@ def _check_funnels(project: Project) -> None:
                 raise project.error(
                     (*at, "steps", index, "name"), "an earlier step has this name. Rename one."
                 )
+
+
+def _check_cohorts(project: Project) -> None:
+    for name, cohort in project.cohorts.items():
+        at = ("cohorts", name)
+        if name in project.metrics or name in project.funnels:
+            raise project.error(at, "a metric or funnel has this name too. Rename one of them.")
+        for key, events in (("start", cohort.start), ("return", cohort.back)):
+            if events:
+                require(project, (*at, key, "fact"), "fact", events.fact, project.facts)

@@ -107,10 +107,10 @@ def with_fields(project: Project, applied: Applied | None) -> Project:
 
 
 def _row_shape(project: Project) -> dict[str, Any]:
-    """A project's shape without its metrics, funnels and `by` columns, which no row depends on."""
+    """A project's shape without its analyses and `by` columns, which no row depends on."""
     shaped = shape(project)
     facts = {name: {**fact, "by": []} for name, fact in shaped["facts"].items()}
-    return {**shaped, "facts": facts, "metrics": {}, "funnels": {}}
+    return {**shaped, "facts": facts, "metrics": {}, "funnels": {}, "cohorts": {}}
 
 
 def _opened(project: Project, store: Store, applied: Applied) -> Database:

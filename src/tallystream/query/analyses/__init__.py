@@ -2,11 +2,12 @@
 
 from tallystream.query.access import Access
 from tallystream.query.analyses.analysis import Analysis
+from tallystream.query.analyses.cohort import Cohorts
 from tallystream.query.analyses.funnel import Funnel
 from tallystream.query.analyses.series import Series
 from tallystream.storage.database import Database
 
-ANALYSES: tuple[type[Analysis], ...] = (Series, Funnel)
+ANALYSES: tuple[type[Analysis], ...] = (Series, Funnel, Cohorts)
 
 
 def visible_analyses(db: Database, access: Access) -> dict[str, Analysis]:

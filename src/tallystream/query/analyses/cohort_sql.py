@@ -27,10 +27,10 @@ def cells(actor: str, start: Events, back: Events, first: Selection, span: TimeR
     """
     groups = partials.group_keys(len(first.by))
     columns = [f"{span.key('_first')} AS _cohort", "_returns"]
-    columns += [f"_event.{index + 2} AS {key}" for index, key in enumerate(groups)]
+    columns += [f"_event.{index + 3} AS {key}" for index, key in enumerate(groups)]
     wanted = every(
         f"_first >= {literal(span.start)}" if span.start else "1",
-        "_event.1" if _reads_event(first, start) else "1",
+        "_event.2" if _reads_event(first, start) else "1",
     )
     keys = ", ".join(["_cohort", "_time", *groups])
     return f"""
@@ -64,7 +64,8 @@ def _reads_event(first: Selection, start: Events) -> bool:
 def _actors(actor: str, start: Events, back: Events, first: Selection, span: TimeRange) -> str:
     """For each actor, the `_first` time, any `_event`, and the buckets of its `_returns`.
 
-    `_event` is a tuple: whether the first event passes the filters, and then its group.
+    `_event` is a tuple: the first event's key, whether it passes the filters, and then its group.
+    Of several events at the first time, it is the one with the lowest key.
     """
     start_fact, return_fact = start.visible.fact, back.visible.fact
     value = actor_value(actor, [start_fact, return_fact])
@@ -73,9 +74,11 @@ def _actors(actor: str, start: Events, back: Events, first: Selection, span: Tim
     returns = every(back.where, span.condition(return_fact))
     of_starts = [f"minIf({span.moment(start_fact)}, {starts}) AS _first"]
     if _reads_event(first, start):
-        event = [f"ifNull({first.condition()}, 0)", *map(name, first.by)]
-        order = names([start_fact.time, *start_fact.key])
-        of_starts += [f"argMinIf(tuple({', '.join(event)}), tuple({order}), {starts}) AS _event"]
+        event = [f"tuple({names(start_fact.key)})", f"ifNull({first.condition()}, 0)"]
+        event += map(name, first.by)
+        # Comparing tuples is slow, so they are compared only among the rows with the least time.
+        time = f"toUnixTimestamp64Micro({span.moment(start_fact)})"
+        of_starts += [f"minArgMinIf(tuple({', '.join(event)}), {time}, {starts}) AS _event"]
     of_returns = [f"groupUniqArrayIf({span.key(span.moment(return_fact))}, {returns}) AS _returns"]
 
     def by_actor(events: Events, columns: list[str], where: str) -> str:
