@@ -18,7 +18,9 @@ CLUSTERS = {
     "uneven": [(2, True), (1, True)],
     "unreplicated": [(2, False)],
 }
-ON_CLUSTER = re.compile(r"^(\s*(?:CREATE|DROP|ALTER|OPTIMIZE|TRUNCATE) [^\n(]*?) ON CLUSTER `\w+`")
+ON_CLUSTER = re.compile(
+    r"^(\s*(?:CREATE|DROP|ALTER|DELETE|OPTIMIZE|TRUNCATE) [^\n(]*?) ON CLUSTER `\w+`"
+)
 REPLICATED = re.compile(r"ENGINE = Replicated(\w*MergeTree)\('[^']*', '[^']*'(?:, )?")
 DISTRIBUTED = "SELECT engine_full FROM system.tables WHERE engine = 'Distributed'"
 SHARDED = re.compile(r"Distributed\('sharded', '(.*?)', '(.*?)', (.*)\)")

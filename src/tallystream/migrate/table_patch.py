@@ -11,7 +11,7 @@ from tallystream.batch.staging import array_of
 from tallystream.clickhouse.base import Table
 from tallystream.clickhouse.clauses import union
 from tallystream.clickhouse.limits import UNLIMITED
-from tallystream.clickhouse.quoting import name, names, numbers
+from tallystream.clickhouse.quoting import literal, name, names, numbers
 from tallystream.migrate.change import Change
 from tallystream.migrate.create import SCRATCH, target_tables
 from tallystream.migrate.table_rebuild import PLACE, TableRebuild
@@ -32,9 +32,10 @@ class TablePatch(TableRebuild):
         self._store, self._layout = change.after.store, change.after.layout
         self._fact = self._layout.facts[self.name]
         self._old_tables = [table.name for table in target_tables(change.before, target)]
-        self._keys = Table(
-            f"{SCRATCH}_keys{self.table.name}", {"hash": "UInt64"}, ["hash"], "ReplacingMergeTree()"
-        )
+        columns = {"hash": "UInt64", "time": self.table.type_of(self._fact.time)}
+        self._keys = Table(f"{SCRATCH}_keys{self.table.name}", columns, ["hash"])
+        self._times = "1"
+        """Where a key has one time, a condition for the span that the touched keys lie in."""
         self._rest = [replace(it, name=f"{SCRATCH}_rest{it.name}") for it in self.tables]
         """The old tables, until they are rid of the touched keys."""
 
@@ -48,17 +49,29 @@ class TablePatch(TableRebuild):
 
     def _old_filter(self, hashed: str) -> str:
         # Safe before FINAL, since it takes all of a key's rows or none.
-        return f"PREWHERE {hashed} IN (SELECT hash FROM {name(self._keys.name)})"
+        return f"PREWHERE {self._times} AND {hashed} IN (SELECT hash FROM {name(self._keys.name)})"
 
     def find_keys(self) -> None:
         """Records the keys of the redone messages, old and new, and of a rebuild's range."""
-        hashed, redone, position = key_hash(self._fact), name(self.redone.name), names(PLACE[:3])
-        touched = f"({position}) IN (SELECT {position} FROM {redone})"
-        if self._change.period:
-            touched += f" OR ({self.in_period(name(self._fact.time))})"
-        selects = [f"SELECT {hashed} FROM {name(old)} WHERE {touched}" for old in self._old_tables]
-        selects.append(f"SELECT {hashed} FROM {redone} WHERE NOT _gone")
+        redone, position, time = name(self.redone.name), names(PLACE[:3]), name(self._fact.time)
+        old, *index = map(name, self._old_tables)
+        is_redone = f"({position}) IN (SELECT {position} FROM {redone})"
+        is_gone = f"({position}) IN (SELECT {position} FROM {redone} WHERE _gone)"
+        in_range = self.in_period(time) if self._change.period else "false"
+        rows = [f"{old} WHERE {is_redone} OR ({in_range})", f"{redone} WHERE NOT _gone"]
+        rows += [f"{table} WHERE {is_gone}" for table in index]
+        selects = [f"SELECT {key_hash(self._fact)}, {time} FROM {each}" for each in rows]
         self._store.execute(f"INSERT INTO {name(self._keys.name)} {union(selects)}", UNLIMITED)
+        if not self.indexed:
+            self._times = self._span(f"SELECT time FROM {name(self._keys.name)}", "time")
+
+    def _span(self, rows: str, time: str) -> str:
+        """The condition for the fact's rows from the first time of some rows to their last."""
+        ends = f"toString(min({time})) AS _first, toString(max({time})) AS _last"
+        [span] = self._store.rows(f"SELECT {ends} FROM ({rows})", UNLIMITED)
+        kind = literal(self._keys.columns["time"])
+        first, last = (f"CAST({literal(end)}, {kind})" for end in span.values())
+        return f"{name(self._fact.time)} BETWEEN {first} AND {last}"
 
     def totals(self) -> tuple[int, int]:
         """The old rows and deletes, touched or not."""
@@ -88,14 +101,14 @@ class TablePatch(TableRebuild):
         leaving = f"SELECT {time} FROM {name(self._rest[0].name)} {self._old_filter(hashed)}"
         rows = union([leaving, f"SELECT {time} FROM {name(table)}"])
         hours = store.query(hours_of(self._fact, self._layout.timezone, rows), UNLIMITED)
-        keys = f"SELECT groupArray(hash) AS hashes FROM {name(self._keys.name)} FINAL"
+        keys = f"SELECT groupUniqArray(hash) AS hashes FROM {name(self._keys.name)}"
         hashes = array_of(store.query(keys, UNLIMITED), "hashes")
-        for rest, new, column in zip(self._rest, self.tables, (hashed, "_key_hash"), strict=False):
+        tests = f"{self._span(leaving, time)} AND {hashed}", "_key_hash"
+        for rest, new, test in zip(self._rest, self.tables, tests, strict=False):
             for first in range(0, len(hashes), KEYS_AT_ONCE):
                 some = numbers(hashes[first : first + KEYS_AT_ONCE])
-                store.delete(rest.name, f"{column} IN {some}", rewrite=False)
+                store.delete(rest.name, f"{test} IN {some}", rewrite=False)
             store.link(new.name, rest.name)
-            store.drop(rest.name)
 
         for new, source_name in zip(self.tables, self._old_tables, strict=True):
             copy_marks(store, new.name, source_name)
