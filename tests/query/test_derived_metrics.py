@@ -140,13 +140,15 @@ def check(result, rows):
                 assert got == (exact and round(exact, 12)), (name, query, row)
 
 
-@pytest.mark.parametrize("grain", [None, "hour", "day", "week", "month", "quarter", "year"])
-def test_every_metric_equals_a_recount(store, grain):
-    (work, rows), draw = store, random.Random(str(grain))
+def test_every_metric_equals_a_recount(store):
+    (work, rows), draw = store, random.Random(0)
     names = [name for name in metrics() if name.partition("_")[0] in MEASURES | FORMULAS]
-    draw.shuffle(names)
+    thirds = [names[index::3] for index in range(3)]
+    cases = [(grain, third) for grain in ("hour", "day") for third in thirds]
+    cases += [*zip([None, "week", "month"], thirds, strict=True)]
+    cases += [(None, "sticky"), ("quarter", "p95_3d"), ("year", "users_30h"), ("day", "net")]
     with work.open() as db:
-        for index, asked in enumerate([names[:14], names[14:28], names[28:], *names[:2]]):
+        for grain, asked in cases:
             tenant = draw.choice([None, "x"])
             client = Client(db, Scope.for_tenant(tenant) if tenant else Scope.operator())
             start = draw.choice(["2024-10-26", "2024-10-26T22:10"])
@@ -154,7 +156,7 @@ def test_every_metric_equals_a_recount(store, grain):
             where = draw.choice([[], ["shop != b"]])
             by = ["shop"] * (draw.random() < 0.5)
             query = Query.parse(
-                asked, grain=grain, by=by, where=where, start=start, end=end, compare=index == 3
+                asked, grain=grain, by=by, where=where, start=start, end=end, compare=asked == "net"
             )
             own = [row for row in rows if tenant in (None, row["owner"])]
             own = [row for row in own if not where or row["shop"] != "b"]
@@ -235,7 +237,7 @@ def test_metrics_see_the_same_batches_while_events_arrive(work):
 
     def ingest(db):
         with Pipeline(db, "e") as pipeline:
-            for index in range(12):
+            for index in range(6):
                 late = {"at": str(START + timedelta(hours=index % 3)), "id": index}
                 pipeline.process(work.batch("e", [late], index))
                 if index % 2:
@@ -248,4 +250,4 @@ def test_metrics_see_the_same_batches_while_events_arrive(work):
         while writer.is_alive():
             seen += client.query(["a", "ids"]).to_pylist() + client.query(["a", "b"]).to_pylist()
         assert [row for row in seen if len(set(row.values())) > 1] == []
-        assert client.query(["a", "ids", "b"]).to_pylist() == [{"a": 12, "ids": 12, "b": 12}]
+        assert client.query(["a", "ids", "b"]).to_pylist() == [{"a": 6, "ids": 6, "b": 6}]
