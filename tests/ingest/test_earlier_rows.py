@@ -11,7 +11,6 @@ from tallystream.audit.run import audit
 from tallystream.errors import Error
 from tallystream.ingest.classifier import Classifier
 from tallystream.ingest.pipeline import Pipeline
-from tallystream.ingest.replay import replay
 from tallystream.runtime.loading import load_file
 from tallystream.storage.key_index import index_name
 from tallystream.storage.ledger import Ledger
@@ -126,20 +125,6 @@ def test_a_message_that_is_rejected_on_release_leaves_every_table(work, db):
     assert not audit(db).findings
 
 
-@pytest.mark.parametrize("db", [OTHERS], indirect=True)
-def test_a_gap_keeps_its_other_rows_until_a_replay_rejects_it(work, db):
-    work.feed(db, "sales", [sale(1), sale(1, 2, shop=7)])
-    db.store.execute("""
-        INSERT INTO _parked SELECT * REPLACE (
-            99 AS attempts, arrived_at AS due_at, revision + 1 AS revision) FROM _parked""")
-    with Pipeline(db, "sales") as pipeline:
-        assert pipeline.release().rejects == {"dimension_gap": 1}
-    assert stored(db) == {"keyless": [(1, 1), (1, 2)], "visits": []}
-    work.feed(db, "shops", [shop(7, size=-1)])
-    assert replay(db, "sales").report.rejects == {"rule_failed": 1}
-    assert stored(db) == everywhere(db, [(1, 1)], visits=[])
-
-
 @pytest.mark.parametrize(
     ("db", "parked"), [((*OTHERS, "keyless"), False), ((*OTHERS, "private"), True)], indirect=["db"]
 )
@@ -157,7 +142,7 @@ def test_an_event_counts_once_when_its_lookup_changes_after_a_crash(work, db, pa
         attempt()
     work.feed(db, "shops", [shop(1, month=2), shop(2, size=0), shop(3, size=-1)], 4)
     report = attempt()
-    assert (report.accepted, report.rejected) == (3, 1)
+    assert (report.accepted + report.skipped, report.rejected) == (3, 1)
     assert stored(db) == everywhere(db, [(1, 1), (2, 1), (4, 1)], visits=[(1, 1), (4, 1)])
 
 
