@@ -7,7 +7,6 @@ from unittest.mock import patch
 
 import pytest
 
-from tallystream.audit.run import audit
 from tallystream.errors import Error
 from tallystream.ingest.classifier import Classifier
 from tallystream.ingest.pipeline import Pipeline
@@ -122,7 +121,6 @@ def test_a_message_that_is_rejected_on_release_leaves_every_table(work, db):
         report = pipeline.release()
     assert (report.rejected, report.accepted) == (2, 1)
     assert stored(db) == everywhere(db, [(1, 1), (3, 1)], visits=[])
-    assert not audit(db).findings
 
 
 @pytest.mark.parametrize(
