@@ -156,8 +156,34 @@ metrics:
   active_users:
     title: Active users
     fact: page_views
-    measure: unique(student)      # by day, this is the daily active users
+    measure: unique(student)
   payments:
     title: Payments
     fact: payments
     measure: sum(amount)
+    unit: EUR
+  daily_users:
+    title: Daily active users
+    fact: page_views
+    measure: unique(student)
+    window: 1d
+  monthly_users:
+    title: Monthly active users
+    fact: page_views
+    measure: unique(student)
+    window: 30d
+  stickiness:
+    title: Stickiness
+    formula: daily_users / monthly_users
+    unit: percent
+  revenue_per_user:
+    title: Revenue per active user
+    formula: payments / active_users
+    unit: EUR
+
+cohorts:
+  studying:
+    title: Students who keep studying
+    actor: student
+    start: page_views
+    return: sessions

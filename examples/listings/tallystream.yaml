@@ -252,6 +252,17 @@ metrics:
     fact: views
     measure: avg(duration)
     where: closed
+    unit: s
+  long_view:
+    title: Long view (95th percentile)
+    fact: views
+    measure: percentile(duration, 95)
+    where: closed
+    unit: s
+  view_rate:
+    title: Views per catalogue entry
+    formula: views / catalogue_entries
+    unit: percent
   catalogue_entries:
     title: Catalogue entries
     fact: catalogue_entries
@@ -272,3 +283,10 @@ funnels:
         fact: favorites
       - name: Selections
         fact: selections
+
+cohorts:
+  # For a developer, a viewer's first view is the first of that developer's own objects.
+  returning:
+    title: Returning viewers
+    actor: anonymous_id
+    start: views

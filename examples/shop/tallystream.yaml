@@ -147,11 +147,27 @@ metrics:
     fact: orders
     measure: sum(total)
     where: status != 'cancelled'
+    unit: EUR
   average_order:
     title: Average order
     fact: orders
     measure: avg(total)
     where: status != 'cancelled'
+    unit: EUR
+  buying_visits:
+    title: Visits with a purchase
+    fact: hits
+    measure: unique(visit_id)
+    where: event = 'purchase'
+  conversion:
+    title: Conversion rate
+    formula: buying_visits / visits
+    unit: percent
+  monthly_visitors:
+    title: Monthly visitors
+    fact: hits
+    measure: unique(client_id)
+    window: 30d
 
 funnels:
   checkout:
@@ -168,3 +184,15 @@ funnels:
       - name: Purchased
         fact: hits
         where: event = 'purchase'
+
+cohorts:
+  returning:
+    title: Returning visitors
+    actor: client_id
+    start: hits
+  reordering:
+    title: Customers who order again
+    actor: user_id
+    start:
+      fact: orders
+      where: status != 'cancelled'

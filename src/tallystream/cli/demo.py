@@ -11,6 +11,7 @@ import typer
 
 from tallystream.cli.app import app, examples
 from tallystream.cli.output import Format, note, print_rows, print_text
+from tallystream.cli.units import with_units
 from tallystream.logs import configure_logs
 
 _LEDGER = ("stream", "arrived", "accepted", "skipped", "rejected", "parked")
@@ -42,7 +43,7 @@ def demo(
     """Run an example on generated traffic. It needs no services and leaves nothing behind."""
     from tallystream.cli.run import stopped_by_signals
     from tallystream.demo.session import open_session
-    from tallystream.demo.summary import ledger_rows, metric_rows
+    from tallystream.demo.summary import PERIODS, ledger_rows, metric_rows
     from tallystream.runtime.draining import open_shared
     from tallystream.web.service import running
 
@@ -60,7 +61,11 @@ def demo(
             if stop.is_set():
                 return
             note(f"Stored and rolled up in {time.monotonic() - started:.1f} s.\n")
-            print_rows(metric_rows(db), Format.table)
+            rows = []
+            for row in metric_rows(db):
+                unit = db.project.metrics[row["metric"]].unit
+                rows += with_units([row], dict.fromkeys(PERIODS, unit) if unit else {})
+            print_rows(rows, Format.table, figures=list(PERIODS))
             print_text("")
             print_rows(ledger_rows(db), Format.table, _LEDGER)
         with running(session.folder, port=port, stop=stop) as service:

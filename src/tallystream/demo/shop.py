@@ -56,7 +56,8 @@ class Shop(World):
             self._clients.append(self._new_client())
             client = self._clients[-1]
         else:
-            client = self._clients[-rng.randint(1, min(len(self._clients), 2000))]
+            # Recent clients are the likeliest to come back, and a few stay for months.
+            client = self._clients[-int(len(self._clients) ** (rng.random() ** 0.35))]
         visit = client | self._arrival(source)
         cart = []
         for _ in range(1 + int(rng.expovariate(0.5))):
