@@ -61,8 +61,8 @@ def run_query(db: Database, query: Query, scope: Scope) -> Result:
         source = GroupReader(reader, query, cast(Measured, analysis), selections)
         builder = _ResultBuilder(source, calendar, freshness)
     span = TimeRange(db.layout.timezone, query.grain, start, end)
-    groups: list[Any]
-    result, groups = builder.period(span)
+    period: tuple[Result, Any] = builder.period(span)
+    result, groups = period
     result = replace(result, units={column: it.unit for column, it in metrics.items() if it.unit})
     if query.compare and start and end:
         earlier = replace(span, start=calendar.before(start, end), end=start)
