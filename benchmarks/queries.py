@@ -1,14 +1,19 @@
 """Times the dashboard's queries on a year of facts while ingestion runs, and prints Markdown.
 
     uv run python benchmarks/queries.py [--rows 50000000]
+    uv run python benchmarks/queries.py --only analyses --rows 20000000
 
 History is generated inside the engine a day at a time, merged as the engine sees fit, and settled
 by the real settler. Live events go through the real batch path, and are settled, in threads of this
 process, as under `run`. Last, the year is merged by force, which is the best case for plain SQL.
+
+`analyses` are formulas, percentiles, windows, cohorts and funnels. They have a store of their own,
+with no live events, and each answer is checked against the plain SQL that it is timed against.
 """
 
 import argparse
 import json
+import math
 import random
 import tempfile
 import threading
@@ -16,10 +21,12 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from itertools import count
 from pathlib import Path
+from typing import Any
 from uuid import uuid4
 
 import numpy as np
@@ -30,6 +37,7 @@ from tallystream.clickhouse.quoting import micros
 from tallystream.compiler.rank import rank
 from tallystream.ingest.pipeline import Pipeline
 from tallystream.logs import configure_logs
+from tallystream.query.client import Client
 from tallystream.query.model import Query, Scope
 from tallystream.query.run import run_query
 from tallystream.rollups.settle import Settler
@@ -66,6 +74,126 @@ COUNT, UNIQUE, TODAY = QUERIES.values()
 UNLIMITED = {**READING, "max_memory_usage": 0, "max_bytes_before_external_group_by": 0}
 Timings = list[float]
 
+ANALYSES_PROJECT = f"""
+name: analyses
+timezone: {ZONE}
+streams:
+  views:
+    fields:
+      {{id: uuid, at: timestamp, user: int, shop: string, kind: string, total: decimal(2), ms: int}}
+facts:
+  views: {{time: at, key: id, fixed_time: true, by: shop, from: views}}
+metrics:
+  orders: {{fact: views, where: kind = 'buy'}}
+  revenue: {{fact: views, measure: sum(total), where: kind = 'buy'}}
+  viewers: {{fact: views, measure: unique(user)}}
+  order_value: {{formula: revenue / orders}}
+  slow: {{fact: views, measure: "percentile(ms, 95)"}}
+  monthly: {{fact: views, measure: unique(user), window: 30d}}
+funnels:
+  checkout:
+    actor: user
+    within: 30d
+    steps:
+      - {{name: view, fact: views, where: kind = 'view'}}
+      - {{name: cart, fact: views, where: kind = 'cart'}}
+      - {{name: buy, fact: views, where: kind = 'buy'}}
+cohorts:
+  comeback: {{actor: user, start: views}}
+"""
+ANALYSES_COLUMNS = {
+    "kind": "['buy', 'cart', 'cart', 'view'][least(sipHash64(number) % 10 + 1, 4)]",
+    "total": "toDecimal64(intHash32(number) % 20000, 2) / 100",
+    "ms": "intDiv(1000000, 1 + farmHash64(number) % 50000)",
+}
+DAY = f"toDate(at, '{ZONE}')"
+CHAINS = """
+    SELECT v.user AS user, v.at AS at, c.at AS cart, b.at AS buy,
+        cart BETWEEN at AND at + INTERVAL 720 HOUR AS carted,
+        carted AND buy BETWEEN cart AND at + INTERVAL 720 HOUR AS bought
+    FROM (SELECT user, at FROM views WHERE kind = 'view') AS v
+    ASOF LEFT JOIN (SELECT user, at FROM views WHERE kind = 'cart') AS c
+        ON v.user = c.user AND v.at <= c.at
+    ASOF LEFT JOIN (SELECT user, at FROM views WHERE kind = 'buy') AS b
+        ON v.user = b.user AND c.at <= b.at"""
+
+
+@dataclass(frozen=True)
+class Read:
+    name: str | list[str]
+    options: dict[str, Any]
+    sql: str
+    """What an analyst would write. Its columns, row by row, are our `figures`."""
+    figures: tuple[str, ...] = ("value",)
+
+
+READS = {
+    "Formula, by day": Read(
+        "order_value",
+        {"grain": "day"},
+        f"""SELECT toFloat64(sum(total)) / count() FROM views WHERE kind = 'buy'
+        GROUP BY {DAY} AS day ORDER BY day""",
+    ),
+    "95th percentile, by day": Read(
+        "slow",
+        {"grain": "day"},
+        f"SELECT quantileExactInclusive(0.95)(ms) FROM views GROUP BY {DAY} AS day ORDER BY day",
+    ),
+    "Monthly active users, by day": Read(
+        "monthly",
+        {"grain": "day"},
+        f"""SELECT uniqExactMerge(users) OVER (ORDER BY day RANGE 29 PRECEDING)
+        FROM (SELECT {DAY} AS day, uniqExactState(user) AS users FROM views GROUP BY day)
+        ORDER BY day""",
+    ),
+    "Three metrics, by day": Read(
+        ["revenue", "orders", "viewers"],
+        {"grain": "day"},
+        f"""SELECT sumIf(total, kind = 'buy'), countIf(kind = 'buy'), uniqExact(user) FROM views
+        GROUP BY {DAY} AS day ORDER BY day""",
+        ("revenue", "orders", "viewers"),
+    ),
+    "Cohorts, by week": Read(
+        "comeback",
+        {"grain": "week"},
+        f"""SELECT uniqExact(user) FROM views
+        JOIN (SELECT user, toMonday(min(at), '{ZONE}') AS cohort FROM views GROUP BY user) AS firsts
+        USING (user) GROUP BY cohort, toMonday({DAY}) AS week ORDER BY cohort, week""",
+    ),
+    "Cohorts, by month and shop": Read(
+        "comeback",
+        {"grain": "month", "by": "shop"},
+        f"""SELECT users FROM (
+            SELECT cohort, first_shop, toStartOfMonth({DAY}) AS month, uniqExact(user) AS users,
+                sum(if(month = cohort, users, 0)) OVER (PARTITION BY first_shop) AS size
+            FROM views JOIN (
+                SELECT user, toStartOfMonth(min(at), '{ZONE}') AS cohort,
+                    argMin(shop, at) AS first_shop
+                FROM views GROUP BY user) AS firsts
+            USING (user) GROUP BY cohort, first_shop, month)
+        ORDER BY cohort, size DESC, first_shop, month""",
+    ),
+    "Funnel, by week": Read(
+        "checkout",
+        {"grain": "week"},
+        f"""SELECT uniqExact(user), uniqExactIf(user, carted), uniqExactIf(user, bought)
+        FROM ({CHAINS}) GROUP BY toMonday({DAY}) AS week ORDER BY week""",
+    ),
+    "Funnel, median time between steps": Read(
+        "checkout",
+        {"timing": True},
+        f"""SELECT count(),
+            countIf(any_cart), quantileExactInclusiveIf(0.5)(to_cart, any_cart) / 1e6,
+            countIf(any_buy), quantileExactInclusiveIf(0.5)(to_buy, any_buy) / 1e6
+        FROM (
+            SELECT max(carted) AS any_cart, max(bought) AS any_buy,
+                argMinIf(dateDiff('microsecond', at, cart), at, carted) AS to_cart,
+                argMinIf(dateDiff('microsecond', cart, buy), at, bought) AS to_buy
+            FROM ({CHAINS}) GROUP BY user)""",
+        ("value", "median_seconds"),
+    ),
+}
+
 
 def ask(db: Database, query: Query) -> list[int]:
     return [row["value"] for row in run_query(db, query, Scope.operator()).rows]
@@ -87,29 +215,44 @@ def open_project(stack: ExitStack, folder: Path, name: str, *, fixed: bool) -> D
     return stack.enter_context(open_database(file))
 
 
-def fill(db: Database, rows: int, since: datetime, now: datetime) -> None:
-    """Writes the part after `since` of an even year of rows, in the order of their arrival."""
+def fill(
+    db: Database,
+    rows: int,
+    since: datetime,
+    now: datetime,
+    *,
+    days: int = 1,
+    users: int = USERS,
+    **more: str,
+) -> None:
+    """Writes the part after `since` of an even year of rows, in the order of their arrival.
+
+    Each insert holds `days` days. `more` are further columns, as SQL of a row's `number`.
+    """
+    named, values = "".join(f"{c}, " for c in more), "".join(f"{sql}, " for sql in more.values())
     fact, table = db.layout.facts["views"], db.fact_table("views")
     step = 365 * 86400 * 10**6 / rows
     wanted = min(rows, int((micros(now) - micros(since)) / step))
     hours = range(int(since.timestamp()) // 3600, int(now.timestamp()) // 3600 + 1)
     marks = MarkWriter(db.store)
-    marks.open({table: [hour * 3600 for hour in hours] if fact.fixed_time else []}, "views", [])
+    marks.begin()
+    marks.open({table: [hour * 3600 for hour in hours]}, "views", [])
     # A row's `number` counts back from now. A late one arrives with a later day's rows.
-    daily, latest = rows // 365, rows * LATEST.days // 365
+    size, latest = rows * days // 365, rows * LATEST.days // 365
     delay = f"if(intHash32(number) % 10000 < {LATE * 10000}, intHash64(number) % {latest}, 0)"
-    for first in reversed(range(0, wanted, daily)):
+    for first in reversed(range(0, wanted, size)):
         db.store.execute(f"""
-            INSERT INTO {table} (id, at, user, shop, _source, _partition, _offset, _route, _rank)
+            INSERT INTO {table}
+                ({named}id, at, user, shop, _source, _partition, _offset, _route, _rank)
             SELECT *, 'views', {rank(fact.version, fact.columns)} FROM (
-                SELECT reinterpretAsUUID(sipHash128(number)) AS id,
+                SELECT {values}reinterpretAsUUID(sipHash128(number)) AS id,
                     fromUnixTimestamp64Micro({micros(now)} - toInt64(number * {step}), 'UTC') AS at,
-                    intHash64(number) % {USERS} AS user,
+                    intHash64(number) % {users} AS user,
                     'shop-' || toString(cityHash64(number) % {SHOPS}),
                     toUInt64(1) AS _source, toInt32(0) AS _partition,
                     toInt64({rows} - number) AS _offset
-                FROM numbers({first}, {min(daily + latest, wanted - first)})
-                WHERE greatest(number - {delay}, 0) BETWEEN {first} AND {first + daily - 1})""")
+                FROM numbers({first}, {min(size + latest, wanted - first)})
+                WHERE greatest(number - {delay}, 0) BETWEEN {first} AND {first + size - 1})""")
     marks.close()
     Settler(db).settle(everything=True)
     while db.store.rows("SELECT 1 FROM system.merges"):
@@ -217,8 +360,62 @@ def measure(year: Database, today: Database, moving: Database, rate: int, runs: 
     against_the_facts(", merged by force")
 
 
+def dashboard(stack: ExitStack, folder: Path, options: argparse.Namespace) -> None:
+    year, today, moving = (
+        open_project(stack, folder, name, fixed=name != "moving")
+        for name in ("year", "today", "moving")
+    )
+    now = datetime.now(UTC)
+    midnight = run_query(today, TODAY, Scope.operator()).start
+    for db in (year, today, moving):
+        fill(db, options.rows, midnight if db is today else now - timedelta(days=365), now)
+    measure(year, today, moving, options.rate, options.runs)
+    for query in (COUNT, UNIQUE):
+        assert ask(year, query) == on_the_facts(year, query), "the answers differ"
+
+
+def fastest(call: Callable[[], list[Any]]) -> tuple[float, list[float]]:
+    """The least milliseconds of up to 5 calls, which stop after 3 seconds, and the answer.
+
+    Zeros and NULLs are left out of it, since plain SQL gives no row for them.
+    """
+    timings: Timings = []
+    while len(timings) < 5 and sum(timings) < 3000:
+        started = time.perf_counter()
+        figures = call()
+        timings.append(1000 * (time.perf_counter() - started))
+    return min(timings), [float(figure) for figure in figures if figure]
+
+
+def analyses(stack: ExitStack, folder: Path, options: argparse.Namespace) -> None:
+    (folder / "analyses.yaml").write_text(ANALYSES_PROJECT)
+    db, now = stack.enter_context(open_database(folder / "analyses.yaml")), datetime.now(UTC)
+    users = min(USERS, options.rows // 25)
+    fill(db, options.rows, now - timedelta(days=365), now, days=14, users=users, **ANALYSES_COLUMNS)
+    client = Client(db, Scope.operator())
+
+    def ours(read: Read) -> list[Any]:
+        rows = client.query(read.name, **read.options).to_pylist()
+        return [row[column] for row in rows for column in read.figures]
+
+    def theirs(read: Read) -> list[Any]:
+        settings = {**UNLIMITED, "max_execution_time": 0}
+        return [value for row in db.store.rows(read.sql, settings) for value in row.values()]
+
+    print(f"\n| Read of {options.rows:,} rows | Ours | Plain SQL | Its time over ours |")
+    print("|---|--:|--:|--:|")
+    for title, read in READS.items():
+        (ms, answer), (its_ms, its_answer) = (fastest(partial(f, read)) for f in (ours, theirs))
+        same = len(answer) == len(its_answer) and all(map(math.isclose, answer, its_answer))
+        assert answer, f"{title}: there is no answer"
+        assert same, f"{title}: the answers differ"
+        print(f"| {title} | {ms:,.0f} ms | {its_ms:,.0f} ms | {its_ms / ms:.2f} |", flush=True)
+
+
 def main() -> None:
+    parts = {"dashboard": dashboard, "analyses": analyses}
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=parts, help="default: both")
     parser.add_argument("--rows", type=int, default=50_000_000)
     parser.add_argument("--rate", type=int, default=1_500, help="live events a second")
     parser.add_argument("--runs", type=int, default=100, help="a tenth of it for the slow queries")
@@ -226,17 +423,8 @@ def main() -> None:
     configure_logs()
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        year, today, moving = (
-            open_project(stack, folder, name, fixed=name != "moving")
-            for name in ("year", "today", "moving")
-        )
-        now = datetime.now(UTC)
-        midnight = run_query(today, TODAY, Scope.operator()).start
-        for db in (year, today, moving):
-            fill(db, options.rows, midnight if db is today else now - timedelta(days=365), now)
-        measure(year, today, moving, options.rate, options.runs)
-        for query in (COUNT, UNIQUE):
-            assert ask(year, query) == on_the_facts(year, query), "the answers differ"
+        for name in [options.only] if options.only else parts:
+            parts[name](stack, folder, options)
 
 
 if __name__ == "__main__":
