@@ -25,7 +25,8 @@ def find_programs():
 
 
 class Postgres:
-    def __init__(self):
+    def __init__(self, *options):
+        self._options = options
         self._programs = find_programs()
         self._directory = Path(tempfile.mkdtemp(prefix="tallystream-postgres-"))
         self._process = None
@@ -57,6 +58,7 @@ class Postgres:
             "--listen_addresses=127.0.0.1",
             "--unix_socket_directories=",
             "--fsync=off",
+            *self._options,
         )
         deadline = time.monotonic() + 60
         while self._process.poll() is None and time.monotonic() < deadline:

@@ -6,6 +6,7 @@ from functools import cache
 from typing import Any
 
 from tallystream.errors import Error, UsageError
+from tallystream.formats.avro.changes import row_record, with_plain_values
 from tallystream.formats.avro.fields import schema_fields
 from tallystream.formats.avro.resolution import (
     Wanted,
@@ -83,8 +84,21 @@ def read_topic(project: Project, topic: str, values: list[bytes]) -> tuple[Schem
     texts = list(values)
     for index, value in enumerate(values):
         with suppress(KeyError, ValueError):
-            texts[index] = to_json(resolved(writers[value[:5]]).read(value[5:]))
+            writer = writers[value[:5]]
+            if row_record(writer):
+                texts[index] = to_json(with_plain_values(writer.read(value[5:]), writer))
+            else:
+                texts[index] = to_json(resolved(writer).read(value[5:]))
     return newest, texts
+
+
+def avro_key_fields(project: Project, key: bytes) -> list[str]:
+    """The fields of a Kafka key in the registry's format. None if its schema cannot be had."""
+    from tallystream.formats.avro.registry import Registry
+
+    with suppress(BadSchema):
+        return list(Registry(project).schema(int.from_bytes(key[1:5])).root.fields)
+    return []
 
 
 def _newest(writers: Sequence[Schema]) -> Schema:

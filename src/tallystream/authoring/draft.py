@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from textwrap import wrap
 
 from tallystream.authoring.avro_samples import has_aliases_or_defaults
+from tallystream.authoring.changes import Changes
 from tallystream.authoring.choices import MIN_FOR_KEY, Choices
 from tallystream.authoring.columns import Profile
 from tallystream.authoring.mapping import Proposal
@@ -42,11 +43,12 @@ class Draft:
     choices: Choices
     schema_file: str | None = None
     """The name under which the sample's Avro schema is saved beside the project file."""
+    changes: Changes | None = None
 
     @property
     def needs_schema_file(self) -> bool:
         """Files have no registry that knows the other versions of their schema."""
-        schema = self.sample.avro_schema
+        schema = None if self.changes else self.sample.avro_schema
         return bool(schema and not self.sample.topic and has_aliases_or_defaults(schema.source))
 
     def whole(self, connections: Iterable[Lines]) -> str:
@@ -91,6 +93,13 @@ class Draft:
                 yield "format: avro"
         else:
             yield from comment("To read Kafka too, add `topic`, and `kafka` at the top level.")
+        if self.changes:
+            yield from comment(
+                "Each message is a change to a table, and the fields are its columns."
+            )
+            yield "envelope: debezium"
+            if self.changes.decimals:
+                yield f"decimals: {self.changes.decimals}"
         if self.schema_file:
             yield "format: avro"
             yield from comment("The reader's schema: its aliases and defaults apply to every file.")
@@ -114,6 +123,8 @@ class Draft:
                 yield "# Always empty in the sample, so its type is unknown."
             elif self.sample.avro_schema and column.field.path == [RECORD_NAME]:
                 yield "# The full name of the message's record type, for a route's `where`."
+            elif self.changes and column.name in self.changes.assumed_scale:
+                yield "# The events do not say how many places it has. Give the column's own scale."
             elif column.field.unit:
                 yield "# Its name and size suggest an epoch number in this unit."
             yield from field_lines(column.name, column.field)
@@ -133,7 +144,9 @@ class Draft:
             columns = [f"{time}: _sent_at", *(f"{scalar(n)}: {scalar(n)}" for n in names)]
             yield from section("from", section(self.name, section("columns", columns)))
         yield from comment(self.why_key())
-        if key := choices.key or next(iter(choices.possible_keys), None):
+        if self.changes:
+            yield f"key: {listed(self.changes.key)}"
+        elif key := choices.key or next(iter(choices.possible_keys), None):
             yield f"{'' if choices.key else '# '}key: {listed([key.name])}"
             yield from comment(_FIXED_TIME)
             yield "# fixed_time: true"
@@ -148,6 +161,10 @@ class Draft:
 
     def why_key(self) -> str:
         choices, profile = self.choices, self.profile
+        if self.changes and self.changes.key_is_certain:
+            return "The Kafka key names the table's primary key, by which rows change."
+        if self.changes:
+            return "Rows change by this key, which is a guess. It must be the table's primary key."
         if choices.key:
             return (
                 f"No two different messages of the sample share a value of {choices.key.name}, so "
@@ -180,6 +197,8 @@ class Draft:
                 f"A row with the same {', '.join(shared)} as one from another route counts once. "
                 "If this stream has ids of its own, give the route its own `key`."
             )
+        elif self.changes:
+            yield f"key: {listed(self.changes.key)}"
         elif self.choices.key:
             yield f"key: {listed([self.choices.key.name])}"
         elif shared:

@@ -10,6 +10,7 @@ from itertools import chain, count
 from pathlib import Path
 
 from tallystream.authoring import mapping
+from tallystream.authoring.changes import find_changes
 from tallystream.authoring.choices import choose
 from tallystream.authoring.columns import MAX_FIELDS, profile
 from tallystream.authoring.draft import Draft, document, section
@@ -65,9 +66,10 @@ class Servers:
 
 
 def draft_of(sample: Sample, name: str | None) -> Draft:
-    found = profile(sample)
     name = name or sample.name
-    return Draft(name, sample, found, choose(name, found))
+    changes = find_changes(sample, name)
+    found = changes.profile if changes else profile(sample)
+    return Draft(name, sample, found, choose(name, found), changes=changes)
 
 
 def with_schema_file(draft: Draft, folder: Path) -> Draft:
@@ -100,7 +102,13 @@ def guesses(draft: Draft) -> Iterator[str]:
         yield f"  time     {time.name}" + (f", in epoch {time.field.unit}" * bool(time.field.unit))
     else:
         yield "  time     none found, so the time at which a message was sent or loaded"
-    yield f"  key      {choices.key.name if choices.key else 'none, so every message counts'}"
+    if changes := draft.changes:
+        yield "  envelope debezium: the messages are changes to a table"
+        yield f"  key      {', '.join(changes.key)}"
+        if changes.assumed_scale:
+            yield f"  decimals 2 places for {', '.join(changes.assumed_scale)}. Check the table"
+    else:
+        yield f"  key      {choices.key.name if choices.key else 'none, so every message counts'}"
     yield f"  by       {', '.join(column.name for column in choices.by) or 'none'}"
     yield f"  metrics  {', '.join(metric.name for metric in choices.metrics)}"
     if choices.personal:

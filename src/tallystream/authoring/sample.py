@@ -8,14 +8,22 @@ from itertools import chain
 from pathlib import Path
 from typing import BinaryIO
 
-from tallystream.authoring.avro_samples import fields_wanted, read_topic, schema_of_files
+from tallystream.authoring.avro_samples import (
+    avro_key_fields,
+    fields_wanted,
+    read_topic,
+    schema_of_files,
+)
 from tallystream.batch.model import AVRO, JSON
 from tallystream.errors import Error
+from tallystream.formats.avro.changes import row_record
 from tallystream.formats.avro.files import writer_schema
 from tallystream.formats.avro.resolution import by_reader
 from tallystream.formats.avro.schemas import Schema
 from tallystream.formats.base import FileOptions
 from tallystream.formats.chunks import Record
+from tallystream.formats.debezium.events import payload_of
+from tallystream.formats.guess import parse_object
 from tallystream.formats.known import format_of_file
 from tallystream.formats.records import read_records, unpacked
 from tallystream.project.model import Csv, Field, Project
@@ -35,6 +43,8 @@ class Sample:
     """Reads the messages as JSON. The fields decide how a CSV file's cells are read."""
     avro_schema: Schema | None = None
     topic: str | None = None
+    key_fields: Sequence[str] = ()
+    """The fields of the Kafka key, if that is a JSON object or a change event's Avro record."""
 
 
 @contextmanager
@@ -93,13 +103,17 @@ def sample_topic(project: Project, name: str) -> Sample:
     from tallystream.sources.kafka.topics import Topic
 
     with Topic(settings_of(project), name) as topic:
-        values = [value for message in topic.sample(TOPIC_ROWS) if (value := message.value())]
+        messages = list(topic.sample(TOPIC_ROWS))
+    values = [value for message in messages if (value := message.value())]
     if not values:
         raise Error(f"The topic {name} holds no messages. Send some, or use a sample file.")
     schema = None
     if sum(value[0] == 0 and len(value) >= 5 for value in values) * 2 > len(values):
         schema, values = read_topic(project, name, values)
     records = [Record(number, value, JSON) for number, value in enumerate(values, 1)]
-    return Sample(
-        f"the topic {name}", _as_name(name) or "events", lambda _: iter(records), schema, name
-    )
+    key = next((key for message in reversed(messages) if (key := message.key())), b"")
+    key_fields = list(payload_of(parse_object(key) or {}))
+    if schema and row_record(schema) and key.startswith(b"\0"):
+        key_fields = avro_key_fields(project, key)
+    stream = _as_name(name) or "events"
+    return Sample(f"the topic {name}", stream, lambda _: iter(records), schema, name, key_fields)

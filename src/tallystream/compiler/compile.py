@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from decimal import Decimal
 
 from tallystream.clickhouse.engine import Engine
+from tallystream.compiler.change_values import default_encoding
 from tallystream.compiler.expressions import Expressions, Term, Variable, is_true
 from tallystream.compiler.facts import check_version, fact_layout
 from tallystream.compiler.formulas import compile_formulas
@@ -17,8 +18,17 @@ from tallystream.compiler.layout import (
     MetricLayout,
     StepLayout,
 )
-from tallystream.compiler.plans import ENVELOPE, Contract, RoutePlan, Slot, StreamPlan
-from tallystream.compiler.rank import VERSION_BITS
+from tallystream.compiler.plans import (
+    CHANGE_COLUMNS,
+    ENVELOPE,
+    IS_DELETE,
+    LOG_POSITION,
+    Contract,
+    RoutePlan,
+    Slot,
+    StreamPlan,
+)
+from tallystream.compiler.rank import VERSION_BITS, change_order
 from tallystream.compiler.routes import (
     RouteCompiler,
     StageBuilder,
@@ -118,7 +128,8 @@ class _Compiler:
                 if field.pattern:
                     with located(self.project, (*at, "fields", name, "pattern")):
                         self.expressions.check_pattern(field.pattern)
-                slots.append(Slot(name, field, f"_v{len(slots)}", owner))
+                encoding = default_encoding(field, name, self.project.streams[stream])
+                slots.append(Slot(name, field, f"_v{len(slots)}", owner, encoding))
         return slots
 
     def _scope(self, stream: str, route: str | None = None) -> dict[str, Variable]:
@@ -154,11 +165,15 @@ class _Compiler:
         if columns[dimension.key].item:
             raise self.project.error((*at, "key"), "an array cannot be a key. Use a single value.")
         columns[dimension.key] = columns[dimension.key].required
-        room = VERSION_BITS
         for column in dimension.version:
             require(self.project, (*at, "version"), "field", column, columns)
+        changes = dimension.stream and self.project.streams[dimension.stream].envelope
+        order = change_order(dimension.version) if changes else {}
+        columns |= order
+        room, version = VERSION_BITS, (*order, *dimension.version)
+        for column in version:
             room -= check_version(self.project, (*at, "version"), column, columns[column], room)
-        return DimensionLayout(name, columns, dimension.key)
+        return DimensionLayout(name, columns, dimension.key, version)
 
     def _route(self, fact: str, name: str) -> RouteCompiler:
         stream, owner = self.project.facts[fact].routes[name].stream or name, f"{fact}.{name}"
@@ -179,6 +194,8 @@ class _Compiler:
         for label, term in terms.items():
             checks.check(label, stream.checks[label], term)
         checks.warnings += epoch_warnings([slot for slot in slots if slot.route is None])
+        if stream.envelope:
+            checks.exempt_deletes(IS_DELETE)
         feeds = [self._feed(d, scope) for d, it in project.dimensions.items() if it.stream == name]
         skip_label = self._label((*at, "skips"), stream.skips.by if stream.skips else None, scope)
         snapshot = self._label((*at, "snapshot"), stream.snapshot, scope)
@@ -191,9 +208,14 @@ class _Compiler:
         if closed:
             # The keys of a route that is off are still declared.
             slots = self.slots[name]
+        contract = Contract(tuple(slots), timezone, stream.coerce, closed, frozenset(used))
+        if stream.envelope:
+            keys = {r.scope[read].column for r, _ in routes for read in r.key_reads}
+            keys |= {scope[self.dimensions[feed.target].key].column for feed in feeds}
+            contract = replace(contract, changes=True, needed_by_deletes=frozenset(keys))
         return StreamPlan(
             name=name,
-            contract=Contract(tuple(slots), timezone, stream.coerce, closed, frozenset(used)),
+            contract=contract,
             checks=next(iter(checks.stages()), None),
             routes=tuple(route.plan(fact, timezone) for route, fact in routes),
             feeds=tuple(feeds),
@@ -215,10 +237,17 @@ class _Compiler:
         return scope[field].column
 
     def _feed(self, dimension: str, scope: dict[str, Variable]) -> RoutePlan:
-        builder, columns = StageBuilder(self.project.timezone), {}
-        for index, (column, kind) in enumerate(self.dimensions[dimension].columns.items()):
+        layout, columns = self.dimensions[dimension], {}
+        builder = StageBuilder(self.project.timezone)
+        for index, (column, kind) in enumerate(layout.columns.items()):
+            if column in CHANGE_COLUMNS:
+                columns[column] = f"toNullable({column})"
+                continue
             columns[column] = f"_c{index}"
             builder.column(columns[column], column, self.expressions.compile(column, scope), kind)
+        if LOG_POSITION in layout.columns:
+            builder.exempt_deletes(IS_DELETE, but=columns[layout.key])
+            columns["_deleted"] = IS_DELETE
         stages = tuple(builder.stages())
         return RoutePlan(f"dimensions.{dimension}", dimension, dimension, stages, (), columns)
 

@@ -9,8 +9,11 @@ from dataclasses import dataclass
 
 from tallystream.clickhouse.quoting import literal
 from tallystream.clickhouse.types import sql_type
+from tallystream.compiler.change_values import from_encoded, from_integer, remedy
 from tallystream.compiler.plans import (
+    CHANGE_COLUMNS,
     FIELD_INVALID,
+    IS_DELETE,
     KEYSET_MISMATCH,
     NOT_AN_OBJECT,
     Contract,
@@ -54,6 +57,8 @@ class DecodedValue:
     """`string` for text in any spelling; an array of such for a typed array."""
     null_state: int = MISSING
     """What NULL means for a required field."""
+    quoted: bool = True
+    """For a field with an `encoding`, whether the text was a JSON string."""
 
 
 PRESENT = DecodedValue("''", Type("string"))
@@ -72,6 +77,7 @@ def slot_faults(slots: list[Slot]) -> list[tuple[str, Fault]]:
         field = slot.field
         form = f"{field.type.required}" + (f" in epoch {field.unit}" if field.unit else "")
         reason = f"expected {form}" + (f" that matches {field.pattern}" if field.pattern else "")
+        reason += remedy(slot.encoding)
         found.append((f"{slot.state} = {INVALID}", Fault(FIELD_INVALID, slot.name, reason)))
     return found
 
@@ -99,6 +105,7 @@ def typed_select(contract: Contract, rows: str, decoded: Mapping[str, DecodedVal
             proved |= {test for test, _ in slot_faults([slot])}
         else:
             fields += _from_decoded(slot, decoded[slot.column], contract)
+    proved |= set(map(_unless_delete, proved))
     fault = first_true(["false" if test in proved else test for test, _ in _conditions(contract)])
     return _select(contract, fields, fault, "''", rows)
 
@@ -141,14 +148,39 @@ def parked_values_json(parked: Contract) -> str:
     return f"""concat('"{parked.slots[0].keys[0]}":{{', {", ',', ".join(values)}, '}}')"""
 
 
+def tombstone_key(key: str, path: tuple[str, ...]) -> str:
+    """The text of a key field, from a Kafka key that is that text or JSON such as `{"id":7}`.
+
+    The JSON may be inside Kafka Connect's `schema` and `payload` wrapper.
+    """
+    if not path:
+        return key
+    keys, wrapped = ", ".join(map(literal, path)), f"JSONHas({key}, 'schema')"
+    token = f"""multiIf(JSONHas({key}, {keys}), JSONExtractRaw({key}, {keys}),
+        {wrapped} AND JSONHas({key}, 'payload', {keys}), JSONExtractRaw({key}, 'payload', {keys}),
+        {wrapped}, JSONExtractRaw({key}, 'payload'), '')"""
+    text = "if(startsWith(token, '\"'), JSONExtractString(token), token)"
+    single = f"if(token IN ('', 'null') OR match(token, '^[[{{]'), {key}, {text})"
+    return f"arrayMap(token -> {single}, [{token}])[1]"
+
+
 def _conditions(contract: Contract) -> list[tuple[str, Fault]]:
-    own = slot_faults([slot for slot in contract.slots if slot.route is None])
+    slots = [slot for slot in contract.slots if slot.route is None]
+    own = slot_faults(slots)
+    if contract.changes:
+        needed = {slot.name for slot in slots if slot.column in contract.needed_by_deletes}
+        own = [(t if f.field in needed else _unless_delete(t), f) for t, f in own]
     keys = [case for case in own if case[1].kind == KEYSET_MISMATCH]
     return [*_BODY_FAULTS.items(), *keys, (_HAS_EXTRA, _EXTRA_KEY), *own[len(keys) :]]
 
 
+def _unless_delete(test: str) -> str:
+    return f"{test} AND NOT {IS_DELETE}"
+
+
 def _select(contract: Contract, fields: list[str], fault: str, detail: str, rows: str) -> str:
     outputs = [CARRIED, f"{fault} AS _fault", f"{detail} AS _detail"]
+    outputs += CHANGE_COLUMNS if contract.changes else ()
     for slot in contract.slots:
         kind = slot.type
         if contract.keeps(slot):
@@ -160,19 +192,22 @@ def _select(contract: Contract, fields: list[str], fault: str, detail: str, rows
     return f"SELECT {', '.join(outputs)} FROM (SELECT {', '.join(['*', *fields])} FROM ({rows}))"
 
 
-def _documents(rows: str) -> str:
-    """Adds `_doc`: the text without a byte-order mark, and safe to parse.
+def fenced_numbers(text: str) -> str:
+    """JSON in which every number is a string between two bytes that UTF-8 never holds.
 
-    The parser reads numbers through a double. So where one could lose a digit, every number becomes
-    a string between two bytes that UTF-8 never holds.
+    The parser reads numbers through a double, in which they could lose a digit.
     """
-    at_risk = literal(rf'^(?:[^"]|{_STRING})*?(?:\d(?:[.eE]|\d{{18}})|-0)')
     tokens = literal(rf"({_STRING}|{_NUMBER}\s*:)|({_NUMBER})")
-    fenced = rf"replaceRegexpAll(_body, {tokens}, '\\1\xFE\\2\xFD')"
-    marked = (
+    fenced = rf"replaceRegexpAll({text}, {tokens}, '\\1\xFE\\2\xFD')"
+    return (
         rf"""replaceAll(replaceAll(replaceAll({fenced}, '\xFE\xFD', ''), '\xFE', '"\xFF'), """
         r"""'\xFD', '\xFF"')"""
     )
+
+
+def _documents(rows: str) -> str:
+    """Adds `_doc`: the text without a byte-order mark, and safe to parse."""
+    at_risk = literal(rf'^(?:[^"]|{_STRING})*?(?:\d(?:[.eE]|\d{{18}})|-0)')
     brackets = rf"extractAll(replaceRegexpAll(_body, {literal(_STRING)}, ''), '[][{{}}]')"
     return rf"""
         SELECT *,
@@ -182,7 +217,7 @@ def _documents(rows: str) -> str:
             if(countSubstrings(_body, '{{') + countSubstrings(_body, '[') > {MAX_DEPTH},
                 arrayMax(arrayCumSum(arrayMap(b -> if(b IN ('[', '{{'), 1, -1), {brackets}))), 0)
                 AS _depth,
-            if(match(_body, {at_risk}), {marked}, _body) AS _doc
+            if(match(_body, {at_risk}), {fenced_numbers("_body")}, _body) AS _doc
         FROM ({rows})"""
 
 
@@ -241,7 +276,8 @@ def _has_text(slot: Slot, contract: Contract) -> bool:
     return kind not in ("array", "object")
 
 
-def _plain(token: str) -> str:
+def without_fences(token: str) -> str:
+    """Undoes `fenced_numbers`."""
     return rf"""replaceAll(replaceAll({token}, '"\xFF', ''), '\xFF"', '')"""
 
 
@@ -251,13 +287,13 @@ def _quoted(token: str) -> str:
 
 def _text(token: str) -> str:
     """A string's content, or any other value as it was written."""
-    return f"if({_quoted(token)}, JSONExtractString({token}), {_plain(token)})"
+    return f"if({_quoted(token)}, JSONExtractString({token}), {without_fences(token)})"
 
 
 def _read_token(token: str, text: str, kind: Type, slot: Slot, contract: Contract) -> str:
     if kind.kind in ("array", "object"):
         opening = "[" if kind.kind == "array" else "{"
-        return when(f"startsWith({token}, '{opening}')", _plain(token))
+        return when(f"startsWith({token}, '{opening}')", without_fences(token))
     present = f"{token} NOT IN ('', 'null')"
     if kind.kind == "any":
         return when(present, _read_text(text, kind, slot, contract))
@@ -267,13 +303,18 @@ def _read_token(token: str, text: str, kind: Type, slot: Slot, contract: Contrac
         "bool": f"{token} IN ('true', 'false')",
         "number": rf"(startsWith({token}, '\"\xFF') OR match({token}, '^[-0-9]'))",
     }
-    return when(" OR ".join(tests[form] for form in forms), _read_text(text, kind, slot, contract))
+    value = when(" OR ".join(tests[form] for form in forms), _read_text(text, kind, slot, contract))
+    if slot.encoding:
+        return from_encoded(slot.encoding, text, _quoted(token), kind, contract.timezone, value)
+    return value
 
 
 def json_forms(kind: Type, slot: Slot, contract: Contract) -> tuple[str, ...]:
     """The JSON types that may spell a single value of a field."""
     if contract.coerce or kind.kind == "any":
         return ("string", "number", "bool")
+    if slot.encoding:
+        return ("string", "number")
     if kind.kind == "decimal":
         return ("string",) if slot.field.pattern else ("string", "number")
     if kind.kind in ("int", "uint", "float") or slot.field.unit:
@@ -302,6 +343,11 @@ def _from_decoded(slot: Slot, decoded: DecodedValue, contract: Contract) -> list
     kind = slot.field.type
 
     def read(value: str, source: Type, wanted: Type) -> str:
+        if slot.encoding and source.kind == "int":
+            return from_integer(slot.encoding, value, wanted, contract.timezone)
+        if slot.encoding:
+            quoted, plain = literal(decoded.quoted), _read_text(value, wanted, slot, contract)
+            return from_encoded(slot.encoding, value, quoted, wanted, contract.timezone, plain)
         if source.kind == "string":
             return _read_text(value, wanted, slot, contract)
         if slot.field.pattern:

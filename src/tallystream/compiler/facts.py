@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from tallystream.compiler.layout import FactLayout
-from tallystream.compiler.rank import VERSION_BITS, version_bits
+from tallystream.compiler.rank import VERSION_BITS, change_order, version_bits
 from tallystream.compiler.routes import RouteCompiler
 from tallystream.project.model import Fact, Location, Project
 from tallystream.project.references import require
@@ -40,17 +40,20 @@ def fact_layout(project: Project, name: str, routes: list[RouteCompiler]) -> Fac
     columns = {column: _column_type(project, name, column, routes) for column in declared}
     for column in always + (fact.key if not any(route.key for route in routes) else []):
         columns[column] = columns[column].required
-    _check_roles(project, at, fact, columns)
+    order = change_order(fact.version) if any(route.changes for route in routes) else {}
+    columns |= order
+    version = (*order, *fact.version)
+    _check_roles(project, at, fact, columns, version)
 
     key = tuple(fact.key) or _POSITION_KEY
     by_nature = all(_holds_time(fact, route) for route in routes)
-    deletes = any(route.delete for route in routes)
+    deletes = any(route.deletes for route in routes)
     return FactLayout(
         name=name,
         columns=columns,
         time=fact.time,
         key=("_identity",) if any(route.key for route in routes) else key,
-        version=tuple(fact.version),
+        version=version,
         indexed=deletes or not (fact.fixed_time or by_nature),
         promised=fact.fixed_time and not (by_nature or deletes),
         by=tuple(dict.fromkeys([*fact.by, *named["tenant"]])),
@@ -108,7 +111,9 @@ def _common(kinds: list[Type]) -> Type | None:
     return Type("float") if names <= {"int", "uint", "float"} else None
 
 
-def _check_roles(project: Project, at: Location, fact: Fact, columns: dict[str, Type]) -> None:
+def _check_roles(
+    project: Project, at: Location, fact: Fact, columns: dict[str, Type], version: tuple[str, ...]
+) -> None:
     if columns[fact.time].kind not in ("timestamp", "date"):
         raise project.error(
             (*at, "time"),
@@ -119,7 +124,7 @@ def _check_roles(project: Project, at: Location, fact: Fact, columns: dict[str, 
         if columns[column].item:
             raise project.error((*at, "by"), f"{column!r} is an array. Group by a single value.")
     room = VERSION_BITS
-    for column in fact.version:
+    for column in version:
         room -= check_version(project, (*at, "version"), column, columns[column], room)
 
 
@@ -134,6 +139,6 @@ def check_version(project: Project, at: Location, column: str, kind: Type, room:
         raise project.error(
             at,
             f"these columns need more than {VERSION_BITS} bits: a number takes 64, a timestamp 54 "
-            "and a bool 1. Use fewer, or smaller types.",
+            "and a bool 1, and change events take 67. Use fewer, or smaller types.",
         )
     return bits

@@ -40,6 +40,7 @@ class DimensionLayout:
     name: str
     columns: dict[str, Type]
     key: str
+    version: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

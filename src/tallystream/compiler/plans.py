@@ -20,6 +20,10 @@ ENVELOPE = {
 }
 """What expressions can read beside the fields."""
 
+IS_DELETE, REPLACES, LOG_POSITION = CHANGE_COLUMNS = ("_is_delete", "_replaces", "_log_position")
+"""What a change event has beside its fields: whether it is a `d`, whether its key may already have
+a row, and its place in the database's log."""
+
 
 @dataclass(frozen=True)
 class Fault:
@@ -31,6 +35,20 @@ class Fault:
 
 
 @dataclass(frozen=True)
+class Encoding:
+    """How a change event writes a decimal, a date or a time."""
+
+    name: str
+    """`base64`, `text` or `base64_or_text`; `days`, `ms`, `us`, `ns` or `assumed_us`."""
+    scale: int = 0
+    """The places of a decimal in base64."""
+
+    @property
+    def is_time(self) -> bool:
+        return self.name not in ("base64", "text", "base64_or_text")
+
+
+@dataclass(frozen=True)
 class Slot:
     """A declared field, and the column that holds its value while a batch is classified."""
 
@@ -39,6 +57,7 @@ class Slot:
     column: str
     route: str | None = None
     """The route that declares it; None for the whole stream."""
+    encoding: Encoding | None = None
 
     @property
     def keys(self) -> tuple[str, ...]:
@@ -64,6 +83,10 @@ class Contract:
     """Whether an undeclared key rejects the message."""
     used: frozenset[str] | None = None
     """The columns that something reads; None for all. The others are checked and dropped."""
+    changes: bool = False
+    """Whether the messages are change events, whose rows the fields describe."""
+    needed_by_deletes: frozenset[str] = frozenset()
+    """The columns that keys are made of. A `d` is not checked for any other."""
 
     def keeps(self, slot: Slot) -> bool:
         return self.used is None or slot.column in self.used

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from tallystream.clickhouse.quoting import literal, name, one_of
+from tallystream.compiler.plans import IS_DELETE, LOG_POSITION
 from tallystream.compiler.values import FIRST_MICRO
 from tallystream.project.types import Type
 
@@ -24,6 +25,25 @@ def version_bits(kind: Type) -> int | None:
 def deletes_first() -> str:
     """The tie-break of a fact with deletes: a delete beats every row of its version."""
     return f"if(_deleted, toUInt256('{2**POSITION_BITS - 1}'), {lowest_position()})"
+
+
+def change_order(version: Sequence[str]) -> dict[str, Type]:
+    """The columns that a change event's row stores, and that rank it before its `version` does.
+
+    A `d` may have no version, so where positions are equal or unknown it beats every version.
+    """
+    flag = {IS_DELETE: Type("bool", optional=True)} if version else {}
+    return {LOG_POSITION: Type("uint", optional=True), **flag}
+
+
+def later_change(log_position: str) -> str:
+    """The tie-break of a fact that change events feed: the later offset wins.
+
+    One update can leave a route and enter another, so a row beats a delete of its own message.
+    """
+    place = "bitShiftLeft(toUInt64(_partition), 49) + toUInt64(_offset) * 2 + (NOT _deleted)"
+    later = _packed("toUInt32(bitShiftRight(_source, 31))", place)
+    return f"if(isNull({log_position}), {deletes_first()}, {later})"
 
 
 def lowest_position() -> str:

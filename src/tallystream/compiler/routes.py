@@ -20,8 +20,11 @@ from tallystream.compiler.layout import DimensionLayout, FactLayout
 from tallystream.compiler.lookups import FOUND, UNKNOWN, look_up
 from tallystream.compiler.parked_key import parked_values_key
 from tallystream.compiler.plans import (
+    CHANGE_COLUMNS,
     ENVELOPE,
     FIELD_INVALID,
+    IS_DELETE,
+    REPLACES,
     RULE_FAILED,
     Contract,
     Fault,
@@ -36,6 +39,8 @@ from tallystream.project.types import Type
 _FAILED = "the expression fails"
 DELETING = "_deleting"
 """The column that says whether a message deletes its key's row."""
+_DELETING_LATE = "_deleting_late"
+"""The same for a change event, once the parts of `where` that read a lookup are known."""
 
 
 @contextmanager
@@ -120,18 +125,38 @@ class StageBuilder:
                 (f"{taken} AND ({delete.fails})", Fault(FIELD_INVALID, "delete", _FAILED))
             )
 
-    def exempt_deletes(self) -> None:
-        """A deleting message passes all that the stage has so far, and gets empty columns."""
+    def exempt_deletes(self, flag: str = DELETING, but: str = "") -> None:
+        """A deleting message passes all that the stage has so far, and gets empty columns.
+
+        `flag` is the column that marks such a message, and `but` one whose value it keeps.
+        """
         for tests in (self.invalid, self.broken):
-            tests[:] = [(f"NOT {DELETING} AND ({test})", fault) for test, fault in tests]
-        self.warnings = [(f"NOT {DELETING} AND ({test})", label) for test, label in self.warnings]
-        self.keep = [f"({DELETING} OR {test})" for test in self.keep]
+            tests[:] = [(f"NOT {flag} AND ({test})", fault) for test, fault in tests]
+        self.warnings = [(f"NOT {flag} AND ({test})", label) for test, label in self.warnings]
+        self.keep = [f"({flag} OR {test})" for test in self.keep]
         self.expressions = [
-            (f"if({DELETING}, '', toString({sql}))", label) for sql, label in self.expressions
+            (f"if({flag}, '', toString({sql}))", label) for sql, label in self.expressions
         ]
         for column, kind in self._types.items():
-            empty = f"defaultValueOfTypeName({literal(sql_type(kind))})"
-            self.columns[column] = f"if({DELETING}, {empty}, {self.columns[column]})"
+            if column != but:
+                empty = f"defaultValueOfTypeName({literal(sql_type(kind))})"
+                self.columns[column] = f"if({flag}, {empty}, {self.columns[column]})"
+
+    def delete_untaken(self, column: str, deletes: str, delete: Term | None = None) -> None:
+        """For change events, after `where`. Adds `column`, which marks those that delete.
+
+        They are the events that `deletes` marks or `delete` is true for, and those that may
+        replace a row with one that `where` does not take.
+        """
+        taken = " AND ".join([*self.keep, "true"])
+        kept = "true"
+        if delete:
+            if delete.fails != NEVER:
+                delete = replace(delete, fails=f"{taken} AND ({delete.fails})")
+            kept = f"NOT {is_true(self.evaluate('delete', delete))}"
+        self.keep = [f"({REPLACES} OR {taken})"]
+        self.exempt_deletes(deletes)
+        self.columns[column] = f"CAST({deletes} OR NOT ({taken} AND {kept}), 'Bool')"
 
     def _converted(self, label: str, value: str, source: Type, kind: Type) -> str:
         if source.item and kind.item:
@@ -179,6 +204,8 @@ class RouteCompiler:
         self.at: Location = ("facts", fact, "from", name)
         self.route = project.facts[fact].routes[name]
         self.stream = self.route.stream or name
+        self.changes = bool(project.streams[self.stream].envelope)
+        self.deletes = self.changes or bool(self.route.delete)
         self.scope = dict(scope)
         self._expressions = expressions
         self._own = [slot for slot in slots if slot.route]
@@ -221,6 +248,13 @@ class RouteCompiler:
             *self.key,
         ]
 
+    @property
+    def key_reads(self) -> set[str]:
+        """The fields that the key is made of."""
+        shared = self.project.facts[self.id.partition(".")[0]].key
+        terms = self.key or [self.columns[column] for column in shared]
+        return {read for term in terms for read in term.reads}
+
     def _compile_delete(self) -> Term | None:
         if not self.route.delete:
             return None
@@ -236,8 +270,8 @@ class RouteCompiler:
         ]
 
     def _identifying_terms(self) -> list[Term]:
-        assert self.delete
-        terms = [self.delete, *self.key, *(self.columns[c] for c in self._identifying_columns())]
+        terms = [*self.key, *(self.columns[c] for c in self._identifying_columns())]
+        terms += [self.delete] if self.delete else []
         if any(map(self._is_late, terms)):
             raise self.project.error(
                 (*self.at, "delete"),
@@ -255,6 +289,8 @@ class RouteCompiler:
         early = [term for term in self.where if not self._is_late(term)]
         first, second = StageBuilder(timezone), StageBuilder(timezone)
         parts = [[t for t in early if t.reads.isdisjoint(own)], [t for t in early if t.reads & own]]
+        if self.changes:
+            return self._change_filter_stages(first, *parts)
         if self.delete:
             parts = [[passing_deletes(term) for term in terms] for terms in parts]
         first.where(parts[0])
@@ -268,6 +304,24 @@ class RouteCompiler:
             binds = taken if fault.field in needed else f"{taken} AND NOT {DELETING}"
             first.invalid.append((f"{binds} AND {test}", fault))
         return [*first.stages(), *second.stages()]
+
+    def _change_filter_stages(
+        self, builder: StageBuilder, shared: list[Term], own: list[Term]
+    ) -> list[Stage]:
+        """`own` are the parts of `where` that read the route's own fields."""
+        builder.where([*shared, *own])
+        taken = " AND ".join([*builder.keep[: len(shared)], f"NOT {IS_DELETE}"])
+        builder.delete_untaken(DELETING, IS_DELETE, self.delete)
+        needed = {read for term in self._identifying_terms() for read in term.reads}
+        needed |= {read for term in own for read in term.reads}
+        faults = []
+        for test, fault in slot_faults(self._own):
+            binds = taken if fault.field in needed else f"{taken} AND NOT {DELETING}"
+            if fault.field in self.key_reads:
+                binds = f"({IS_DELETE} OR {REPLACES} OR {taken})"
+            faults.append((f"{binds} AND {test}", fault))
+        builder.invalid[:0] = faults
+        return builder.stages()
 
     def _stored(self, at: Location, text: str) -> Term:
         with located(self.project, at):
@@ -301,6 +355,8 @@ class RouteCompiler:
         parks, prefix = lookup.missing == "park", f"_l{len(self.lookups)}"
         always = parks and key.type is not None and not key.type.optional
         for index, (column, kind) in enumerate(dimension.columns.items()):
+            if column in CHANGE_COLUMNS:
+                continue
             if f"{alias}.{column}" in self.scope:
                 raise self.project.error(at, f"a field is named {alias}.{column} too. Rename one.")
             variable = Variable(f"{prefix}_{index}", kind if always else kind.nullable)
@@ -322,7 +378,8 @@ class RouteCompiler:
 
     def plan(self, fact: FactLayout, timezone: str) -> RoutePlan:
         """What needs no lookup comes first, so that a bad message is rejected and not parked."""
-        identifying, early, late_where, late = (StageBuilder(timezone) for _ in range(4))
+        identifying, versions, early, late_where, late = (StageBuilder(timezone) for _ in range(5))
+        declared = self.project.facts[fact.name]
         late_where.where([term for term in self.where if self._is_late(term)])
         early.warnings += epoch_warnings(self._own)
         for label, term in self.checks.items():
@@ -333,24 +390,33 @@ class RouteCompiler:
         def store(column: str, label: str, term: Term, kind: Type, identifies: bool = False) -> str:
             if self._is_late(term):
                 late.column(column, label, term, kind)
-            else:
-                (identifying if identifies and self.delete else early).column(
-                    column, label, term, kind
-                )
-                held[column] = label, kind
+                return column
+            builder = identifying if identifies and self.deletes else early
+            if (
+                identifies
+                and self.changes
+                and label in declared.version
+                and label not in declared.key
+            ):
+                # A `d` may hold nothing but the key.
+                builder = builder if column.startswith("_k") else versions
+            builder.column(column, label, term, kind)
+            held[column] = label, kind
             return column
 
         columns = {}
         for index, (column, kind) in enumerate(fact.columns.items()):
             term = self.columns.get(column, Term("NULL", None))
             identifies = column in self._identifying_columns()
+            if column in CHANGE_COLUMNS and self.changes:
+                term, identifies = Term(column, kind.required, bare=True), True
             columns[column] = store(f"_c{index}", column, term, kind, identifies)
         own_key = [
             (store(f"_k{i}", text, term, (term.type or Type("string")).required, True), term.type)
             for i, (text, term) in enumerate(zip(self.route.key, self.key, strict=True))
         ]
         if fact.indexed:
-            columns["_deleted"] = DELETING if self.delete else "false"
+            columns["_deleted"] = DELETING if self.deletes else "false"
         if "_identity" in fact.key:
             shared = [(columns[c], fact.columns[c]) for c in self.project.facts[fact.name].key]
             columns["_identity"] = self._identity(own_key, shared)
@@ -361,11 +427,21 @@ class RouteCompiler:
                 column = store(f"{lookup.prefix}_key", lookup.alias, key, key.type)
                 key = Term(column, key.type, bare=True)
             lookups.append(self._lookup_stage(lookup, key, timezone))
-        if self.delete:
+        if self.deletes:
             held[DELETING] = "delete", Type("bool")
-            for builder in (early, late_where, late):
-                builder.exempt_deletes()
-        first = (*self._filter_stages(timezone), *identifying.stages(), *early.stages())
+            early.exempt_deletes()
+            versions.exempt_deletes(IS_DELETE)
+            if self.changes and late_where.keep:
+                held[REPLACES] = "replaces", Type("bool")
+                late_where.delete_untaken(_DELETING_LATE, DELETING)
+                columns["_deleted"] = _DELETING_LATE
+            else:
+                late_where.exempt_deletes()
+            late.exempt_deletes(columns["_deleted"])
+        first = (
+            *self._filter_stages(timezone),
+            *(stage for builder in (identifying, versions, early) for stage in builder.stages()),
+        )
         rest = (*lookups, *late_where.stages(), *late.stages())
         return RoutePlan(self.id, self.name, fact.name, first, rest, columns, self._memo(held))
 
@@ -380,7 +456,7 @@ class RouteCompiler:
         builder, dimension = StageBuilder(timezone), lookup.dimension
         given = builder.evaluate(lookup.alias, key)
         source, kind = key.type or Type("string"), dimension.columns[dimension.key]
-        if self.delete:
+        if self.deletes:
             given = f"if({DELETING}, NULL, {given})"
             builder.exempt_deletes()
         given = f"CAST({given}, {literal(sql_type(source.nullable))})"
@@ -390,6 +466,8 @@ class RouteCompiler:
         row = f"{lookup.prefix}_row"
         columns = {row: look_up(dimension, wanted)}
         for index, column in enumerate(dimension.columns):
+            if column in CHANGE_COLUMNS:
+                continue
             variable = self.scope[f"{lookup.alias}.{column}"]
             value = f"tupleElement({row}, {index + 2})"
             plain = variable.type.optional or variable.type.item

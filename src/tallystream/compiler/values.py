@@ -60,6 +60,9 @@ def from_text(
             return when(matches(text, _DATE), f"toDate32OrNull({text})")
         case "timestamp" if unit:
             spelled = _timestamp(text, timezone, coerce) if coerce else "NULL"
+            if unit == "ns":
+                number = convert(f"toInt64OrNull({text})", Type("int"), kind, timezone, unit=unit)
+                return f"if({matches(text, '-?[0-9]{1,19}')}, {number}, {spelled})"
             is_number = matches(text, r"-?\d{1,18}(?:\.\d+)?")
             return f"if({is_number}, {_epoch_text(text, unit)}, {spelled})"
         case "timestamp":
@@ -69,6 +72,9 @@ def from_text(
 
 def convert(value: str, source: Type, kind: Type, timezone: str, *, unit: str | None = None) -> str:
     """Converts a single value of one type to another."""
+    if source.kind == "int" and unit == "ns":
+        micro = f"(intDiv({value}, 1000) - ({value} % 1000 < 0))"
+        return convert(micro, source, kind, timezone, unit="us")
     if source.kind == "int" and unit:
         factor = 10 ** UNIT_PLACES[unit]
         in_range = f"{value} >= {FIRST_MICRO // factor} AND {value} < {END_MICRO // factor}"

@@ -1,7 +1,8 @@
 """Applies a contract to staged messages of any encoding."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import lru_cache
 from itertools import islice
 
 import numpy as np
@@ -11,14 +12,18 @@ import pyarrow.compute as pc
 from tallystream.batch.model import JSON, TEXT, Batch
 from tallystream.batch.staging import STAGED, among, stage
 from tallystream.clickhouse.engine import Engine
+from tallystream.clickhouse.quoting import numbers as number_list
 from tallystream.compiler import contract as contracts
 from tallystream.compiler.plans import Contract, Fault
+from tallystream.formats.debezium.unwrap import CHANGES, Encodings, unwrap, unwrapping_select
 from tallystream.formats.decoded import Decoded, Transcoder
 from tallystream.formats.json.shapes import Shape, fast_select, learn_shape
 
 SAMPLE = 64
 """Messages that a shape is learnt from at a time."""
 SAMPLE_BYTES = 2**16
+Texts = Callable[[np.ndarray], list[bytes | None]]
+"""Gives the JSON of some rows."""
 
 
 class Decoder:
@@ -34,7 +39,8 @@ class Decoder:
         self._faults = contracts.faults(contract)
         self.transcoded: list[Batch] = []
         coercing = replace(contract, coerce=True)
-        self._readers = {JSON: _JsonReader(contract), TEXT: _JsonReader(coercing)}
+        reader = _ChangeReader if contract.changes else _JsonReader
+        self._readers = {JSON: reader(contract), TEXT: reader(coercing)}
 
     def decode(self, batch: Batch, table: str, staged: str = STAGED) -> dict[int, Fault]:
         """Fills `table` with the fields of a staged batch, and returns the faults by row."""
@@ -48,7 +54,10 @@ class Decoder:
                 self._readers[encoding].read(batch.rows["value"], staged, rows, into)
             elif self._transcoders is not None and len(rows):
                 self._transcode(batch, self._transcoders[encoding], rows, into)
-        into.ensure(contracts.full_select(self._contract, f"SELECT * FROM {staged} WHERE 0"))
+        nothing = f"SELECT * FROM {staged} WHERE 0"
+        if self._contract.changes:
+            nothing = unwrapping_select(self._contract, nothing)
+        into.ensure(contracts.full_select(self._contract, nothing))
         found = self._engine.query(f"SELECT _row, _fault, _detail FROM {table} WHERE _fault != 0")
         faults = {**into.faults, **batch.faults}
         for row, code, detail in zip(*found.to_pydict().values(), strict=True):
@@ -87,12 +96,20 @@ class _JsonReader:
         self._fast: str | None = None
 
     def read(self, values: pa.ChunkedArray, staged: str, rows: np.ndarray, into: Decoded) -> None:
+        def texts(some: np.ndarray) -> list[bytes | None]:
+            return [values[int(row)].as_py() for row in some]
+
+        self.read_by_shape(texts, staged, rows, into, are_all=len(rows) == len(values))
+
+    def read_by_shape(
+        self, texts: Texts, staged: str, rows: np.ndarray, into: Decoded, *, are_all: bool
+    ) -> None:
         if not len(rows):
             return
         if self._shape is None:
-            self._learn(values, rows, None)
+            self._learn(texts, rows, None)
         if self._fast:
-            chosen = "true" if len(rows) == len(values) else among(into.engine, "chosen", rows)
+            chosen = "true" if are_all else among(into.engine, "chosen", rows)
             source = f"SELECT * FROM {staged} WHERE {chosen}"
             into.add(f"WITH messages AS ({source}) {self._fast}")
         rest = into.missing(rows)
@@ -100,7 +117,7 @@ class _JsonReader:
         if len(rest) > len(rows) / 2:
             self._shape = None
         elif len(rest) > len(rows) / 20:
-            self._learn(values, rest, self._shape)
+            self._learn(texts, rest, self._shape)
 
     def read_slowly(self, staged: str, rows: np.ndarray, into: Decoded) -> None:
         def select(part: np.ndarray) -> str:
@@ -109,9 +126,44 @@ class _JsonReader:
 
         into.add_in_parts(rows, select)
 
-    def _learn(self, values: pa.ChunkedArray, rows: np.ndarray, known: Shape | None) -> None:
+    def _learn(self, texts: Texts, rows: np.ndarray, known: Shape | None) -> None:
         spread = rows[:: len(rows) // SAMPLE + 1]
-        texts = (values[int(row)].as_py() for row in spread)
-        sample = [text for text in texts if text and len(text) <= SAMPLE_BYTES]
+        sample = [text for text in texts(spread) if text and len(text) <= SAMPLE_BYTES]
         self._shape = learn_shape(self._contract, sample, known)
         self._fast = fast_select(self._contract, self._shape, "SELECT * FROM messages")
+
+
+class _ChangeReader(_JsonReader):
+    """Unwraps change events, and reads their rows as JSON."""
+
+    def __init__(self, contract: Contract) -> None:
+        super().__init__(contract)
+        self._reader_for = lru_cache(maxsize=32)(self._new_reader)
+
+    def read(self, values: pa.ChunkedArray, staged: str, rows: np.ndarray, into: Decoded) -> None:
+        self._read(staged, rows, into, are_all=len(rows) == len(values))
+
+    def read_slowly(self, staged: str, rows: np.ndarray, into: Decoded) -> None:
+        self._read(staged, rows, into, are_all=False)
+
+    def _read(self, staged: str, rows: np.ndarray, into: Decoded, *, are_all: bool) -> None:
+        if not len(rows):
+            return
+        engine = into.engine
+
+        def texts(some: np.ndarray) -> list[bytes | None]:
+            found = engine.query(f"SELECT _value FROM {CHANGES} WHERE _row IN {number_list(some)}")
+            return list(found["_value"].cast(pa.binary()).to_pylist())
+
+        chosen = "true" if are_all else among(engine, "chosen", rows)
+        unwrapped = unwrap(engine, self._contract, f"SELECT * FROM {staged} WHERE {chosen}")
+        into.faults |= unwrapped.faults
+        for encodings, parts in unwrapped.groups.items():
+            own = np.concatenate(parts)
+            reader = self._reader_for(encodings)
+            reader.read_by_shape(texts, CHANGES, own, into, are_all=len(own) == len(rows))
+
+    def _new_reader(self, encodings: Encodings) -> _JsonReader:
+        pairs = zip(self._contract.slots, encodings, strict=True)
+        slots = tuple(replace(slot, encoding=encoding) for slot, encoding in pairs)
+        return _JsonReader(replace(self._contract, slots=slots))

@@ -12,7 +12,7 @@ from typing import Any, Literal
 from tallystream.project.model import Field
 from tallystream.project.types import MAX_PLACES, NUMBERS, SCALARS, Type
 
-Unit = Literal["s", "ms", "us"]
+Unit = Literal["s", "ms", "us", "ns"]
 
 _UUID = re.compile("-".join(f"[0-9a-fA-F]{{{digits}}}" for digits in (8, 4, 4, 4, 12)))
 _TIME = re.compile(
@@ -29,7 +29,7 @@ _MONEY = re.compile(
 _MOMENT = re.compile(
     "at|created|date|epoch|modified|occurred|received|sent|.*time|.*timestamp|ts|updated|when"
 )
-_PER_SECOND: dict[Unit, int] = {"s": 1, "ms": 10**3, "us": 10**6}
+_PER_SECOND: dict[Unit, int] = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 # A unit is a thousand times the next, so only one puts a number within these years.
 _EPOCH_SECONDS = (10**8, 5 * 10**9)
 

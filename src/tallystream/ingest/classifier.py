@@ -15,7 +15,13 @@ from tallystream.batch.staging import STAGED, among, array_of, stage
 from tallystream.clickhouse.base import Settings
 from tallystream.clickhouse.errors import EngineError
 from tallystream.clickhouse.memory import BatchTooLarge
-from tallystream.compiler.contract import CARRIED, NAMED, full_select, parked_values_json
+from tallystream.compiler.contract import (
+    CARRIED,
+    NAMED,
+    full_select,
+    parked_values_json,
+    tombstone_key,
+)
 from tallystream.compiler.plans import DIMENSION_GAP, FIELD_INVALID, Fault, RoutePlan, Stage
 from tallystream.compiler.values import from_text
 from tallystream.dimensions.caches import Cache
@@ -195,6 +201,9 @@ class Classifier(AbstractContextManager["Classifier"]):
     def _tombstones(self, classified: ClassifiedBatch) -> None:
         if not self.plan.feeds or not classified.batch.rows["value"].null_count:
             return
+        # The `d` before it has deleted the row, at its own place in the database's log.
+        if self.plan.contract.changes:
+            return
         # A deletion stores its key. So where that is private, a tombstone stays rejected.
         if any(it.origin == KAFKA_KEY for it in private_fields(self._db.project, self.plan.name)):
             return
@@ -206,7 +215,9 @@ class Classifier(AbstractContextManager["Classifier"]):
         for feed in self.plan.feeds:
             dimension = self._db.layout.dimensions[feed.target]
             kind = dimension.columns[dimension.key]
-            key = from_text("assumeNotNull(_key)", kind, self.plan.contract.timezone)
+            field = self._db.project.streams[self.plan.name].fields[dimension.key]
+            text = tombstone_key("assumeNotNull(_key)", field.keys(dimension.key))
+            key = from_text(text, kind, self.plan.contract.timezone)
             select = f"SELECT {CARRIED}, {key} AS _deleted_key {tombstones} AND isNotNull({key})"
             rows = self._row_numbers(select)
             bad_key = Fault(
@@ -252,11 +263,16 @@ class Classifier(AbstractContextManager["Classifier"]):
             FROM read WHERE {among(self.engine, "skipped", skipped)}
             GROUP BY label ORDER BY length(rows) DESC, label""")
         parts: dict[str, list[np.ndarray]] = {}
-        for label, rows in zip(labels["label"].to_pylist(), labels["rows"], strict=True):
+        groups = zip(labels["label"].to_pylist(), labels["rows"], strict=True) if labels else ()
+        for label, rows in groups:
             if len(self._labels) < MAX_LABELS:
                 self._labels.add(label)
             counted_as = label if label in self._labels else OTHER
             parts.setdefault(counted_as, []).append(rows.values.to_numpy())
+        # A tombstone or a heartbeat among change events has no fields.
+        labelled = np.concatenate([skipped[:0], *(rows for own in parts.values() for rows in own)])
+        if len(labelled) < len(skipped):
+            parts.setdefault("", []).append(np.setdiff1d(skipped, labelled))
         classified.skips = {label: np.concatenate(rows) for label, rows in parts.items()}
 
     def close(self) -> None:

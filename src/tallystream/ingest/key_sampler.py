@@ -14,6 +14,7 @@ from tallystream.batch.model import JSON, TEXT, Batch
 from tallystream.clickhouse.base import Row
 from tallystream.compiler.plans import FIELD_INVALID
 from tallystream.formats.csv.spellings import typed_cell
+from tallystream.formats.debezium.events import new_row
 from tallystream.formats.guess import guess_field, parse_object
 from tallystream.project.model import Field, Project
 from tallystream.rendering import plain
@@ -90,6 +91,7 @@ class KeySampler:
         self._stream = stream
         self._keys = DeclaredKeys(db.project, stream)
         self._private = db.project.is_private(stream)
+        self._changes = bool(db.project.streams[stream].envelope)
         self._paths: set[Path] = set()
         self._written: dict[tuple[Path, str], float] = {}
         self._may_hold_private_text = self._private
@@ -107,6 +109,9 @@ class KeySampler:
             self._delete_private_text()
         seen: dict[Path, list[object]] = {}
         for index, message, is_text in _sample(batch):
+            if self._changes:
+                # A decoder's JSON is marked as text, but holds typed values.
+                message, is_text = new_row(message) or {}, False
             found = list(self._keys.undeclared(message))
             if self._private:
                 found = [((*path[:-1], UNNAMED), None) for path, _ in found]

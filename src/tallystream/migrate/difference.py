@@ -86,7 +86,7 @@ class Difference:
         if [column for column in was if column in now] != [c for c in now if c in was]:
             altered = True
             self._note(f"Read the CSV rows of {owner} as {', '.join(now)}.", additive=False)
-        if self._values(owner, old, new, ["timezone", "coerce"]) or altered:
+        if self._values(owner, old, new, ["timezone", "coerce", "envelope", "decimals"]) or altered:
             self._reread.add(name)
         self._values(owner, old, new, ["extra_keys"])
         self._entries("check", owner, old["checks"], new["checks"], additive=False)

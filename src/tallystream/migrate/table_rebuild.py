@@ -39,7 +39,7 @@ class Shape:
             fact = db.layout.facts[own]
             return cls(fact.columns, fact.key, fact.version)
         dimension = db.layout.dimensions[own]
-        return cls(dimension.columns, (dimension.key,), tuple(db.project.dimensions[own].version))
+        return cls(dimension.columns, (dimension.key,), dimension.version)
 
     def typed(self, columns: tuple[str, ...]) -> list[tuple[str, Type | None]]:
         return [(column, self.columns.get(column)) for column in columns]

@@ -55,6 +55,8 @@ _STREAM: Keys = {
     "start": "earliest",
     "consume": "always",
     "format": "json",
+    "envelope": None,
+    "decimals": None,
     "schema": None,
     "csv": _CSV,
     "timezone": None,

@@ -48,6 +48,8 @@ def private_fields(project: "Project", stream: str) -> list[PrivateField]:
         same_cells = _same_cells(project, other, stream)
         for field in own_private_fields(project, other):
             found.append(field)
+            if bool(project.streams[other].envelope) != bool(project.streams[stream].envelope):
+                found += [field._replace(origin=at) for at in _across_envelope(field.origin)]
             if field.origin in same_cells:
                 found.append(field._replace(origin=same_cells[field.origin]))
     return found
@@ -112,6 +114,13 @@ def _reached_from(project: "Project", topic: str) -> set[str]:
                 if stream.dead_letters and stream.dead_letters not in topics:
                     topics.append(stream.dead_letters)
     return reached
+
+
+def _across_envelope(at: Origin) -> list[Origin]:
+    """Where a value is for a stream that reads the same change events the other way."""
+    images = [("body", *outer, it) for outer in ((), ("payload",)) for it in ("before", "after")]
+    inside = [("body", *at[len(image) :]) for image in images if holds(image, at)]
+    return inside or [(*image, *at[1:]) for image in images if at[0] == "body"]
 
 
 def _same_cells(project: "Project", first: str, second: str) -> Mapping[Origin, Origin]:

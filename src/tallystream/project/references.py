@@ -48,6 +48,16 @@ def _check_streams(project: Project) -> None:
         at = ("streams", name)
         if not stream.fields and stream.format != "avro":
             raise project.error(at, "a stream needs `fields`. Add them, as `name: type` lines.")
+        if stream.envelope and (stream.format == "csv" or not stream.fields):
+            raise project.error(
+                (*at, "envelope"),
+                "change events need JSON or Avro, and the table's columns as `fields`. "
+                "`tallystream init` writes them.",
+            )
+        if stream.decimals and not stream.envelope:
+            raise project.error(
+                (*at, "decimals"), "this is for change events. Add `envelope: debezium`."
+            )
         if stream.avro_schema and stream.format != "avro":
             raise project.error((*at, "schema"), "this is for Avro. Add `format: avro`.")
         if stream.dead_letters and stream.dead_letters == stream.topic:
@@ -71,6 +81,12 @@ def _check_facts(project: Project) -> None:
             at = ("facts", name, "from", route_name)
             require(project, (*at, "stream"), "stream", route.stream or route_name, project.streams)
             scopes[at] = route.lookups
+            if project.streams[route.stream or route_name].envelope and not (fact.key or route.key):
+                raise project.error(
+                    at,
+                    "change events update and delete rows by their key, so without one each "
+                    "change would count as a row. Add `key`, with the table's primary key.",
+                )
             if route.delete and not (fact.key or route.key):
                 raise project.error((*at, "delete"), "a row is deleted by its key. Add `key`.")
         for where, lookups in scopes.items():

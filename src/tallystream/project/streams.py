@@ -38,7 +38,7 @@ class Field(Section):
     short_for = "type"
     type: TypeName
     """The type. A trailing `?` lets the value be null or absent."""
-    unit: Literal["s", "ms", "us"] | None = None
+    unit: Literal["s", "ms", "us", "ns"] | None = None
     """Reads a timestamp from an epoch number of this unit."""
     pattern: str | None = None
     """An RE2 expression that the value's text must match."""
@@ -134,6 +134,10 @@ class Stream(Section):
     """With `on_demand`, only `run --drain STREAM` reads the topic."""
     format: Literal["json", "avro", "csv"] = "json"
     """The encoding of messages. A CSV message is one row, in the order of `fields`."""
+    envelope: Literal["debezium"] | None = None
+    """Reads each message as a change event. The fields are then the table's columns."""
+    decimals: Literal["base64", "text"] | None = None
+    """What a quoted decimal is in a change event with no schema. Default: told by its form."""
     avro_schema: str | None = pydantic.Field(None, alias="schema")
     """An Avro schema file, for messages that carry no registry id."""
     csv: Csv = Csv()

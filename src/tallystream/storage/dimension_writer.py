@@ -49,10 +49,14 @@ class DimensionWriter:
 
     def _write_rows(self, output: Output, order: SourceOrder) -> None:
         dimension = self._db.layout.dimensions[output.route.target]
-        version = self._db.project.dimensions[dimension.name].version
-        ranked = rank(version, dimension.columns, order.tie_break())
-        columns, select = stored_rows(output, {**self._stamp(deleted=False), "_rank": ranked})
-        if version:
+        ranked = rank(dimension.version, dimension.columns, order.tie_break())
+        ours = {**self._stamp(deleted=False), "_rank": ranked}
+        # A change event says itself whether it deletes, and has its own rank.
+        changes = "_deleted" in output.route.columns
+        if changes:
+            del ours["_deleted"]
+        columns, select = stored_rows(output, ours)
+        if dimension.version and not changes:
             # First, since the rows would replace the tombstones that a retry has to find.
             self._keep_deleted(output, select, order)
         self._db.store.write(self._table(output).name, columns, select, self._engine)

@@ -23,4 +23,5 @@ def dimension_table(dimension: DimensionLayout, table: str) -> Table:
 
 
 def dimension_view(dimension: DimensionLayout, table: str) -> str:
-    return f"SELECT {names(dimension.columns)} FROM {name(table)} FINAL WHERE NOT _deleted"
+    columns = [column for column in dimension.columns if not column.startswith("_")]
+    return f"SELECT {names(columns)} FROM {name(table)} FINAL WHERE NOT _deleted"

@@ -8,6 +8,7 @@ from tallystream.clickhouse.quoting import name, names
 from tallystream.clickhouse.types import LABEL, hour_bucket, sql_type
 from tallystream.compiler import rank
 from tallystream.compiler.layout import FactLayout
+from tallystream.compiler.plans import LOG_POSITION
 
 
 def fact_table(fact: FactLayout, table: str) -> Table:
@@ -34,6 +35,8 @@ def rank_of(fact: FactLayout, columns: Mapping[str, str] | None = None) -> str:
     """A row's `_rank`. `columns` names others that hold the values of the fact's columns."""
     names_of = columns or {column: column for column in fact.columns}
     types = {names_of[column]: fact.columns[column] for column in fact.version}
+    if LOG_POSITION in fact.version:
+        return rank.rank(list(types), types, rank.later_change(names_of[LOG_POSITION]))
     return rank.rank(list(types), types, rank.deletes_first() if fact.indexed else None)
 
 

@@ -13,6 +13,7 @@ from tallystream.clickhouse.quoting import name
 from tallystream.compiler.contract import CARRIED, typed_select
 from tallystream.compiler.plans import NOT_AN_OBJECT, Contract, Fault
 from tallystream.formats.avro.bulk import Bulk, plan_bulk
+from tallystream.formats.avro.changes import with_plain_values
 from tallystream.formats.avro.expansion import can_expand, is_too_large
 from tallystream.formats.avro.framing import CORRUPT, WHOLE, frame
 from tallystream.formats.avro.readers import Readers
@@ -44,6 +45,7 @@ class AvroDecoder:
         texts: dict[int, bytes] = {}
         # Every id is looked up before any is resolved, since a new one may bring a new version.
         written = list(self._by_writer(_some(values, rows), rows, into))
+        changes = self._contract.changes
         groups = [
             group
             for writer, own, bodies in written
@@ -54,7 +56,7 @@ class AvroDecoder:
             into.faults |= dict.fromkeys(own[states == CORRUPT].tolist(), _CORRUPT)
             rest, whole = np.flatnonzero(states != CORRUPT), np.flatnonzero(states == WHOLE)
             if schema not in self._bulks:
-                self._bulks[schema] = plan_bulk(schema.root, self._contract)
+                self._bulks[schema] = None if changes else plan_bulk(schema.root, self._contract)
             if len(whole) and (bulk := self._bulks[schema]):
                 self._in_bulk(bulk, _some(bodies, whole), own[whole], into)
                 rest = np.searchsorted(own, into.missing(own[rest]))
@@ -67,6 +69,8 @@ class AvroDecoder:
                 try:
                     if expands and is_too_large(schema.root, body):
                         into.faults[row] = TOO_LARGE
+                    elif changes:
+                        texts[row] = to_json(with_plain_values(schema.read(body), schema))
                     else:
                         texts[row] = to_json(schema.read(body))
                 except (ValueError, RecursionError):

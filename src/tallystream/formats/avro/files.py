@@ -8,6 +8,7 @@ import fastavro
 
 from tallystream.batch.model import JSON
 from tallystream.errors import Error
+from tallystream.formats.avro.changes import row_record, with_plain_values
 from tallystream.formats.avro.expansion import can_expand, skip_if_too_large
 from tallystream.formats.avro.readers import Readers
 from tallystream.formats.avro.resolution import by_versions, wanted_by
@@ -76,7 +77,7 @@ def _blocks(content: BinaryIO) -> Iterator[tuple[int, io.BytesIO]]:
 def _schema_to_read_by(writer: Schema, options: FileOptions) -> Schema:
     if options.stream:
         return Readers(*options.stream).resolved(writer)
-    if options.resolve:
+    if options.resolve and not row_record(writer):
         return options.resolve(writer)
     # With no reader's schema, only the writer's own aliases apply.
     return by_versions(writer, [], wanted_by(options.fields.items())).schema
@@ -85,11 +86,13 @@ def _schema_to_read_by(writer: Schema, options: FileOptions) -> Schema:
 def read_avro(content: BinaryIO, name: str, options: FileOptions) -> Iterator[Record]:
     schema = _schema_to_read_by(writer_schema(content, name), options)
     number, expands = 0, can_expand(schema.root)
+    changes = options.stream.contract.changes if options.stream else row_record(schema)
     try:
         for records, block in _blocks(content):
             for _ in range(records):
                 skipped = expands and skip_if_too_large(schema.root, block)
                 record = None if skipped else fastavro.schemaless_reader(block, schema.parsed)
+                record = with_plain_values(record, schema) if changes else record
                 value = b"" if skipped else to_json(record)
                 number += 1
                 if skipped or len(value) > MAX_BYTES:

@@ -23,6 +23,7 @@ class Readers:
     def __init__(self, project: Project, stream: str, contract: Contract) -> None:
         self._project = project
         self._stream = stream
+        self._changes = contract.changes
         self._wanted = wanted_by((slot.name, slot.field) for slot in contract.slots)
         self._known: dict[Schema, tuple[list[Schema], Resolved]] = {}
 
@@ -42,6 +43,9 @@ class Readers:
 
     def resolved(self, writer: Schema) -> Schema:
         """The registry is asked for versions only if the writer lacks a field of the contract."""
+        if self._changes:
+            # A change event holds the table's columns as they were, so nothing is resolved.
+            return writer
         if writer not in self._known:
             if self.file:
                 self._known[writer] = [], by_reader(writer, self.file, self._wanted)

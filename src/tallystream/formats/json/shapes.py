@@ -7,7 +7,7 @@ engine's typed parser reads without change. Other messages take `contract.full_s
 
 import json
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tallystream.clickhouse.quoting import literal, name
@@ -187,7 +187,7 @@ class _Builder:
             return _any_value(("string", "bool", "null", "number"), seen.nesting), ""
         elif len({(slot.field.type.required, slot.field.pattern) for slot in slots}) > 1:
             found = self._single(slots, ("string", "bool", "integer"), Type("string"), parsed)
-            if kinds & {"array", "object"}:
+            if kinds & {"array", "object"} or any(slot.encoding for slot in slots):
                 return None
         else:
             found = self._field(slots, seen, parsed)
@@ -203,8 +203,8 @@ class _Builder:
         slot, kind = slots[0], slots[0].field.type
         if kind.item:
             item, element = self._single(slots, *self._forms(kind.item, slot, seen), parsed)
-            source = self.carriers[slot.column].type
-            self._carry(slots, DecodedValue(parsed, Type("array", item=source)))
+            single = self.carriers[slot.column]
+            self._carry(slots, replace(single, type=Type("array", item=single.type)))
             return rf"\[{_list_of(item)}\]", f"Array({element[len('Nullable(') : -1]})"
         if kind.kind not in ("array", "object", "any"):
             return self._single(slots, *self._forms(kind, slot, seen), parsed)
@@ -224,7 +224,14 @@ class _Builder:
 
     def _forms(self, kind: Type, slot: Slot, seen: Shape) -> tuple[tuple[str, ...], Type]:
         """The tokens to admit for a single value, and the type to parse them as."""
-        if not slot.field.pattern and str not in seen.types:
+        if slot.encoding:
+            # A string and a number with the same digits mean different things, so only one passes.
+            if str in seen.types:
+                return ("string",), Type("string")
+            if slot.encoding.is_time and slot.encoding.name != "ns":
+                return ("integer",), Type("int")
+            return ("integer", "unsigned", "padded"), Type("string")
+        if not slot.field.pattern and str not in seen.types and slot.field.unit != "ns":
             if (kind.kind == "int" or slot.field.unit) and float not in seen.types:
                 return ("integer",), Type("int")
             if kind.kind == "float":
@@ -244,7 +251,7 @@ class _Builder:
             tokens = tuple(
                 t for t in tokens if (t if t in ("string", "bool") else "number") in forms
             )
-        self._carry(slots, DecodedValue(parsed, source))
+        self._carry(slots, DecodedValue(parsed, source, quoted="string" in tokens))
         element = {"int": "Int64", "float": "Float64"}.get(source.kind, "String")
         return _either(
             [_TOKENS[t] for t in tokens] or [r"[^\x00-\x{10ffff}]"]

@@ -1,0 +1,1 @@
+"""Change events in the envelope that Debezium writes, in JSON or Avro."""
