@@ -1,7 +1,9 @@
 """`init`: what it guesses, and that the project works as it is written."""
 
+import gzip
 import json
 import uuid
+from datetime import datetime
 
 import pytest
 from confluent_kafka.admin import AdminClient
@@ -17,6 +19,7 @@ from tallystream.authoring.init import Servers, draft_of
 from tallystream.authoring.sample import sample_files
 from tallystream.errors import Error
 from tallystream.project.loader import load_project, parse_project
+from tests.query import real_journeys
 
 ACCEPTS = "accepts every message"
 
@@ -159,6 +162,29 @@ def test_odd_names_and_no_time_still_give_a_working_project(work):
     assert [work.rows("query", name)[0]["value"] for name in measured] == [6, 9, 12, 15]
 
 
+def test_ratios_percentiles_active_users_and_a_cohort_need_columns_that_support_them(drafted):
+    def proposed(sample, name):
+        project = YAML(typ="safe").load(drafted(sample, name)[2])
+        return project["metrics"], project.get("cohorts")
+
+    more = {"user_id": lambda n: n // 2, "latency_ms": int, "currency": lambda _: "eur"}
+    metrics, cohorts = proposed(events(**more), "orders.jsonl")
+    assert metrics["order_value"] == {
+        "title": "Average order value",
+        "formula": "total_order / orders",
+        "unit": "EUR",
+    }
+    slow = metrics["p95_latency_ms"]
+    assert (slow["measure"], slow["unit"]) == ("percentile(latency_ms, 95)", "ms")
+    assert (metrics["daily_users"]["window"], metrics["monthly_users"]["window"]) == ("1d", "30d")
+    assert metrics["stickiness"]["formula"] == "daily_users / monthly_users"
+    assert cohorts["returning_users"]["actor"] == "user_id"
+    # No user comes twice, and a message is not an order.
+    metrics, cohorts = proposed(events(), "clicks.jsonl")
+    assert not cohorts
+    assert all(metric.keys() == {"title", "fact", "measure"} for metric in metrics.values())
+
+
 def test_an_ambiguous_date_is_left_to_the_user(work):
     work.write("day,n\n01/02/2026,1\n", "days.csv")
     assert "csv.date_order" in work.cli("init", "days.csv").out
@@ -172,6 +198,9 @@ def test_the_wikipedia_file_gives_the_known_answers_with_no_edit(work, shared_da
     assert work.rows("query", "users") == [{"value": 10_531}]
     assert work.rows("query", "total_added") == [{"value": 9_385_573}]
     assert "channel" in load_project(work.folder).facts["wikiticker"].by
+    edits = map(json.loads, gzip.decompress(file.read_bytes()).splitlines())
+    rows = [{**edit, "time": datetime.fromisoformat(edit["time"])} for edit in edits]
+    real_journeys.check(work, "wikiticker", rows, "user", "channel", "hour")
 
 
 def test_another_stream_is_mapped_onto_a_fact_and_nothing_is_overwritten(work):

@@ -11,7 +11,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from tallystream import Client, Query, UsageError
+from tallystream import Client, ProjectError, Query, UsageError
+from tallystream.compiler.compile import compile_project
+from tallystream.project.loader import load_project
 from tallystream.query.analyses import cohort
 from tallystream.query.model import Scope
 from tallystream.rollups.settle import Settler
@@ -262,3 +264,18 @@ def test_a_read_that_cannot_be_answered_is_refused(store, monkeypatch, name, opt
     monkeypatch.setattr(cohort, "MAX_ROWS", 500)
     with pytest.raises(UsageError, match=refusal):
         store.client.query(name, **options)
+
+
+@pytest.mark.parametrize(
+    ("section", "error"),
+    [
+        ({"it": {"actor": "usr", "start": "actions"}}, "cohorts.it.actor: there is no column"),
+        ({"it": {"actor": "user", "start": "actions", "return": "x"}}, "return.fact: there is no"),
+        ({"it": {"actor": "user", "start": {"fact": "orders", "where": "x"}}}, "it.start.where"),
+        ({"checkout": {"actor": "user", "start": "actions"}}, "has this name too"),
+    ],
+)
+def test_a_wrong_cohort_is_refused(store, tmp_path, section, error):
+    (tmp_path / "wrong.yaml").write_text(as_yaml({**project(), "cohorts": section}))
+    with store.db.store.engine() as engine, pytest.raises(ProjectError, match=error):
+        compile_project(load_project(tmp_path / "wrong.yaml"), engine)

@@ -6,6 +6,7 @@ import json
 import os
 import subprocess
 import tracemalloc
+from datetime import datetime
 from decimal import Decimal
 
 import pytest
@@ -15,6 +16,7 @@ from tallystream.errors import Error
 from tallystream.ingest.pipeline import Pipeline
 from tallystream.runtime.loading import load_file
 from tallystream.sources.files import opening
+from tests.query import real_journeys
 from tests.support import Work, eventually
 
 PROJECT = """
@@ -224,8 +226,15 @@ def test_the_retail_files_give_the_known_answers_with_no_edit(work, shared_data)
     assert work.rows("query", "revenue") == [{"value": "748957.02"}]
     assert work.rows("query", "customers") == [{"value": 948}]
     countries = {}
-    for row in (row for file in files for row in csv.DictReader(file.read_text().splitlines())):
+    lines = [row for file in files for row in csv.DictReader(file.read_text().splitlines())]
+    for row in lines:
+        row["time"] = datetime.fromisoformat(f"{row['InvoiceDate']}Z")
+        row["CustomerID"] = row["CustomerID"] or None
         amount = int(row["Quantity"]) * Decimal(row["UnitPrice"])
         countries[row["Country"]] = countries.get(row["Country"], 0) + amount
     rows = work.rows("query", "revenue", "--by", "Country")
     assert {row["Country"]: Decimal(row["value"]) for row in rows} == countries
+    [average] = work.rows("query", "order_value")
+    invoices = len({row["InvoiceNo"] for row in lines})
+    assert Decimal(average["value"]) == round(sum(countries.values()) / invoices, 12)
+    real_journeys.check(work, "sales", lines, "CustomerID", "Country", "day")

@@ -1,12 +1,12 @@
 """Chooses a sample's likely time, key, breakdowns and metrics."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tallystream.authoring.columns import MOSTLY, Column, Profile
-from tallystream.formats.guess import is_money, words
-from tallystream.project.types import NUMBERS
+from tallystream.authoring.starters import Starter, StarterCohort, is_actor, starters
+from tallystream.formats.guess import words
 
 MIN_FOR_KEY = 10
 """A sample with fewer messages than this is too small to confirm a key."""
@@ -15,26 +15,7 @@ MAX_BY = 5
 _WHEN_IT_HAPPENED = ("occurred", "event", "timestamp", "time", "ts", "created", "started", "date")
 _ANOTHER_TIME = re.compile("updated|modified|expires|expiry|due|birth|ended|end|ingested|snapshot")
 _OF_THE_MESSAGE = ("event", "message", "msg", "record", "row")
-_ACTORS = re.compile(
-    "user|username|customer|visitor|client|account|member|student|player|author|buyer|anonymous|"
-    "device|session|visit|invoice|order"
-)
-_QUANTITIES = re.compile("quantity|qty|units")
-_LEVELS = re.compile(
-    "price|temp|temperature|duration|latency|score|rating|rate|ratio|percent|age|speed|elapsed|ms"
-)
-_NO_AMOUNT = re.compile(
-    "year|month|day|hour|status|type|lat|lon|lng|latitude|longitude|port|offset"
-)
 _PERSONAL = re.compile("email|phone|password|token|secret|ssn|iban|ip|address")
-_SQL_WORDS = re.compile("null|true|false|not|case|select|interval|distinct|all|inf|nan|cast|with")
-
-
-@dataclass(frozen=True)
-class Starter:
-    name: str
-    title: str
-    measure: str
 
 
 @dataclass(frozen=True)
@@ -47,6 +28,7 @@ class Choices:
     """Named as a message's own id is, but shared by messages that differ."""
     by: list[Column]
     metrics: list[Starter]
+    cohorts: list[StarterCohort]
     personal: list[Column]
 
 
@@ -60,20 +42,16 @@ def choose(stream: str, profile: Profile) -> Choices:
         c for c in columns if c.kind == "string" and any(map(_PERSONAL.fullmatch, c.words[-2:]))
     ]
     public = [column for column in columns if column is not key and column not in personal]
+    time = _time(columns)
     return Choices(
-        _time(columns),
+        time,
         key,
-        [column for column in distinct if not _is_actor(column)],
+        [column for column in distinct if not is_actor(column)],
         next((column for column in own if len(column.counts) < profile.distinct), None),
         _breakdowns(public),
-        list({metric.name: metric for metric in _metrics(stream, public)}.values()),
+        *starters(stream, public, timed=time is not None),
         personal,
     )
-
-
-def in_sql(name: str) -> str:
-    plain = re.fullmatch(r"[\w.]+", name, re.ASCII) and not _SQL_WORDS.fullmatch(name.lower())
-    return name if plain else f"`{name}`"
 
 
 def _time(columns: Sequence[Column]) -> Column | None:
@@ -100,18 +78,12 @@ def _names_the_message(column: Column, stream: str) -> bool:
     return not before or before[-1] in own
 
 
-def _is_actor(column: Column) -> bool:
-    named = column.words[:-1] if column.is_label or column.words[-1] == "name" else column.words
-    is_id = column.kind in ("string", "uuid", "int", "uint")
-    return bool(is_id and named and column.counts and _ACTORS.fullmatch(named[-1]))
-
-
 def _breakdowns(columns: Sequence[Column]) -> list[Column]:
     def is_category(column: Column) -> bool:
         rows = column.counts.total()
         few = len(column.counts) <= max(3, min(rows // 2, 200), rows // 50)
         short = all(len(str(value)) <= 60 for value in column.counts)
-        return few and short and column.filled >= 0.5 and not _is_actor(column)
+        return few and short and column.filled >= 0.5 and not is_actor(column)
 
     def is_named(column: Column) -> bool:
         return column.is_label or column.words[-1] in ("status", "type", "level", "grade")
@@ -129,32 +101,3 @@ def _breakdowns(columns: Sequence[Column]) -> list[Column]:
     found = [column for column in found if len(column.counts) > 1] or found
     found.sort(key=lambda c: (c.is_label, c.kind == "bool", sameness(c) * (c.kind == "bool")))
     return found[:MAX_BY]
-
-
-def _metrics(stream: str, columns: Sequence[Column]) -> Iterator[Starter]:
-    yield Starter(stream, _title(words(stream)), "count")
-    for column in [column for column in columns if _is_actor(column)][:2]:
-        actor = next(word for word in reversed(column.words) if _ACTORS.fullmatch(word))
-        plural = "visitors" if actor == "anonymous" else f"{actor.removesuffix('name')}s"
-        name = f"unique_{plural}" if plural == stream else plural
-        yield Starter(name, f"Unique {plural}", f"unique({in_sql(column.name)})")
-    numbers = [
-        column
-        for column in columns
-        if column.kind in NUMBERS
-        and not (column.is_label or _is_actor(column) or _NO_AMOUNT.fullmatch(column.words[-1]))
-    ]
-    prices = [column for column in numbers if column.words[-1] == "price"]
-    units = [column for column in numbers if _QUANTITIES.fullmatch(column.words[-1])]
-    if prices and units and "total" not in prices[0].words:
-        product = f"{in_sql(units[0].name)} * {in_sql(prices[0].name)}"
-        yield Starter("revenue", "Revenue", f"sum({product})")
-    for column in sorted(numbers, key=lambda column: not is_money(column.name))[:4]:
-        is_level = any(map(_LEVELS.fullmatch, column.words)) and "total" not in column.words
-        said = ["average" if is_level else "total", *(w for w in column.words if w != "total")]
-        name = re.sub(r"\W", "", "_".join(said), flags=re.ASCII)[:60].rstrip("_")
-        yield Starter(name, _title(said), f"{'avg' if is_level else 'sum'}({in_sql(column.name)})")
-
-
-def _title(parts: Sequence[str]) -> str:
-    return " ".join(parts).capitalize()

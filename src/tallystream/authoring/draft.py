@@ -64,7 +64,7 @@ class Draft:
 
     def addition(self, project: Project) -> str:
         """A stream, a fact and metrics, for a project that exists."""
-        return document(self._sections({*project.metrics, *project.funnels}))
+        return document(self._sections({*project.metrics, *project.funnels, *project.cohorts}))
 
     def route(self, project: Project, proposal: Proposal) -> str:
         """A stream, and its route into a fact that exists."""
@@ -81,6 +81,7 @@ class Draft:
             self._streams(),
             section("facts", section(self.name, self._fact())),
             section("metrics", self._metrics(taken)),
+            section("cohorts", self._cohorts(taken)) if self.choices.cohorts else [],
         ]
 
     def _streams(self) -> Lines:
@@ -186,9 +187,26 @@ class Draft:
 
     def _metrics(self, taken: set[str]) -> Iterator[str]:
         for metric in self.choices.metrics:
-            name = f"{self.name}_{metric.name}"[:64] if metric.name in taken else metric.name
-            settings = {"title": metric.title, "fact": self.name, "measure": metric.measure}
-            yield from section(name, (f"{key}: {scalar(text)}" for key, text in settings.items()))
+            settings = {
+                "title": metric.title,
+                "fact": None if metric.ratio else self.name,
+                "measure": metric.measure,
+                "formula": " / ".join(self._free(name, taken) for name in metric.ratio or ()),
+                "window": metric.window,
+                "unit": metric.unit,
+            }
+            lines = (f"{key}: {scalar(text)}" for key, text in settings.items() if text)
+            yield from section(self._free(metric.name, taken), lines)
+
+    def _cohorts(self, taken: set[str]) -> Iterator[str]:
+        for cohort in self.choices.cohorts:
+            yield from comment("Retention: who comes back in the weeks after their first event.")
+            settings = {"title": cohort.title, "actor": cohort.actor, "start": self.name}
+            lines = (f"{key}: {scalar(text)}" for key, text in settings.items())
+            yield from section(self._free(cohort.name, taken), lines)
+
+    def _free(self, name: str, taken: set[str]) -> str:
+        return f"{self.name}_{name}"[:64] if name in taken else name
 
     def _own_key(self, project: Project, proposal: Proposal) -> Iterator[str]:
         shared = project.facts[proposal.fact.name].key

@@ -111,6 +111,8 @@ def guesses(draft: Draft) -> Iterator[str]:
         yield f"  key      {choices.key.name if choices.key else 'none, so every message counts'}"
     yield f"  by       {', '.join(column.name for column in choices.by) or 'none'}"
     yield f"  metrics  {', '.join(metric.name for metric in choices.metrics)}"
+    if choices.cohorts:
+        yield f"  cohorts  {', '.join(cohort.name for cohort in choices.cohorts)}"
     if choices.personal:
         names = ", ".join(column.name for column in choices.personal)
         yield f"These fields look personal, and are stored unless you make them private: {names}."
