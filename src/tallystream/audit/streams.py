@@ -31,6 +31,7 @@ from tallystream.clickhouse.quoting import literal
 from tallystream.ingest.classifier import Classifier
 from tallystream.sources.originals import originals
 from tallystream.storage.database import Database
+from tallystream.storage.expired import expired_positions
 from tallystream.storage.messages import arrivals
 from tallystream.storage.parked import PARKED
 from tallystream.storage.ranges import without
@@ -91,12 +92,16 @@ class StreamAudit:
 
     def _check_rows(self, target: Target, blocks: dict[Key, Block]) -> None:
         rows = stored_offsets(self._db.store, self._positions(target), blocks)
+        # Read after the rows, since a row is on record here before it is dropped.
+        dropped = expired_positions(target.route.id, list(blocks))
+        expired = stored_offsets(self._db.store, dropped, blocks)
         keys: list[tuple[Block, dict[int, RankedKey]]] = []
         self._check_extra_rows(target, blocks, rows)
         for key, block in blocks.items():
             unknown = block.outcomes[rows[key] - block.base] == ledger.UNKNOWN
             self._add_finding(UNRECORDED, "", block, rows[key][unknown])
             absent = np.setdiff1d(block.taken_by(target.route.id), rows[key], assume_unique=True)
+            absent = np.setdiff1d(absent, expired[key], assume_unique=True)
             if not target.key:
                 self._add_finding(MISSING, target.route.id, block, absent)
             elif len(absent):

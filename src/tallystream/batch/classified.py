@@ -49,6 +49,12 @@ class ClassifiedBatch:
     """The skipped messages of each label."""
     transcoded: list[Batch] = field(default_factory=list)
     """A sample of the messages of other encodings, as JSON."""
+    before_lookups: list[tuple[str, str]] = field(default_factory=list)
+    """Each route's id, and a select of the messages that reached its first lookup."""
+    erased: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
+    """The messages that are skipped because their person was erased."""
+    withheld: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
+    """Those, and others that hold an erased value. `batch` has no text for them."""
     snapshots: list[str] = field(default_factory=list)
     warnings: Counter[str] = field(default_factory=Counter)
     misses: Counter[str] = field(default_factory=Counter)
@@ -70,6 +76,7 @@ class ClassifiedBatch:
             outcomes[rows] = ACCEPTED
         outcomes[list(self.waits)] = PARKED
         outcomes[list(self.faults)] = REJECTED
+        outcomes[self.erased] = SKIPPED
         return outcomes
 
     def _taken(self) -> list[tuple[str, np.ndarray]]:

@@ -19,6 +19,7 @@ COMMANDS = [
     "replay",
     "audit",
     "changes",
+    "erase",
     "fixtures",
     "token",
     "monitoring",

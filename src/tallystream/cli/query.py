@@ -104,6 +104,8 @@ def query(
     )
     with connect(project) as client:
         result = client.run(asked)
+    if result.data_starts:
+        note(f"The data starts on {result.data_starts.date()}: older rows are past `retention`.")
     if output:
         _write_parquet(result.flattened().to_arrow(), output)
     elif format is Format.json:

@@ -185,6 +185,10 @@ class Store(ABC):
         """Adds the rows of a table of the same definition, as hard links to its files."""
         self.execute(f"ALTER TABLE {name(table)} ATTACH PARTITION ALL FROM {name(source)}")
 
+    def physical(self, table: str) -> str:
+        """How ALTER and OPTIMIZE name the table that has the files."""
+        return name(table)
+
     def modify_column(self, table: str, column: str, engine_type: str) -> None:
         """Converts a column that is in no key, and returns when it is converted."""
         change = f"MODIFY COLUMN {name(column)} {engine_type}"

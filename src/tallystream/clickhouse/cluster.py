@@ -98,6 +98,9 @@ class ClusterStore(ServerStore):
         everywhere = f"{self._local(table)} {self._everywhere}"
         self.execute(f"ALTER TABLE {everywhere} {attach}", {"alter_sync": 2})
 
+    def physical(self, table: str) -> str:
+        return f"{self._local(table)} {self._everywhere}"
+
     def modify_column(self, table: str, column: str, engine_type: str) -> None:
         change = f"MODIFY COLUMN {name(column)} {engine_type}"
         for target in (self._local(table), self._distributed(table)):

@@ -18,6 +18,7 @@ from tallystream.compiler.layout import (
     MetricLayout,
     StepLayout,
 )
+from tallystream.compiler.people import check_person
 from tallystream.compiler.plans import (
     CHANGE_COLUMNS,
     ENVELOPE,
@@ -165,6 +166,9 @@ class _Compiler:
         if columns[dimension.key].item:
             raise self.project.error((*at, "key"), "an array cannot be a key. Use a single value.")
         columns[dimension.key] = columns[dimension.key].required
+        if dimension.person:
+            require(self.project, (*at, "person"), "field", dimension.person, columns)
+            check_person(self.project, at, dimension.person, columns[dimension.person])
         for column in dimension.version:
             require(self.project, (*at, "version"), "field", column, columns)
         changes = dimension.stream and self.project.streams[dimension.stream].envelope

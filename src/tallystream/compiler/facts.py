@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from tallystream.compiler.layout import FactLayout
+from tallystream.compiler.people import check_person
 from tallystream.compiler.rank import VERSION_BITS, change_order, version_bits
 from tallystream.compiler.routes import RouteCompiler
 from tallystream.project.model import Fact, Location, Project
@@ -24,6 +25,7 @@ def fact_layout(project: Project, name: str, routes: list[RouteCompiler]) -> Fac
         "by": fact.by,
         "tenant": [fact.tenant] if fact.tenant else [],
         "expose": fact.expose or [],
+        "person": [fact.person] if fact.person else [],
     }
     for setting, listed in named.items():
         for column in listed:
@@ -59,6 +61,8 @@ def fact_layout(project: Project, name: str, routes: list[RouteCompiler]) -> Fac
         by=tuple(dict.fromkeys([*fact.by, *named["tenant"]])),
         tenant=fact.tenant,
         expose=tuple(fact.by if fact.expose is None else fact.expose),
+        person=fact.person,
+        retention_days=fact.retention.days if fact.retention else None,
         quotients=tuple(
             column
             for column in declared
@@ -123,6 +127,8 @@ def _check_roles(
     for column in [*fact.by, *(fact.expose or []), *([fact.tenant] if fact.tenant else [])]:
         if columns[column].item:
             raise project.error((*at, "by"), f"{column!r} is an array. Group by a single value.")
+    if fact.person:
+        check_person(project, at, fact.person, columns[fact.person])
     room = VERSION_BITS
     for column in version:
         room -= check_version(project, (*at, "version"), column, columns[column], room)

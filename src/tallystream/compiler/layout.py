@@ -25,6 +25,8 @@ class FactLayout:
     """The rollups' columns. The tenant is among them."""
     tenant: str | None
     expose: tuple[str, ...]
+    person: str | None = None
+    retention_days: int | None = None
 
     @property
     def keyed(self) -> bool:

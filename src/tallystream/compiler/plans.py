@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from tallystream.compiler.people import PersonPlan
 from tallystream.project.model import Field
 from tallystream.project.types import Type
 
@@ -130,6 +131,8 @@ class RoutePlan:
     """SQL over the last stage for each stored column."""
     parked_contract: Contract | None = None
     """What a private stream parks in place of the message: the values that `late` needs."""
+    person: PersonPlan | None = None
+    """For a route that gives its fact's `person`."""
 
     @property
     def dimensions(self) -> set[str]:

@@ -5,7 +5,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 
 from tallystream.clickhouse.quoting import literal
-from tallystream.clickhouse.types import sql_type
+from tallystream.clickhouse.types import moment, sql_type
 from tallystream.compiler.contract import slot_faults
 from tallystream.compiler.expressions import (
     NEVER,
@@ -19,6 +19,7 @@ from tallystream.compiler.expressions import (
 from tallystream.compiler.layout import DimensionLayout, FactLayout
 from tallystream.compiler.lookups import FOUND, UNKNOWN, look_up
 from tallystream.compiler.parked_key import parked_values_key
+from tallystream.compiler.people import PersonPlan, if_read, person_text
 from tallystream.compiler.plans import (
     CHANGE_COLUMNS,
     ENVELOPE,
@@ -32,6 +33,7 @@ from tallystream.compiler.plans import (
     Slot,
     Stage,
 )
+from tallystream.compiler.retention import is_kept
 from tallystream.compiler.values import as_text, convert
 from tallystream.project.model import Check, Field, Location, Lookup, Project
 from tallystream.project.types import Type
@@ -427,6 +429,9 @@ class RouteCompiler:
                 column = store(f"{lookup.prefix}_key", lookup.alias, key, key.type)
                 key = Term(column, key.type, bare=True)
             lookups.append(self._lookup_stage(lookup, key, timezone))
+        if fact.retention_days:
+            timed = late if self._is_late(self.columns[fact.time]) else early
+            timed.keep.append(is_kept(fact, columns[fact.time], self.project.timezone))
         if self.deletes:
             held[DELETING] = "delete", Type("bool")
             early.exempt_deletes()
@@ -443,7 +448,37 @@ class RouteCompiler:
             *(stage for builder in (identifying, versions, early) for stage in builder.stages()),
         )
         rest = (*lookups, *late_where.stages(), *late.stages())
-        return RoutePlan(self.id, self.name, fact.name, first, rest, columns, self._memo(held))
+        memo, person = self._memo(held), self._person(fact, columns)
+        return RoutePlan(self.id, self.name, fact.name, first, rest, columns, memo, person)
+
+    def _person(self, fact: FactLayout, columns: Mapping[str, str]) -> PersonPlan | None:
+        if not fact.person or not (term := self.columns.get(fact.person)) or not term.type:
+            return None
+        kind, timed, zone = (
+            fact.columns[fact.person],
+            self.columns[fact.time],
+            self.project.timezone,
+        )
+        person = person_text(columns[fact.person], kind)
+        time = moment(columns[fact.time], fact.columns[fact.time], zone)
+        key = self.key or [self.columns[c] for c in self.project.facts[fact.name].key]
+        place = key.index(term) if term in key else None
+        if self.deletes:
+            in_key = person_text(f"_k{place}", term.type) if self.key else person
+            person = f"if({DELETING}, {'NULL' if place is None else in_key}, {person})"
+            time = f"if({DELETING}, NULL, {time})"
+        is_field, is_timed = (it.bare and not self._is_late(it) for it in (term, timed))
+        is_timed &= timed.type is not None and timed.type.kind in ("timestamp", "date")
+        return PersonPlan(
+            person,
+            time,
+            before_lookups=not (self._is_late(term) or self._is_late(timed)),
+            field=person_text(if_read(term.sql), term.type) if is_field else None,
+            field_time=moment(if_read(timed.sql), timed.type, zone)
+            if is_timed and timed.type
+            else "NULL",
+            identity_item=place + 2 if place is not None and "_identity" in fact.key else None,
+        )
 
     def _identity(self, own: list[tuple[str, Type | None]], shared: list[tuple[str, Type]]) -> str:
         """One text for a fact whose routes have keys of different kinds."""

@@ -9,6 +9,7 @@ from tallystream.batch.classified import ClassifiedBatch
 from tallystream.batch.report import Report
 from tallystream.compiler.plans import DIMENSION_GAP
 from tallystream.storage.database import Database
+from tallystream.storage.erasures import ERASED
 
 log = structlog.get_logger()
 
@@ -44,7 +45,7 @@ class BatchLog:
             self._warn("warning", count, check=warning)
         if self._skips and self._skips.expected is not None:
             for label, count in report.skips.items():
-                if label not in self._skips.expected:
+                if label not in (*self._skips.expected, ERASED):
                     self._warn(
                         "skipped an unexpected value", count, field=self._skips.by, value=label
                     )

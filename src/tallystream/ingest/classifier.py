@@ -28,6 +28,7 @@ from tallystream.dimensions.caches import Cache
 from tallystream.dimensions.opening import open_cache
 from tallystream.formats.decoder import Decoder
 from tallystream.formats.transcoders import Transcoders
+from tallystream.ingest.erasure_screen import Screen
 from tallystream.ingest.stages import StageResult, passing, run_stage
 from tallystream.project.privacy import KAFKA_KEY, private_fields
 from tallystream.storage.database import Database
@@ -55,6 +56,7 @@ class Classifier(AbstractContextManager["Classifier"]):
         self._db = db
         self._decoder = Decoder(self.engine, self.plan.contract, Transcoders(db, stream))
         self._labels: set[str] = set()
+        self.screen = Screen(db, stream, self.engine)
         self.caches: dict[str, Cache] = {
             dimension: open_cache(db, dimension, self.engine)
             for dimension in {name for route in self.plan.routes for name in route.dimensions}
@@ -74,6 +76,7 @@ class Classifier(AbstractContextManager["Classifier"]):
             self._tombstones(classified)
             self._drop_rejected(classified)
             self._label_batch(classified)
+            self.screen.apply(classified)
         return classified
 
     def classify_in_parts(self, batch: Batch) -> Iterator[ClassifiedBatch]:
@@ -116,6 +119,7 @@ class Classifier(AbstractContextManager["Classifier"]):
                     values = self._read_parked_values(classified, route, private)
                     self._route(classified, route, values, ())
             self._drop_rejected(classified)
+            self.screen.apply(classified, were_parked=True)
         return classified
 
     @contextmanager
@@ -162,6 +166,7 @@ class Classifier(AbstractContextManager["Classifier"]):
         for index, step in enumerate(early):
             rows = self._run(classified, step, rows, f"{prefix}_early_{index}").rows
         before_lookups = rows
+        classified.before_lookups.append((route.id, rows))
         waiting: list[int] = []
         for index, step in enumerate(route.late):
             found = self._run(classified, step, rows, f"{prefix}_late_{index}")

@@ -24,6 +24,7 @@ from tallystream.errors import Unavailable
 from tallystream.ingest.batch_log import BatchLog
 from tallystream.ingest.classifier import Classifier
 from tallystream.ingest.earlier_rows import EarlierRows
+from tallystream.ingest.erasure.worker import ErasureGuard
 from tallystream.ingest.key_sampler import KeySampler
 from tallystream.ingest.pending import PendingBatch
 from tallystream.ingest.release import ParkedRetries
@@ -63,6 +64,7 @@ class Pipeline(AbstractContextManager["Pipeline"]):
         self._earlier = EarlierRows(db, stream, self._engine, self._rejects)
         self._retries = ParkedRetries(db, self._classifier, self._parked)
         self._keys = KeySampler(db, stream)
+        self._erasures = ErasureGuard(db, self._classifier)
         self._log = BatchLog(db, stream)
         self._pending: PendingBatch | None = None
 
@@ -140,9 +142,13 @@ class Pipeline(AbstractContextManager["Pipeline"]):
         batch, before = self._new_messages(pending, is_new), pending.before.take(is_new)
 
         # 2. Write every delivery to raw. Meanwhile, classify the new messages.
-        if pending.arrived and (pending.raw_write is None or pending.raw_write.exception()):
-            pending.raw_write = self._raw.start(pending.batch, redelivered=~is_new)
+        #    Once anyone is erased, raw has to wait, since it must not get their text.
+        if not (any_erased := self._erasures.begin(pending.batch, is_new)):
+            self._start_raw(pending, pending.batch, is_new)
         classified = self._classify(batch, pending)
+        if any_erased:
+            screened = self._erasures.for_raw(pending.batch, is_new, classified)
+            self._start_raw(pending, screened, is_new)
         if pending.raw_write:
             pending.raw_write.result()
             self._keys.sample(classified)
@@ -174,6 +180,7 @@ class Pipeline(AbstractContextManager["Pipeline"]):
             db.ledger.write(stream, entries, spans, self._engine)
             self._rejects.resolve_changed(batch.rows, before, after)
             self._parked.resolve_changed(batch.rows, before, after)
+            self._erasures.end(classified, before, pending.batch)
 
         # 6. Record the batch's counts, then commit its offsets.
         report.redelivered, report.delivered = int((~is_new).sum()), len(pending.batch)
@@ -201,6 +208,10 @@ class Pipeline(AbstractContextManager["Pipeline"]):
             pending.stored += self._store_in_parts(pending.halves[0], *ending)
             del pending.halves[0]
         return pending.stored
+
+    def _start_raw(self, pending: PendingBatch, batch: Batch, is_new: np.ndarray) -> None:
+        if pending.arrived and (pending.raw_write is None or pending.raw_write.exception()):
+            pending.raw_write = self._raw.start(batch, redelivered=~is_new)
 
     def _new_messages(self, pending: PendingBatch, is_new: np.ndarray) -> Batch:
         """If expressions read the time of arrival, a crashed attempt's time is used again."""

@@ -26,6 +26,7 @@ from tallystream.migrate.create import (
 from tallystream.migrate.difference import Difference
 from tallystream.migrate.new_tables import NewTables
 from tallystream.migrate.recovery import cancel
+from tallystream.migrate.retention import DropExpired
 from tallystream.migrate.steps import (
     FillTable,
     ReprocessStream,
@@ -63,14 +64,16 @@ class Plan:
         streams = [it for s in self.change.streams if (it := ReprocessStream(tables, s)).text]
         self.fills = [FillTable(tables, rebuild) for rebuild in tables.rebuilds]
         clean_up = CleanUp(self)
-        self.losses = [loss for step in (*streams, *self.fills, clean_up) for loss in step.losses]
+        expiry = DropExpired(self.change, lambda: self.db)
+        last = [clean_up, expiry] if expiry.text else [clean_up]
+        self.losses = [loss for step in (*streams, *self.fills, *last) for loss in step.losses]
         self.non_additive = list(difference.non_additive) if difference else []
         self.non_additive += [line for step in streams for line in step.non_additive]
         self.additive = difference is not None and not (self.non_additive or self.losses)
         # A change that only adds fills its tables while ingestion goes on.
         pause = ClaimStore(self)
         middle = [*self.fills, pause] if self.additive else [pause, *self.fills]
-        steps = [*streams, *middle, Swap(self), clean_up]
+        steps = [*streams, *middle, Swap(self), *last]
         self.steps: list[Step] = steps if difference or self.change.streams else []
 
     @property

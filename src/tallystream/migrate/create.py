@@ -65,7 +65,9 @@ def project_views(db: Database) -> dict[str, str]:
     for target, table in db.applied.tables.items():
         section, _, name = target.partition(".")
         if section == "facts":
-            views[view_name(target)] = facts.fact_view(db.layout.facts[name], table)
+            views[view_name(target)] = facts.fact_view(
+                db.layout.facts[name], table, db.layout.timezone
+            )
         else:
             views[view_name(target)] = dimensions.dimension_view(db.layout.dimensions[name], table)
     return views

@@ -102,6 +102,7 @@ class Difference:
         owner = f"dimension {name}"
         altered = self._entries("field", owner, old["fields"], new["fields"])
         moved = self._values(owner, old, new, ["key", "version", "stream"])
+        self._person(owner, old, new)
         if altered or moved or new["stream"] in self._reread:
             self._reshaped.add(name)
         columns = self._before.layout.dimensions[name] != self._after.layout.dimensions[name]
@@ -113,6 +114,10 @@ class Difference:
         was, now = self._before.layout.facts[name], self._after.layout.facts[name]
         rebuild = self._values(owner, old, new, _IDENTITY)
         rebuild |= self._entries("type", owner, old["types"], new["types"])
+        self._person(owner, old, new)
+        if was.retention_days != now.retention_days:
+            kept = f"for {now.retention_days:,} days" if now.retention_days else "for ever"
+            self._note(f"Keep the rows of {owner} {kept}.", additive=False)
         by = dict.fromkeys(old["by"]), dict.fromkeys(new["by"])
         self._members("`by` column", owner, *by, derived=True)
         for column in self._members("column", owner, was.columns, now.columns):
@@ -173,6 +178,13 @@ class Difference:
         if not (reselects or may_wait):
             self.same_messages.add(route_id)
         return reselects or may_wait or rekeyed or bool(altered)
+
+    def _person(self, owner: str, old: Section, new: Section) -> None:
+        """No row depends on it."""
+        if new["person"] and not old["person"]:
+            self._note(f"Make {new['person']} the `person` of {owner}.", additive=True)
+        else:
+            self._values(owner, old, new, ["person"])
 
     def _note(self, text: str, *, additive: bool) -> None:
         self.notes.append(text)

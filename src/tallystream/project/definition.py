@@ -81,6 +81,7 @@ _DIMENSION: Keys = {
     "postgres": _Optional({"query": REQUIRED}),
     "refresh": "300.000s",
     "parking": _Nested({"attempts": 20, "wait": "10.000s", "longest_wait": "3600.000s"}),
+    "person": None,
 }
 _ROUTE: Keys = {
     "stream": None,
@@ -104,6 +105,8 @@ _FACT: Keys = {
     "by": [],
     "tenant": None,
     "expose": None,
+    "person": None,
+    "retention": None,
 }
 _METRIC: Keys = {
     "fact": None,

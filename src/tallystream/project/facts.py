@@ -37,6 +37,12 @@ def _measure(text: str) -> str:
     return "count" if call == "count(*)" else call
 
 
+def _whole_days(duration: timedelta) -> timedelta:
+    if not duration or duration != timedelta(days=duration.days):
+        raise ValueError("a fact keeps whole days. Write 1d or more, such as 400d.")
+    return duration
+
+
 class Postgres(Section):
     """A dimension's rows, fetched by batches of keys."""
 
@@ -78,6 +84,8 @@ class Dimension(Section):
     """For Postgres, the greatest age of a cached row."""
     parking: Parking = Parking()
     """How long an event waits for a row of this dimension."""
+    person: str | None = None
+    """The field that `erase` matches."""
 
     @pydantic.model_validator(mode="after")
     def _one_source(self) -> Self:
@@ -159,6 +167,10 @@ class Fact(Section):
     """The column that says whose row it is."""
     expose: Names | None = None
     """What a tenant may group, filter or list by. Default: `by`."""
+    person: str | None = None
+    """The column that `erase` matches."""
+    retention: Annotated[Duration, AfterValidator(_whole_days)] | None = None
+    """How many whole days before today rows are kept, by their time. Default: for ever."""
 
 
 def _window(value: object) -> str:

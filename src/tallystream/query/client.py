@@ -1,12 +1,15 @@
 """The Python interface for reads."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from numbers import Integral
+from typing import Any, cast
+from uuid import UUID
 
 import pyarrow as pa
 
 from tallystream.errors import UsageError
 from tallystream.query.catalogue import Catalogue, catalogue, column_values
+from tallystream.query.erased import Erased
 from tallystream.query.latest import ConsistentReads, Reopen
 from tallystream.query.model import Filter, Grain, Moment, Query, Result, Scope
 from tallystream.query.operator_sql import run_sql
@@ -20,7 +23,14 @@ Where = Mapping[str, object] | Sequence[tuple[str, str, object]]
 class Client:
     """Reads one project, as the operator or as one tenant."""
 
-    def __init__(self, db: Database, scope: Scope, reopen: Reopen | None = None) -> None:
+    def __init__(
+        self,
+        db: Database,
+        scope: Scope,
+        reopen: Reopen | None = None,
+        erase: Callable[[Database, list[str], bool], Erased] | None = None,
+    ) -> None:
+        self._erase = erase
         self._reads = ConsistentReads(db, reopen)
         self._reopen = reopen
         self._scope = scope
@@ -83,6 +93,17 @@ class Client:
         """The operator's own read-only SQL. Never pass it text from someone else."""
         self._require_operator("sql")
         return self._reads.read(lambda db: run_sql(db, statement))
+
+    def erase(self, values: object, *, dry_run: bool = False) -> Erased:
+        """Removes people, as `tallystream erase` does. `values` is one value, or several."""
+        self._require_operator("erase")
+        several = isinstance(values, Iterable) and not isinstance(values, str | bytes)
+        given = list(cast(Iterable[object], values)) if several else [values]
+        if wrong := [it for it in given if not isinstance(it, str | Integral | UUID)]:
+            raise UsageError(f"{wrong[0]!r} is not a person. Give a str, an int or a UUID.")
+        if self._erase is None:
+            raise UsageError("This client only reads. Open one with `tallystream.connect`.")
+        return self._erase(self._reads.db, [str(value) for value in given], dry_run)
 
     def _require_operator(self, method: str) -> None:
         if not self._scope.is_operator:

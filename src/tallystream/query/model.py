@@ -147,6 +147,8 @@ class Result:
     timezone: str
     freshness: Freshness
     previous: "Result | None" = None
+    data_starts: datetime | None = field(default=None, kw_only=True)
+    """Where a fact's `retention` begins, if the read reaches back beyond that."""
     incomplete: list[dict[str, Any]] | None = None
     """Only for a cohort: each `cohort` and `period` that the range cuts, or that has not ended."""
     units: dict[str, str] = field(default_factory=dict)
@@ -164,12 +166,15 @@ class Result:
             "freshness": vars(self.freshness),
             **self._period(),
         }
+        if self.data_starts:
+            reply["data_starts"] = self.data_starts
         if self.previous:
             reply["previous"] = self.previous._period()
         return cast(dict[str, Any], plain(reply))
 
     def to_arrow(self) -> pa.Table:
-        return pa.Table.from_pylist(self.rows, self.schema)
+        notes = {"data_starts": self.data_starts.isoformat()} if self.data_starts else None
+        return pa.Table.from_pylist(self.rows, self.schema, notes)
 
     def flattened(self) -> "Result":
         """Any previous period's rows after the current ones, told apart by a column `period`."""

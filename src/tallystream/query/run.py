@@ -29,6 +29,7 @@ from tallystream.query.model import (
     UnknownName,
 )
 from tallystream.query.reader import Reader
+from tallystream.query.retention import data_start
 from tallystream.query.shares import with_shares
 from tallystream.query.values import arrow_type
 from tallystream.storage.database import Database
@@ -67,6 +68,7 @@ def run_query(db: Database, query: Query, scope: Scope) -> Result:
     if query.compare and start and end:
         earlier = replace(span, start=calendar.before(start, end), end=start)
         result = replace(result, previous=builder.period(earlier, groups if query.top else None)[0])
+    result = replace(result, data_starts=data_start(db, result, analysis.facts))
     return with_shares(result) if query.share else result
 
 

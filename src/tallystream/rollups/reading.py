@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from tallystream.clickhouse.clauses import every
 from tallystream.clickhouse.quoting import integers, micros, name
+from tallystream.compiler.retention import first_kept
 from tallystream.measures.measure import Measure, TotalMeasure
 from tallystream.rollups.rollup import DAY, UNSETTLED, Rollup, local_time, not_among
 from tallystream.storage.marks import versions
@@ -62,6 +63,8 @@ def _end(rollup: Rollup) -> str:
 def _inside(rollup: Rollup, span: TimeRange) -> str:
     # Before 1970, the engine's hours and days need not match the zone's, so those are never used.
     tests = [f"_bucket >= {2 * DAY}"]
+    if first := first_kept(rollup.fact, rollup.timezone):
+        tests += [f"_bucket >= {micros(first) // 10**6}"]
     tests += [f"_bucket >= {-(-micros(span.start) // 10**6)}"] if span.start else []
     tests += [f"{_end(rollup)} <= {micros(span.end) // 10**6}"] if span.end else []
     if span.cuts:

@@ -11,6 +11,7 @@ import structlog
 
 from tallystream.clickhouse.shared import share
 from tallystream.errors import Error, UsageError
+from tallystream.ingest.expiry import drop_expired
 from tallystream.logs import configure_logs
 from tallystream.rollups.settle import Settler
 from tallystream.runtime.consuming import consume
@@ -21,6 +22,7 @@ from tallystream.sources.kafka.consumer import DrainEnd, Task
 from tallystream.sources.kafka.positions import resume
 from tallystream.sources.kafka.topics import Topic, check_topics
 from tallystream.storage.database import Database
+from tallystream.storage.superseded import remove_superseded
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,8 @@ def drain_database(
         if not all(task.done for task in group):
             raise Error("The drain was stopped before the end. Run it again to go on.")
     release_parked(db)
+    drop_expired(db)
+    remove_superseded(db)
     Settler(db).settle(everything=True)
     structlog.get_logger().info("drained", streams=chosen, load_id=load_id)
     return [_result(task) for task in tasks]

@@ -3,11 +3,13 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from tallystream.ingest.expiry import drop_expired
 from tallystream.ingest.pipeline import Pipeline
 from tallystream.rollups.settle import Settler
 from tallystream.runtime.loading import Loaded, load_file, release_parked
 from tallystream.sources.files.edited_copies import Original
 from tallystream.storage.database import Database
+from tallystream.storage.superseded import remove_superseded
 
 
 def load_files(
@@ -26,5 +28,7 @@ def load_files(
             advance(0)
             loaded.append(load_file(db, pipeline, stream, path, load_id, advance, on_copy))
     release_parked(db)
+    drop_expired(db)
+    remove_superseded(db)
     Settler(db).settle(everything=True)
     return loaded

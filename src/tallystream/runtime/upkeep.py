@@ -8,6 +8,7 @@ from functools import partial
 import structlog
 
 from tallystream.errors import Unavailable
+from tallystream.ingest.expiry import drop_expired
 from tallystream.ingest.pipeline import Pipeline
 from tallystream.monitoring.sampler import Sampler
 from tallystream.retry import backoff, retry
@@ -15,10 +16,11 @@ from tallystream.rollups.settle import Settler
 from tallystream.runtime.threads import Job
 from tallystream.sources.kafka.worker import reason
 from tallystream.storage.database import Database
+from tallystream.storage.superseded import remove_superseded
 
 log = structlog.get_logger()
 
-RELEASE, SETTLE, SAMPLE, WATCH = 1, 5, 2, 5
+RELEASE, SETTLE, SAMPLE, WATCH, EXPIRE, COMPACT = 1, 5, 2, 5, 30, 600
 """Seconds between rounds."""
 
 
@@ -29,6 +31,11 @@ def upkeep(db: Database, consuming: bool) -> list[Job]:
         jobs.append(partial(_sample, db))
     if consuming:
         jobs.append(partial(_every, SETTLE, "settle", Settler(db).settle))
+        if any(fact.retention_days for fact in db.layout.facts.values()):
+            jobs.append(partial(_every, EXPIRE, "drop expired rows", partial(drop_expired, db)))
+        if any(fact.indexed for fact in db.layout.facts.values()):
+            remove = partial(remove_superseded, db)
+            jobs.append(partial(_every, COMPACT, "remove superseded rows", remove))
         jobs += [partial(_release, db, stream) for stream in db.plans]
     return jobs
 

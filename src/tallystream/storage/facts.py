@@ -9,6 +9,7 @@ from tallystream.clickhouse.types import LABEL, hour_bucket, sql_type
 from tallystream.compiler import rank
 from tallystream.compiler.layout import FactLayout
 from tallystream.compiler.plans import LOG_POSITION
+from tallystream.compiler.retention import is_kept
 
 
 def fact_table(fact: FactLayout, table: str) -> Table:
@@ -52,6 +53,9 @@ def hours_of(fact: FactLayout, timezone: str, rows: str, time: str | None = None
     return f"SELECT groupUniqArray({hour}) AS hours FROM ({rows})"
 
 
-def fact_view(fact: FactLayout, table: str) -> str:
+def fact_view(fact: FactLayout, table: str, timezone: str) -> str:
     """The exact current state."""
-    return f"SELECT {names([*fact.columns, *ORIGIN, '_route'])} FROM {name(table)} FINAL"
+    rows = f"SELECT {names([*fact.columns, *ORIGIN, '_route'])} FROM {name(table)} FINAL"
+    return (
+        f"{rows} WHERE {is_kept(fact, name(fact.time), timezone)}" if fact.retention_days else rows
+    )

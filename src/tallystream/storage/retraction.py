@@ -16,6 +16,7 @@ import numpy as np
 
 from tallystream.batch.staging import array_of
 from tallystream.clickhouse.base import Store, Table
+from tallystream.clickhouse.parts import drop_partition
 from tallystream.clickhouse.quoting import literal, name, numbers, one_of
 from tallystream.clickhouse.types import LABEL
 from tallystream.compiler.layout import FactLayout
@@ -112,11 +113,16 @@ class Retraction:
     def finish(self, retracted: Retracted) -> None:
         forget_keys(self._store, retracted)
 
-    def remove(self, condition: str) -> None:
-        """Removes rows from the fact's own table, and brings nothing back in their place."""
+    def remove(self, condition: str, whole_partitions: Sequence[str] = ()) -> None:
+        """Removes rows from the fact's own table, and brings nothing back in their place.
+
+        `whole_partitions` are the ids of those in which every row meets the condition.
+        """
         rows = f"SELECT * FROM {name(self._table)} WHERE {condition}"
         if hours := self._hours(rows):
             self._open(hours)
+            for partition in whole_partitions:
+                drop_partition(self._store, self._table, partition)
             self._store.delete(self._table, condition, rewrite=self._purge)
             self._marks.close()
 

@@ -8,6 +8,7 @@ from tallystream.clickhouse.clauses import every
 from tallystream.clickhouse.quoting import integers, literal, name, one_of
 from tallystream.clickhouse.types import moment
 from tallystream.compiler.layout import FactLayout
+from tallystream.compiler.retention import first_kept, is_before
 
 _FIRST_DAY = {
     "day": "{}",
@@ -60,6 +61,9 @@ class TimeRange:
 
     def condition(self, fact: FactLayout) -> str:
         time, tests = name(fact.time), []
+        if first := first_kept(fact, self.timezone):
+            # Rows expire at midnight, and are dropped some time after.
+            tests += [f"NOT {is_before(fact, time, first)}"]
         for operator, bound, margin in ((">=", self.start, -2), ("<", self.end, 2)):
             if bound and fact.columns[fact.time].kind == "date":
                 # The index cannot see through the cast to a moment.

@@ -3,6 +3,8 @@
 from tallystream.storage.applied import APPLIED
 from tallystream.storage.batches import BATCHES
 from tallystream.storage.drift_keys import KEYS
+from tallystream.storage.erasures import ERASURES
+from tallystream.storage.expired import EXPIRED
 from tallystream.storage.files import FILE_LINES, FILE_SAMPLES, FILES
 from tallystream.storage.ledger import LEDGER
 from tallystream.storage.marks import MARKS
@@ -14,7 +16,7 @@ from tallystream.storage.samples import SAMPLES
 from tallystream.storage.sources import SOURCES
 
 SYSTEM = (
-    RETRACTIONS,
+    *(RETRACTIONS, ERASURES, EXPIRED),
     *(APPLIED, SOURCES, RAW, REJECTS, PARKED, LEDGER, MARKS, BATCHES),
     *(FILES, FILE_LINES, FILE_SAMPLES, KEYS, SAMPLES),
 )

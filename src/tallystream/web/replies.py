@@ -57,6 +57,9 @@ class QueryReply(Period):
     grain: Grain | None
     timezone: str
     freshness: Freshness
+    data_starts: datetime | None = Field(
+        None, description="Only if the read reaches back beyond a fact's `retention`."
+    )
     previous: Period | None = Field(None, description="Only with `compare`.")
 
 

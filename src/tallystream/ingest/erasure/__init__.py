@@ -1,0 +1,1 @@
+"""Finds and removes what the store holds of erased people."""
