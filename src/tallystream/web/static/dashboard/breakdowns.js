@@ -2,8 +2,11 @@
 
 import { el, fill } from "../dom.js";
 import { arrange, Card, offer } from "./card.js";
+import { figure, isNumeric } from "./figures.js";
+import { filterOf } from "./filters.js";
 import { change, toggle } from "./state.js";
-import { columnTitle, figure, filterOf, groupOf, isNumeric, valueText } from "./values.js";
+import { columnTitle, groupOf, valueText } from "./values.js";
+import { isWindowed, windowOfRange } from "./windows.js";
 
 const FEW = 7;
 const MANY = 100;
@@ -11,8 +14,8 @@ const MANY = 100;
 const OTHER = Symbol("other");
 
 /** A value that toggles its filter. */
-export function filterButton(view, column, value, onclick = toggle) {
-  const filter = filterOf(column, value);
+export function filterButton(view, column, value, onclick = toggle, operator = "=") {
+  const filter = filterOf(column, value, operator);
   const attributes = {
     type: "button",
     class: value === null || value === "" ? "value muted" : "value",
@@ -38,7 +41,8 @@ class Breakdown {
     fill(this.card.heading, columnTitle(column));
     const long = view.state.getAll("more").includes(column);
     const shown = long ? MANY : FEW;
-    const parameters = view.parameters({ by: column, top: shown + 1 });
+    const end = isWindowed(metric) && view.untilNow;
+    const parameters = view.parameters({ by: column, top: shown + 1, ...end });
     return this.card.load(view, metric, parameters, async () => {
       const { rows } = await view.query(metric, parameters);
       if (!rows.length) return view.nothing;
@@ -80,7 +84,7 @@ function table(view, column, rows) {
         { class: "bar", style: `--share: ${size(row) / largest}` },
         filterButton(view, column, groupOf(row, column)),
       ),
-      el("td", { class: "number" }, figure(row.value, metric)),
+      el("td", { class: "number", title: row.value }, figure(row.value, metric)),
     );
   const label = `${metric.title} by ${columnTitle(column)}`;
   return el("table", { class: "breakdown", "aria-label": label }, el("tbody", {}, rows.map(line)));
@@ -95,9 +99,10 @@ export class Breakdowns {
     const others = Object.keys(columns).filter((column) => !breakdowns.includes(column));
     const keys = others.length ? [...breakdowns, OTHER] : breakdowns;
     const parts = arrange(this.element, this.#parts, keys, (key) => new Breakdown(key));
+    const window = windowOfRange(view, view.metric);
     return Promise.all(
       parts.map((part, index) => {
-        fill(part.card.note, view.metric.title);
+        fill(part.card.note, view.metric.title, window && ` · ${window}`);
         return keys[index] === OTHER ? part.showOther(view, others) : part.show(view, keys[index]);
       }),
     );

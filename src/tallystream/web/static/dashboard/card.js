@@ -4,7 +4,7 @@ import { downloadCsv } from "../api.js";
 import { el, fill, iconButton } from "../dom.js";
 import { Panel } from "../panel.js";
 import { addDays } from "./days.js";
-import { queryPath } from "./view.js";
+import { requestFor } from "./view.js";
 
 export class Card {
   #shown;
@@ -21,28 +21,29 @@ export class Card {
         "header",
         {},
         el("div", { class: "titles" }, this.heading, this.note),
-        controls,
-        this.export,
+        el("div", { class: "options" }, controls, this.export),
       ),
       this.panel.element,
     );
   }
 
   /** `draw()` reads the query and fills the panel, or returns the text of an empty state. */
-  async load(view, entry, parameters, draw) {
-    this.#shown = { entry, parameters };
-    const unfit = view.unfit(entry);
+  async load(view, entries, parameters, draw) {
+    const names = [entries].flat().map(({ name }) => name);
+    const last = parameters.to === "now" ? view.today : addDays(parameters.to, -1);
+    this.#shown = { entries, names, last, parameters };
+    const unfit = view.unfit([entries].flat()[0]);
     this.export.disabled = Boolean(unfit);
-    await this.panel.load([entry.name, parameters], () => unfit || draw());
+    await this.panel.load([names, parameters], () => unfit || draw());
   }
 
   async #download() {
-    const { entry, parameters } = this.#shown;
-    const { by, grain, cumulative, from, to } = parameters;
-    const words = [entry.name, by, cumulative && "cumulative", grain, from, addDays(to, -1)];
+    const { entries, names, last, parameters } = this.#shown;
+    const { by, grain, cumulative, from } = parameters;
+    const words = [...names, by, cumulative && "cumulative", grain, from, last];
     try {
       const name = `${words.filter(Boolean).join("_")}.csv`;
-      await downloadCsv(queryPath(entry), { ...parameters, top: null }, name);
+      await downloadCsv(...requestFor(entries, { ...parameters, top: null }), name);
     } catch (error) {
       this.panel.show("error", `The export failed. ${error.message}`);
     }

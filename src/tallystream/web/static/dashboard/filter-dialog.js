@@ -1,15 +1,23 @@
-// Picks a column and one of its values to filter by.
+// Picks a column, an operator and a value to filter by.
 
 import { get } from "../api.js";
 import { el, iconButton } from "../dom.js";
 import { Panel } from "../panel.js";
 import { filterButton } from "./breakdowns.js";
 import { offer } from "./card.js";
+import { needsOrder, OPERATORS } from "./filters.js";
 import { toggle } from "./state.js";
 import { columnTitle } from "./values.js";
 
 const LIMIT = 50;
 const TYPING_PAUSE = 150;
+const UNORDERED = /^(uuid|array|object|any)/;
+
+/** A bound need not be a value that occurs, so what is typed comes first. */
+function bounds(values, typed) {
+  const others = values.filter((value) => value !== null && String(value) !== typed);
+  return typed ? [typed, ...others] : others;
+}
 
 export class FilterDialog {
   #view;
@@ -17,8 +25,12 @@ export class FilterDialog {
   #request = new AbortController();
   #panel = new Panel();
   #column = el("select", { "aria-label": "Column", onchange: () => this.#restart() });
+  #operator = el("select", {
+    class: "operator",
+    "aria-label": "Operator",
+    onchange: () => this.#list(),
+  });
   #search = el("input", {
-    placeholder: "Search",
     "aria-label": "Search the values",
     autofocus: true,
     oninput: () => {
@@ -42,7 +54,7 @@ export class FilterDialog {
       el("h2", {}, "Filter"),
       iconButton("close", "Close", () => this.element.close()),
     ),
-    el("div", { class: "toolbar" }, this.#column, this.#search),
+    el("div", { class: "toolbar" }, this.#column, this.#operator, this.#search),
     this.#panel.element,
   );
 
@@ -56,15 +68,20 @@ export class FilterDialog {
       names.map((name) => [name, columnTitle(name)]),
       chosen,
     );
+    this.#operator.value = "=";
     this.element.showModal();
     this.#restart();
   }
 
   get #entry() {
-    return this.#view.metric ?? this.#view.catalogue.funnels[0];
+    return this.#view.filtered;
   }
 
   #restart() {
+    const ordered = !UNORDERED.test(this.#entry.columns[this.#column.value]);
+    const choices = [...OPERATORS].filter(([operator]) => ordered || !needsOrder(operator));
+    const kept = choices.find(([operator]) => operator === this.#operator.value) ?? choices[0];
+    offer(this.#operator, choices, kept[0]);
     this.#search.value = "";
     this.#panel.show("loading");
     this.#list();
@@ -76,15 +93,18 @@ export class FilterDialog {
     this.#request = new AbortController();
     const path = `api/v1/values/${encodeURIComponent(this.#entry.fact ?? this.#entry.facts[0])}`;
     const [column, search] = [this.#column.value, this.#search.value];
+    const operator = this.#operator.value;
+    this.#search.placeholder = needsOrder(operator) ? "Value" : "Search";
     const choose = (name, filter) => {
       this.element.close();
       toggle(name, filter);
     };
     try {
-      await this.#panel.load([column, search], async () => {
+      await this.#panel.load([column, operator, search], async () => {
         const { values } = await get(path, { column, search, limit: LIMIT }, this.#request.signal);
-        if (!values.length) return search ? `No value holds “${search}”` : "No values yet";
-        const buttons = values.map((value) => filterButton(this.#view, column, value, choose));
+        const offered = needsOrder(operator) ? bounds(values, search) : values;
+        if (!offered.length) return search ? `No value holds “${search}”` : "No values yet";
+        const buttons = offered.map((it) => filterButton(this.#view, column, it, choose, operator));
         const more =
           values.length === LIMIT && el("p", { class: "muted" }, "Search to find others.");
         this.#panel.content.replaceChildren(el("div", { class: "choices" }, buttons, more));
@@ -95,7 +115,7 @@ export class FilterDialog {
   }
 
   async #key(event) {
-    if (event.target === this.#column) return;
+    if (event.target.matches("select")) return;
     const stops = [this.#search, ...this.#panel.content.querySelectorAll("button")];
     const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
     if (step) {

@@ -1,23 +1,34 @@
-// Each funnel's steps, in all or by a column.
+// Each funnel's steps, in all or by a column, with its conversion over time.
 
 import { el, fill } from "../dom.js";
 import { duration, number, percent } from "../format.js";
 import { filterButton } from "./breakdowns.js";
 import { arrange, Card, offer } from "./card.js";
+import { Conversion } from "./conversion.js";
 import { change } from "./state.js";
 import { columnTitle, groupOf } from "./values.js";
 
 const GROUPS = 10;
+/** A funnel of up to this many steps leaves room for its chart beside it. */
+const FEW_STEPS = 3;
 
 class Funnel {
   constructor(name) {
     const onchange = (event) => change({ [`by.${name}`]: event.target.value || null });
     this.select = el("select", { class: "quiet", "aria-label": "Break the funnel down", onchange });
-    this.card = new Card(`funnel:${name}`, { controls: [this.select], wide: true });
-    this.element = this.card.element;
+    this.card = new Card(`funnel:${name}`, { controls: [this.select] });
+    this.conversion = new Conversion(name);
+    this.element = el("div", { class: "grid wide" }, this.card.element, this.conversion.element);
   }
 
   show(view, funnel) {
+    for (const card of this.element.children) {
+      card.classList.toggle("wide", funnel.steps.length > FEW_STEPS);
+    }
+    return Promise.all([this.#showSteps(view, funnel), this.conversion.show(view, funnel)]);
+  }
+
+  #showSteps(view, funnel) {
     fill(this.card.heading, funnel.title);
     fill(this.card.note, explanation(funnel));
     const columns = [...new Set([...funnel.breakdowns, ...Object.keys(funnel.columns)])];
@@ -25,7 +36,7 @@ class Funnel {
     const choices = columns.map((column) => [column, `By ${columnTitle(column).toLowerCase()}`]);
     offer(this.select, [["", "In all"], ...choices], by ?? "");
     this.select.hidden = !columns.length;
-    const parameters = view.parameters(by && { by, top: GROUPS });
+    const parameters = view.parameters({ timing: funnel.ordered, ...(by && { by, top: GROUPS }) });
     return this.card.load(view, funnel, parameters, async () => {
       const { rows } = await view.query(funnel, parameters);
       if (!rows.some(({ value }) => value)) return view.nothing;
@@ -44,6 +55,13 @@ function ofFirst(rows, index) {
   return el("span", { class: "muted share", title: `Of “${rows[0].step}”` }, share);
 }
 
+function medianTime(rows, index) {
+  const seconds = rows[index].median_seconds;
+  if (seconds == null) return null;
+  const title = `The median time after “${rows[index - 1].step}”`;
+  return el("span", { class: "muted median", title }, `Median ${duration(seconds)} later`);
+}
+
 function steps(rows) {
   const largest = Math.max(...rows.map(({ value }) => value));
   const step = ({ step, value }, index) => {
@@ -55,6 +73,7 @@ function steps(rows) {
       el("span", { class: "muted" }, step),
       el("p", {}, el("span", { class: "figure" }, number(value)), ofFirst(rows, index)),
       el("div", { class: "column", style }),
+      medianTime(rows, index),
     );
   };
   return el("ol", { class: "steps" }, rows.map(step));
@@ -75,6 +94,7 @@ function groups(view, funnel, column, rows) {
           { class: "number" },
           el("span", { class: "count" }, number(value)),
           index > 0 && ofFirst(own, index),
+          medianTime(own, index),
         ),
       ),
     );

@@ -1,13 +1,14 @@
 // Every metric's figure for the range, against the previous period. A click selects one.
 
 import { el, fill } from "../dom.js";
-import { percent } from "../format.js";
+import { number, percent } from "../format.js";
 import { Panel } from "../panel.js";
 import { arrange } from "./card.js";
 import { rangeText } from "./days.js";
+import { figure, isNumeric } from "./figures.js";
 import { previousSoFar, shifted } from "./ranges.js";
 import { change } from "./state.js";
-import { figure, isNumeric } from "./values.js";
+import { isWindowed, windowOfRange } from "./windows.js";
 
 class Headline {
   constructor(name) {
@@ -23,10 +24,11 @@ class Headline {
     this.title.title = metric.title;
     this.element.setAttribute("aria-pressed", metric === view.metric);
     const read = async (range) => (await view.query(metric, view.parameters(range))).rows[0].value;
+    const end = isWindowed(metric) ? view.untilNow : {};
     await this.panel.load(view.parameters(), async () => {
       if (view.unfit(metric)) return view.unfit(metric);
       const previous = view.compares && isNumeric(metric) && previousSoFar(view.range, view.today);
-      const [now, before] = await Promise.all([read(), previous ? read(previous) : null]);
+      const [now, before] = await Promise.all([read(end), previous ? read(previous) : null]);
       const whole = shifted(view.range, -1);
       const period = rangeText(whole) + (previous.to === whole.to ? "" : ", up to the same point");
       fill(
@@ -36,7 +38,7 @@ class Headline {
           el(
             "span",
             { class: "comparison", title: `Against ${period}` },
-            trend(now, before),
+            trend(now, before, metric),
             el(
               "span",
               { class: "muted" },
@@ -44,16 +46,21 @@ class Headline {
               el("span", { class: "before" }, figure(before, metric)),
             ),
           ),
+        isWindowed(metric) && el("span", { class: "muted window" }, windowOfRange(view, metric)),
       );
     });
   }
 }
 
-function trend(now, before) {
-  const share = (now - before) / Math.abs(before);
+/** A percentage changes by points. A longer time is seldom good news, so it gets no colour. */
+function trend(now, before, { unit }) {
+  const share = (now - before) / (unit === "percent" ? 1 : Math.abs(before));
   if (now === null || !Number.isFinite(share)) return null;
   const [direction, arrow] = share > 0 ? ["up", "↑ "] : share < 0 ? ["down", "↓ "] : ["flat", ""];
-  return el("span", { class: `trend ${direction}` }, arrow, percent(Math.abs(share)));
+  const size = Math.abs(share);
+  const points = `${number(size * 100, 0, size < 0.01 ? 2 : 1)} points`;
+  const tone = ["ms", "s"].includes(unit) ? "flat" : direction;
+  return el("span", { class: `trend ${tone}` }, arrow, unit === "percent" ? points : percent(size));
 }
 
 export class Headlines {

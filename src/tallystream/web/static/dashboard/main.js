@@ -5,6 +5,7 @@ import { el, fill } from "../dom.js";
 import { showProject, startPage } from "../frame.js";
 import { Panel } from "../panel.js";
 import { Breakdowns } from "./breakdowns.js";
+import { Cohorts } from "./cohorts.js";
 import { CLOCK, DATE, timeText } from "./days.js";
 import { Funnels } from "./funnels.js";
 import { Headlines } from "./headlines.js";
@@ -19,6 +20,7 @@ const headlines = new Headlines();
 const charts = [new MainSeries(), new CumulativeSeries(), new YearSeries()];
 const breakdowns = new Breakdowns();
 const funnels = new Funnels();
+const cohorts = new Cohorts();
 const problems = el("p", { class: "notice", role: "alert", hidden: true });
 const footer = el("footer", { class: "muted" });
 const [top, ...small] = charts.map(({ element }) => element);
@@ -26,7 +28,7 @@ const metrics = el(
   "div",
   { class: "stack" },
   el("div", { class: "overview" }, headlines.element, top),
-  el("div", { class: "grid" }, small),
+  el("div", { class: "grid small" }, small),
   breakdowns.element,
 );
 const board = el(
@@ -36,6 +38,7 @@ const board = el(
   toolbar.element,
   metrics,
   funnels.element,
+  cohorts.element,
   footer,
 );
 const blank = new Panel();
@@ -53,10 +56,10 @@ async function readCatalogue(signal) {
 }
 
 /** What stands in for the dashboard while there is nothing to show. */
-function welcome({ metrics, funnels, first, tenant }) {
+function welcome({ metrics, funnels, cohorts, first, tenant }) {
   const code = (text) => el("code", {}, text);
   const say = (title, ...text) => [el("h2", {}, title), el("p", { class: "muted" }, text)];
-  const defined = metrics.length + funnels.length > 0;
+  const defined = metrics.length + funnels.length + cohorts.length > 0;
   if (defined && first) return null;
   if (tenant !== null) return say("No data yet", "Your figures will appear here as events arrive.");
   if (!defined) {
@@ -104,7 +107,7 @@ async function refresh(signal) {
   fill(problems, view.problems.join(" "));
   metrics.hidden = !view.metric;
   const parts = view.metric ? [charts[0], headlines, charts[1], breakdowns, charts[2]] : [];
-  await Promise.all([toolbar, ...parts, funnels].map((part) => part.show(view)));
+  await Promise.all([toolbar, ...parts, funnels, cohorts].map((part) => part.show(view)));
   showFreshness(view);
 }
 

@@ -4,7 +4,10 @@
 import { draw } from "../charts.js";
 import { el, fill } from "../dom.js";
 import { colour } from "../theme.js";
+import { verticalAxes } from "./axes.js";
+import { figure } from "./figures.js";
 import { bucketText, ticks } from "./ticks.js";
+import { bars, lines } from "./traces.js";
 
 const MARGIN = { l: 44, r: 22, t: 10, b: 26, pad: 6 };
 
@@ -13,6 +16,8 @@ export class Plot {
   #tip = el("div", { class: "tip", role: "status" });
   #cursor = el("div", { class: "cursor", hidden: true }, this.#tip);
   #series;
+  #axes;
+  #margin = MARGIN;
   #at = null;
 
   element = el(
@@ -34,12 +39,18 @@ export class Plot {
   );
 
   /**
-   * `current` and `previous` have `buckets` and `values`; `text(value)` writes a value.
+   * `current`, `previous` and `second` have a `metric`, `buckets` and `values`, and `second` may
+   * have its `ownAxis`. `details(index)` gives more pairs of a name and a text for the cursor.
    * `open(bucket)` zooms in, `strong(bucket)` asks for bars and marks some of them, and
    * `running` is the index of a bucket that is still filling.
    */
   async show(series) {
     this.#series = series;
+    const { current, previous, second } = series;
+    const left = [current, previous, !second?.ownAxis && second].flatMap((it) => it?.values ?? []);
+    const right = second?.ownAxis ? [second] : [];
+    this.#axes = verticalAxes([{ metric: current.metric, values: left }, ...right]);
+    this.#margin = { ...MARGIN, l: this.#axes[0].width, r: this.#axes[1]?.width ?? MARGIN.r };
     this.element.ariaLabel = `${series.title}. The arrow keys read the values.`;
     this.element.classList.toggle("opens", Boolean(series.open));
     this.#point(this.#at);
@@ -47,7 +58,7 @@ export class Plot {
   }
 
   get #width() {
-    return this.element.clientWidth - MARGIN.l - MARGIN.r;
+    return this.element.clientWidth - this.#margin.l - this.#margin.r;
   }
 
   get #span() {
@@ -57,14 +68,13 @@ export class Plot {
   }
 
   #figure() {
-    const { current, grain, strong, whole } = this.#series;
-    const highest = current.values.reduce((most, value) => Math.max(most, Math.abs(value)), 0);
-    const before = this.#series.previous?.values.some((value) => Math.abs(value) >= 5);
-    const yaxis = { automargin: false, tickformat: highest >= 1000 ? "~s" : "~g" };
+    const { current, grain, strong } = this.#series;
+    const [left, right] = this.#axes;
+    const beside = { overlaying: "y", side: "right", showgrid: false, zeroline: false };
     return {
       traces: strong ? bars(this.#series) : lines(this.#series),
       layout: {
-        margin: MARGIN,
+        margin: this.#margin,
         bargap: this.#width / current.buckets.length > 2.5 ? 0.3 : 0,
         hovermode: false,
         showlegend: false,
@@ -74,38 +84,50 @@ export class Plot {
           ticklabeloverflow: "allow",
           ...ticks(current.buckets, grain, this.#width),
         },
-        yaxis: whole && highest < 5 && !before ? { ...yaxis, dtick: 1 } : yaxis,
+        yaxis: { ...left.axis, ...(right && { tickfont: { color: colour("accent") } }) },
+        ...(right && {
+          yaxis2: { ...right.axis, ...beside, tickfont: { color: colour("amber") } },
+        }),
       },
     };
   }
 
   #under(event) {
     const [low, high] = this.#span;
-    const x = event.clientX - this.element.getBoundingClientRect().left - MARGIN.l;
+    const x = event.clientX - this.element.getBoundingClientRect().left - this.#margin.l;
     return Math.round(low + (x / this.#width) * (high - low));
   }
 
   #point(index) {
-    const { current, previous, grain, text } = this.#series;
+    const { current } = this.#series;
     const at = index === null ? null : Math.max(0, Math.min(index, current.buckets.length - 1));
     this.#at = at;
     this.#cursor.hidden = at === null;
     if (at === null) return;
     const [low, high] = this.#span;
-    const left = MARGIN.l + ((at - low) / (high - low)) * this.#width;
-    const line = (period, name) =>
-      period?.values[at] !== undefined &&
-      el(
-        "p",
-        { class: name },
-        el("span", {}, bucketText(period.buckets, at, grain)),
-        el("b", {}, text(period.values[at])),
-      );
-    fill(this.#tip, line(current, "current"), line(previous, "previous"));
+    const left = this.#margin.l + ((at - low) / (high - low)) * this.#width;
+    fill(this.#tip, this.#readings(at));
     this.#cursor.style.left = `${left}px`;
     const { offsetWidth } = this.#tip;
     const beside = left + 10 + offsetWidth < this.element.clientWidth ? 10 : -10 - offsetWidth;
     this.#tip.style.left = `${Math.max(beside, -left)}px`;
+  }
+
+  #readings(at) {
+    const { current, previous, second, grain, details } = this.#series;
+    const row = (kind, name, text) =>
+      el("p", { class: kind }, el("span", {}, name), text && el("b", {}, text));
+    const when = (line) => bucketText(line.buckets, at, grain);
+    const reading = (kind, line, name) =>
+      line?.values[at] !== undefined && row(kind, name(line), figure(line.values[at], line.metric));
+    const name = second ? (line) => line.metric.title : when;
+    return [
+      Boolean(second) && row("detail", when(current)),
+      reading("current", current, name),
+      reading("second", second, name),
+      reading("previous", previous, when),
+      ...(details?.(at) ?? []).map((pair) => pair && row("detail", ...pair)),
+    ];
   }
 
   #open() {
@@ -123,33 +145,4 @@ export class Plot {
     event.preventDefault();
     this.#point(to[event.key]);
   }
-}
-
-const numbers = (values) => values.map((value) => (value === null ? null : Number(value)));
-
-function bars({ current, strong }) {
-  const [accent, soft] = [colour("accent"), colour("soft")];
-  const color = current.buckets.map((bucket) => (strong(bucket) ? accent : soft));
-  return [{ type: "bar", y: numbers(current.values), marker: { color, line: { width: 0 } } }];
-}
-
-function lines({ current, previous, running }) {
-  const y = numbers(current.values);
-  const done = running > 0 ? y.slice(0, running) : y;
-  const accent = { color: colour("accent"), width: 2 };
-  // A value with no neighbour makes no line.
-  const alone = (_, index) => ((y[index - 1] ?? y[index + 1] ?? null) === null ? 6 : 0);
-  const faint = { color: colour("faint"), width: 1 };
-  return [
-    { y: numbers(previous?.values ?? []), mode: "lines", line: faint },
-    { y, mode: "none", fill: y.includes(null) ? "none" : "tozeroy", fillcolor: colour("tint") },
-    { y, mode: "markers", marker: { color: accent.color, size: y.map(alone), opacity: 1 } },
-    { y: done, mode: "lines", line: accent },
-    {
-      x0: done.length - 1,
-      y: y.slice(done.length - 1),
-      mode: "lines",
-      line: { ...accent, dash: "2px,3px" },
-    },
-  ];
 }

@@ -69,15 +69,3 @@ export function yearAround(range, today) {
   const inside = range.to > recent.from && range.from < recent.to;
   return inside ? recent : lastDays(365, addDays(range.to, -1));
 }
-
-/** The grains that give a readable number of buckets. */
-export function grainsFor({ from, to }) {
-  const days = daysBetween(from, to);
-  const suits = {
-    hour: days <= 92,
-    day: days > 1 && days <= 1500,
-    week: days > 14 && days <= 10_000,
-    month: days > 62,
-  };
-  return Object.keys(suits).filter((grain) => suits[grain]);
-}

@@ -1,38 +1,33 @@
 // The selected metric over time: the main chart, the cumulative chart and the year by day.
 
 import { el, fill } from "../dom.js";
-import { Card, offer } from "./card.js";
-import { addDays, dayOf, daysBetween, monthStart, rangeText } from "./days.js";
+import { Card } from "./card.js";
+import { dayOf, daysBetween, rangeText } from "./days.js";
+import { isNumeric } from "./figures.js";
+import { GrainSelect, grainsFor, zoom } from "./grains.js";
+import { needOwnAxes, OverlaySelect } from "./overlay.js";
 import { Plot } from "./plot.js";
-import { grainsFor, shifted, yearAround } from "./ranges.js";
-import { change, changeRange } from "./state.js";
-import { figure, isNumeric } from "./values.js";
+import { shifted, yearAround } from "./ranges.js";
+import { isWindowed, windowOfBucket } from "./windows.js";
 
-const GRAINS = { hour: "Hourly", day: "Daily", week: "Weekly", month: "Monthly" };
 /** A year can be slow to read, so it waits this many times as long before the next reading. */
 const YEAR_REST = 15;
 
-function period({ rows }) {
-  return { buckets: rows.map(({ bucket }) => bucket), values: rows.map(({ value }) => value) };
+/** Only a count or a sum is zero for want of rows. Any other zero is a figure. */
+function hasData({ metric, values }) {
+  const zeroIsEmpty = ["count", "sum", "unique"].includes(metric.function);
+  return values.some((value) => value !== null && !(zeroIsEmpty && Number(value) === 0));
 }
 
-/** Leaves out the buckets that have not begun, unless they hold events dated ahead. */
-function soFar(reply, cumulative) {
-  const { buckets, values } = period(reply);
-  const now = Date.parse(reply.freshness.as_of);
-  const latest = buckets.findLastIndex((bucket) => Date.parse(bucket) <= now);
+function lineOf({ rows }, metric, column = "value") {
+  return { metric, buckets: rows.map((row) => row.bucket), values: rows.map((row) => row[column]) };
+}
+
+/** How many buckets to draw: those that have begun, and any that hold events dated ahead. */
+function drawnLength({ metric, values }, latest, cumulative) {
+  if (metric.formula || isWindowed(metric)) return latest + 1;
   const adds = (value, index) => Number(value) && !(cumulative && value === values[index - 1]);
-  const current = {
-    buckets,
-    values: values.slice(0, Math.max(latest, values.findLastIndex(adds)) + 1),
-  };
-  return { current, running: now < Date.parse(reply.range.to) && !cumulative ? latest : -1 };
-}
-
-function zoom(bucket, grain) {
-  const from = dayOf(bucket);
-  const to = grain === "month" ? monthStart(from, 1) : addDays(from, grain === "week" ? 7 : 1);
-  changeRange({ from, to });
+  return Math.max(latest, values.findLastIndex(adds)) + 1;
 }
 
 class Series {
@@ -42,26 +37,32 @@ class Series {
     this.element = this.card.element;
   }
 
-  load(view, parameters, { earlier, strong, nothing = view.nothing }) {
+  load(view, parameters, { earlier, strong, other, nothing = view.nothing }) {
     const { metric, range } = view;
     const { grain, cumulative } = parameters;
-    return this.card.load(view, metric, parameters, async () => {
+    const metrics = other ? [metric, other] : [metric];
+    return this.card.load(view, metrics, parameters, async () => {
       if (!isNumeric(metric)) return "This metric is not a number, so it has no chart";
       const [reply, before] = await Promise.all([
-        view.query(metric, parameters),
+        view.query(metrics, parameters),
         earlier && view.query(metric, { ...parameters, ...earlier }),
       ]);
-      const filled = (each) => each?.rows?.some(({ value }) => Number(value) !== 0);
-      if (!filled(reply) && !filled(before)) return nothing;
+      const lines = metrics.map((each) => lineOf(reply, each, other && each.name));
+      const previous = before && lineOf(before, metric);
+      if (!lines.some(hasData) && !(previous && hasData(previous))) return nothing;
+      const now = Date.parse(reply.freshness.as_of);
+      const latest = lines[0].buckets.findLastIndex((bucket) => Date.parse(bucket) <= now);
+      const length = Math.max(...lines.map((line) => drawnLength(line, latest, cumulative)));
+      const [current, second] = lines.map((it) => ({ ...it, values: it.values.slice(0, length) }));
       const zooms = strong || daysBetween(range.from, range.to) > 1;
       await this.plot.show({
-        ...soFar(reply, cumulative),
-        previous: filled(before) ? period(before) : undefined,
+        current,
+        previous: previous && hasData(previous) ? previous : undefined,
+        second: second && { ...second, ownAxis: needOwnAxes(current, second) },
+        running: now <= Date.parse(reply.range.to) && !cumulative ? latest : -1,
         grain,
         strong,
         title: this.card.heading.textContent,
-        whole: metric.type.endsWith("int"),
-        text: (value) => figure(value, metric),
         open: zooms && ((bucket) => zoom(bucket, grain)),
       });
     });
@@ -70,42 +71,47 @@ class Series {
 
 /** A chart of the range, whose grain is the address's parameter `name`. */
 class RangeSeries extends Series {
-  constructor(name, label) {
-    const onchange = (event) => change({ [name]: event.target.value });
-    const select = el("select", { class: "quiet", "aria-label": label, onchange });
-    super(name, [select]);
-    this.name = name;
+  constructor(name, label, controls = []) {
+    const select = new GrainSelect(name, label);
+    super(name, [...controls, select.element]);
     this.select = select;
   }
 
   /** With none asked for, it is hourly for a range of up to `hourlyDays`. */
   grain(view, hourlyDays) {
-    const grains = grainsFor(view.range);
     const short = daysBetween(view.range.from, view.range.to) <= hourlyDays;
-    const asked = view.state.get(this.name);
-    const grain = grains.includes(asked) ? asked : grains.find((each) => short || each !== "hour");
-    const choices = grains.map((each) => [each, GRAINS[each]]);
-    offer(this.select, choices, grain);
-    return grain;
-  }
-
-  compare(view, others) {
-    const earlier = view.compares && shifted(view.range, -1);
-    return this.load(view, view.parameters(others), { earlier });
+    return this.select.offer(view, grainsFor(view.range), (each) => short || each !== "hour");
   }
 }
 
 export class MainSeries extends RangeSeries {
   constructor() {
-    super("grain", "Grain");
+    const overlay = new OverlaySelect();
+    super("grain", "Grain", [overlay.element]);
+    this.overlay = overlay;
   }
 
+  /** A second metric takes the place of the previous period. */
   show(view) {
-    const key = (name, range) => el("span", { class: `key ${name}` }, rangeText(range));
-    fill(this.card.heading, view.metric.title);
-    const previous = view.compares && key("previous", shifted(view.range, -1));
-    fill(this.card.note, key("current", view.range), previous);
-    return this.compare(view, { grain: this.grain(view, 7) });
+    const { metric, range } = view;
+    const chosen = this.overlay.offer(view);
+    const unfit = chosen && view.unfit(chosen);
+    const other = unfit ? undefined : chosen;
+    const earlier = view.compares && !other && shifted(range, -1);
+    const key = (name, text, window) =>
+      el("span", { class: `key ${name}` }, text, window && ` (${window})`);
+    fill(this.card.heading, metric.title, other && ` and ${other.title}`);
+    fill(
+      this.card.note,
+      key("current", other ? metric.title : rangeText(range), windowOfBucket(metric)),
+      other && key("second", other.title, windowOfBucket(other)),
+      earlier && key("previous", rangeText(earlier)),
+      unfit ? el("span", {}, `${chosen.title} is left out. ${unfit}.`) : null,
+    );
+    const windowed = [metric, other].some((each) => each && isWindowed(each));
+    const grain = this.grain(view, windowed ? 2 : 7);
+    const parameters = view.parameters({ grain, ...(windowed && view.untilNow) });
+    return this.load(view, parameters, { earlier, other });
   }
 }
 
@@ -115,10 +121,15 @@ export class CumulativeSeries extends RangeSeries {
   }
 
   show(view) {
+    // Windows overlap, so they have no running total.
+    this.element.hidden = isWindowed(view.metric);
+    if (this.element.hidden) return;
     const grain = this.grain(view, 2);
-    fill(this.card.heading, "Cumulative");
+    const totals = ["count", "sum", "unique"].includes(view.metric.function);
+    fill(this.card.heading, totals ? "Cumulative" : `${view.metric.title} so far`);
     fill(this.card.note, grain === "hour" ? "since midnight" : "over the range");
-    return this.compare(view, { grain, cumulative: true });
+    const earlier = view.compares && shifted(view.range, -1);
+    return this.load(view, view.parameters({ grain, cumulative: true }), { earlier });
   }
 }
 
@@ -136,8 +147,10 @@ export class YearSeries extends Series {
     if (subject === this.#last.subject && began < this.#last.due) return;
     this.#last = {};
     const year = yearAround(view.range, view.today);
-    fill(this.card.note, rangeText(year));
-    await this.load(view, view.parameters({ ...year, grain: "day" }), {
+    const window = windowOfBucket(view.metric);
+    const untilNow = window && year.from <= view.today && view.today < year.to && { to: "now" };
+    fill(this.card.note, rangeText(year), window && ` (${window})`);
+    await this.load(view, view.parameters({ ...year, ...untilNow, grain: "day" }), {
       strong: (bucket) => dayOf(bucket) >= view.range.from && dayOf(bucket) < view.range.to,
       nothing: view.where.length ? view.nothing : "No data in this year",
     });

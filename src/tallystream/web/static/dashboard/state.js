@@ -23,5 +23,6 @@ export function toggle(name, value) {
 
 /** Another range starts with the grains that suit it. */
 export function changeRange({ range = null, from = null, to = null }) {
-  change({ range, from, to, grain: null, cumulative: null });
+  const grains = [...state().keys()].filter((name) => /^(grain|cumulative)(\.|$)/.test(name));
+  change({ range, from, to, ...Object.fromEntries(grains.map((name) => [name, null])) });
 }

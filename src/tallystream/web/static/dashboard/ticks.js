@@ -12,8 +12,15 @@ const SCALES = [
   { unit: (time) => time.slice(0, 4), parts: { year: "numeric" }, strides: [1, 2, 5, 25, 250] },
 ];
 
+const quarterText = (time) => `Q${Math.ceil(time.slice(5, 7) / 3)} ${time.slice(0, 4)}`;
+
+/** With no grain, the buckets are their own names. */
 export function ticks(buckets, grain, width) {
   const room = Math.max(2, Math.floor(width / LABEL_WIDTH));
+  if (!grain || grain === "quarter" || grain === "year") {
+    const tickvals = [...buckets.keys()].filter((nth) => !(nth % Math.ceil(buckets.length / room)));
+    return { tickvals, ticktext: tickvals.map((index) => bucketText(buckets, index, grain)) };
+  }
   const oneDay = dayOf(buckets[0]) === dayOf(buckets.at(-1));
   const finest = grain === "month" ? 2 : grain === "hour" && oneDay ? 0 : 1;
   for (const [level, { unit, parts, strides }] of SCALES.entries()) {
@@ -31,6 +38,9 @@ export function ticks(buckets, grain, width) {
 
 export function bucketText(buckets, index, grain) {
   const time = buckets[index];
+  if (!grain) return time;
+  if (grain === "year") return time.slice(0, 4);
+  if (grain === "quarter") return quarterText(time);
   if (grain === "month") return timeText(time, { month: "long", year: "numeric" });
   if (grain === "week") return `Week of ${timeText(time, DATE)}`;
   if (grain === "day") return timeText(time, { weekday: "short", ...DATE });

@@ -4,9 +4,10 @@ import { el, fill, icon, iconButton } from "../dom.js";
 import { offer } from "./card.js";
 import { addDays, dayOf, rangeText } from "./days.js";
 import { FilterDialog } from "./filter-dialog.js";
+import { conditionWords, readFilter } from "./filters.js";
 import { PRESETS, shifted } from "./ranges.js";
 import { changeRange, toggle } from "./state.js";
-import { columnTitle, readFilter, valueText } from "./values.js";
+import { columnTitle } from "./values.js";
 
 export class Toolbar {
   #view;
@@ -68,7 +69,7 @@ export class Toolbar {
     offer(this.#range, [...shown, ...presets, ["custom", "Custom…"]], range.preset ?? "shown");
     this.#back.disabled = !catalogue.first || range.from <= dayOf(catalogue.first);
     this.#forward.disabled = range.to > view.today && range.to > dayOf(catalogue.last ?? "");
-    this.#filter.disabled = !Object.keys((view.metric ?? catalogue.funnels[0]).columns).length;
+    this.#filter.disabled = !Object.keys(view.filtered.columns).length;
     fill(
       this.#chips,
       view.where.map((filter) => this.#chip(filter)),
@@ -76,9 +77,9 @@ export class Toolbar {
   }
 
   #chip(filter) {
-    const { column, value } = readFilter(filter);
-    const [name, text] = [columnTitle(column), valueText(value)];
-    const label = `Remove the filter: ${name} is ${text}`;
+    const read = readFilter(filter, Object.keys(this.#view.filtered.columns));
+    const [name, verb, text] = [columnTitle(read.column), ...conditionWords(read)];
+    const label = `Remove the filter: ${name} ${verb} ${text}`;
     const onclick = () => {
       this.#filter.focus();
       toggle("where", filter);
@@ -93,7 +94,7 @@ export class Toolbar {
         "data-key": filter,
         onclick,
       },
-      el("span", {}, el("span", { class: "muted" }, `${name} is `), text),
+      el("span", {}, el("span", { class: "muted" }, `${name} ${verb} `), text),
       icon("close"),
     );
   }

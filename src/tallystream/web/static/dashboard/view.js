@@ -2,11 +2,17 @@
 
 import { get } from "../api.js";
 import { dayOf } from "./days.js";
+import { readFilter } from "./filters.js";
 import { rangeOf } from "./ranges.js";
 import { state } from "./state.js";
-import { columnTitle, readFilter } from "./values.js";
+import { columnTitle } from "./values.js";
 
-export const queryPath = (entry) => `api/v1/query/${encodeURIComponent(entry.name)}`;
+/** The path and parameters that read one entry of the catalogue, or a list of metrics. */
+export function requestFor(entries, parameters) {
+  const names = [entries].flat().map(({ name }) => name);
+  if (names.length > 1) return ["api/v1/query", { metric: names, ...parameters }];
+  return [`api/v1/query/${encodeURIComponent(names[0])}`, parameters];
+}
 
 export class View {
   constructor(catalogue, signal) {
@@ -15,15 +21,22 @@ export class View {
     this.state = state();
     this.today = dayOf(catalogue.now);
     this.range = rangeOf(this.state, catalogue);
+    this.running = this.range.from <= this.today && this.today < this.range.to;
+    /** Ends a query now, where time that is still to come would lower its figures. */
+    this.untilNow = this.running ? { to: "now" } : {};
     this.compares = this.range.preset !== "all";
     this.where = this.state.getAll("where");
 
     const asked = this.state.get("metric");
     const found = catalogue.metrics.find(({ name }) => name === asked);
     this.metric = found ?? catalogue.metrics[0];
+    /** The entry whose columns the filter dialog offers. */
+    this.filtered = this.metric ?? catalogue.funnels[0] ?? catalogue.cohorts[0];
     const choices = catalogue.metrics.map(({ name }) => name).join(", ");
-    const unknown = asked && !found && `There is no metric “${asked}”. Choose from: ${choices}.`;
-    this.problems = [this.range.problem, unknown].filter(Boolean);
+    const unknown = [asked, this.state.get("with")]
+      .filter((name) => name && !catalogue.metrics.some((metric) => metric.name === name))
+      .map((name) => `There is no metric “${name}”. Choose from: ${choices}.`);
+    this.problems = [this.range.problem, ...unknown].filter(Boolean);
   }
 
   /** A query's parameters: the range and the filters, and any others. */
@@ -31,15 +44,15 @@ export class View {
     return { from: this.range.from, to: this.range.to, where: this.where, ...others };
   }
 
-  async query(entry, parameters) {
-    const reply = await get(queryPath(entry), parameters, this.signal);
+  async query(entries, parameters) {
+    const reply = await get(...requestFor(entries, parameters), this.signal);
     this.freshness ??= reply.freshness;
     return reply;
   }
 
-  /** Why a metric or funnel has no figure. An unfiltered one would pass for a filtered one. */
+  /** Why an entry has no figure. An unfiltered one would pass for a filtered one. */
   unfit(entry) {
-    const columns = this.where.map((filter) => readFilter(filter).column);
+    const columns = this.where.map((it) => readFilter(it, Object.keys(entry.columns)).column);
     const missing = columns.find((column) => !Object.hasOwn(entry.columns, column));
     return missing === undefined ? "" : `Cannot be filtered by ${columnTitle(missing)}`;
   }
