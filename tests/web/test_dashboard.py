@@ -140,7 +140,9 @@ def test_the_keyboard_filters_reads_a_chart_and_zooms(shops, local, page):
     settled(page)
     page.keyboard.press("/")
     page.keyboard.press("Shift+Tab")
+    page.keyboard.press("Shift+Tab")
     page.keyboard.type("Country")
+    page.keyboard.press("Tab")
     page.keyboard.press("Tab")
     page.keyboard.type("br\n")
     expect_headlines(page, shops.among(-29, country="BR"))
@@ -249,7 +251,7 @@ def test_the_api_docs_load_from_this_server_alone(local, page):
     urls = []
     page.on("request", lambda request: urls.append(request.url))
     page.goto(f"{local.url}/docs")
-    page.get_by_text("List the metrics and funnels").click()
+    page.get_by_text("List what can be queried").click()
     page.get_by_role("button", name="Execute").click()
     expect(page.locator(".live-responses-table")).to_contain_text("storefronts")
     assert [url for url in urls if not url.startswith((local.url, "data:"))] == []

@@ -35,6 +35,8 @@ class MetricEntry:
     window: str | None
     """Hours or calendar days, such as `24h` or `30d`."""
     window_seconds: float | None
+    windows: list[str]
+    """Its `window`, or those of the metrics in its formula."""
     cumulative: bool
     """Whether it has running totals. Percentiles, windows and formulas of them have none."""
 
@@ -86,6 +88,7 @@ class Series(Measured):
             unit=self.unit,
             window=window,
             window_seconds=parse_duration(window).total_seconds() if window else None,
+            windows=list(dict.fromkeys(it.window for it in self.measured.values() if it.window)),
             cumulative=self.has_running_total,
         )
 

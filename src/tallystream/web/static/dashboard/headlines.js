@@ -34,6 +34,7 @@ class Headline {
       fill(
         this.panel.content,
         el("span", { class: "figure", title: now }, figure(now, metric)),
+        isWindowed(metric) && el("span", { class: "muted window" }, windowOfRange(view, metric)),
         before !== null &&
           el(
             "span",
@@ -46,7 +47,6 @@ class Headline {
               el("span", { class: "before" }, figure(before, metric)),
             ),
           ),
-        isWindowed(metric) && el("span", { class: "muted window" }, windowOfRange(view, metric)),
       );
     });
   }

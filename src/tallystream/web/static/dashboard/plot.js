@@ -9,7 +9,7 @@ import { figure } from "./figures.js";
 import { bucketText, ticks } from "./ticks.js";
 import { bars, lines } from "./traces.js";
 
-const MARGIN = { l: 44, r: 22, t: 10, b: 26, pad: 6 };
+const MARGIN = { l: 44, r: 28, t: 10, b: 26, pad: 6 };
 
 export class Plot {
   #canvas = el("div", { class: "canvas", "aria-hidden": "true" });

@@ -121,8 +121,7 @@ export class CumulativeSeries extends RangeSeries {
   }
 
   show(view) {
-    // Windows overlap, so they have no running total.
-    this.element.hidden = isWindowed(view.metric);
+    this.element.hidden = !view.metric.cumulative;
     if (this.element.hidden) return;
     const grain = this.grain(view, 2);
     const totals = ["count", "sum", "unique"].includes(view.metric.function);

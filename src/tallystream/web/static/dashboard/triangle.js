@@ -2,6 +2,7 @@
 
 import { el } from "../dom.js";
 import { number, percent } from "../format.js";
+import { DATE, timeText } from "./days.js";
 import { bucketText } from "./ticks.js";
 import { columnTitle } from "./values.js";
 
@@ -32,6 +33,8 @@ export function triangle(cohorts, mean, { grain, counts }) {
   const starts = cohorts.map(({ start }) => start);
   const shares = cohorts.flatMap(({ cells, size }) => cells.slice(1).map((it) => it.value / size));
   const highest = shares.reduce((most, share) => Math.max(most, share), 0) || 1;
+  const name = (index) =>
+    grain === "week" ? timeText(starts[index], DATE) : bucketText(starts, index, grain);
   const mark = el("span", { class: "mark" }, "*");
   const cell = ({ value, incomplete }, size, period) =>
     el(
@@ -48,7 +51,7 @@ export function triangle(cohorts, mean, { grain, counts }) {
     el(
       "tr",
       {},
-      el("th", { scope: "row" }, bucketText(starts, index, grain)),
+      el("th", { scope: "row" }, name(index)),
       cells.map((each, period) => cell(each, size, period)),
     );
   const heading = (_, period) =>
@@ -58,7 +61,16 @@ export function triangle(cohorts, mean, { grain, counts }) {
   return el(
     "table",
     {},
-    el("thead", {}, el("tr", {}, el("th", { scope: "col" }, "Cohort"), mean.map(heading))),
+    el(
+      "thead",
+      {},
+      el(
+        "tr",
+        {},
+        el("th", { scope: "col" }, grain === "week" ? "Week of" : "Cohort"),
+        mean.map(heading),
+      ),
+    ),
     el("tbody", {}, cohorts.map(line)),
     el("tfoot", {}, el("tr", {}, el("th", { scope: "row" }, "Mean"), mean.map(meanCell))),
   );

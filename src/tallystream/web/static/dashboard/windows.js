@@ -2,12 +2,10 @@
 
 import { addDays, DATE, timeText } from "./days.js";
 
-const windowsOf = (metric) => metric.windows ?? [];
-
-export const isWindowed = (metric) => windowsOf(metric).length > 0;
+export const isWindowed = (metric) => metric.windows.length > 0;
 
 function spans(metric) {
-  const words = windowsOf(metric).map((window) => {
+  const words = metric.windows.map((window) => {
     const unit = window.endsWith("h") ? "hour" : "day";
     return parseInt(window, 10).toLocaleString("en", { style: "unit", unit, unitDisplay: "long" });
   });
