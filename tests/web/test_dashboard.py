@@ -169,9 +169,9 @@ def test_a_custom_range_and_a_funnel_by_a_column_on_a_dark_phone(shops, local, p
     page.get_by_role("button", name="Apply").click()
     expect_headlines(page, shops.among(-20, -10), shops.among(-30, -20))
     counts = card(page, "funnel:checkout").locator("tr", has_text="BR").locator(".count")
-    expect(counts).to_have_text(
-        list(map(str, recount_checkout(shops.among(-20, -10, country="BR"))))
-    )
+    # An actor's group is that of its first step.
+    events = shops.among(-20, -10, kind="view", country="BR") + shops.among(-20, -10, kind="buy")
+    expect(counts).to_have_text(list(map(str, recount_checkout(events))))
     settled(page)
     assert page.evaluate("document.documentElement.scrollWidth") == 360
 
