@@ -5,6 +5,7 @@ from unittest.mock import patch
 from zoneinfo import ZoneInfo
 
 from tallystream.audit.run import audit
+from tallystream.clickhouse.parts import remove_deleted_rows
 from tallystream.ingest.expiry import drop_expired
 from tallystream.query.model import Query, Scope
 from tallystream.query.run import run_query
@@ -77,6 +78,7 @@ def test_retention_hides_rows_then_drops_them_and_skips_older_events(work):
             ("daily.events", [range(1)])
         ]
         db.store.delete("_raw", "1")
+        remove_deleted_rows(db.store, ["_raw"])
         assert files_holding(db, "expiring-tag") == []
         # The delete of 5 is kept, although it has no time.
         assert work.feed(db, "events", [event(6, 1, before), event(5, 1, first)], 10).skipped == 1
