@@ -134,11 +134,10 @@ def test_facts_mirror_the_table_in_any_order_and_through_apply_and_rebuild(work)
             assert found == [{"id": 0, "plan": "free"}, {"id": 1, "plan": "pro"}]
 
     check()
-    work.cli("audit")
     wider = PROJECT.replace("rev: int", "rev: int\n          extra: int?")
     work.write(wider.replace("plan: string}\n      plain", "plan: string?}\n      plain"))
     work.cli("apply")
-    work.cli("rebuild", "open")
+    work.cli("rebuild", "versioned")
     load(work, "orders", rng.sample(changes, 50), "again.jsonl")
     check()
     work.cli("audit")
