@@ -136,7 +136,7 @@ def outputs(work):
         work.write('{"id": 2, "city": "Oslo"}\n', "shops.jsonl")
         work.write("PK\x03\x04", "spreadsheet.xlsx")
         kafka.produce(kafka.topic(name="shops"), [{"id": 1, "city": "Oslo"}] * 2)
-        kafka.produce(kafka.topic(name="sales"), _sales())
+        kafka.produce(kafka.topic(name="sales"), sales := _sales())
         server = work.spawn("run", "--port", 0)
         address = eventually(lambda: re.search(r"http://127\.0\.0\.1:\d+", work.log()))[0]
         with httpx.Client(base_url=address, timeout=60, trust_env=False) as http:
@@ -149,6 +149,9 @@ def outputs(work):
             run("run --drain shops", "json")
             run("run --drain shops", "csv")
             eventually(lambda: http.get("/api/v1/query/sold").json()["rows"] == [{"value": 1}])
+            # The drain may have stored that sale, and the server counts only rows that it routes.
+            kafka.produce("sales", sales[:1])
+            eventually(lambda: "tallystream_routed_rows_total{" in http.get("/metrics").text)
             run("load shops shops.jsonl", "json")
             run("load shops shops.jsonl", "csv")
             eventually(lambda: "tallystream_lag_messages{" in http.get("/metrics").text)

@@ -68,6 +68,7 @@ class Difference:
             self._fact(name, old["facts"][name], new["facts"][name])
         self._entries("metric", "", old["metrics"], new["metrics"], derived=True)
         self._entries("funnel", "", old["funnels"], new["funnels"], derived=True)
+        self._entries("cohort", "", old["cohorts"], new["cohorts"], derived=True)
         if old != new and not self.notes:
             self._note("Record the project as it is now written.", additive=False)
 
