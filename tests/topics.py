@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 from tallystream.runtime.consuming import consume
 from tallystream.sources.kafka.consumer import Task
-from tallystream.storage.ranges import without
+from tallystream.storage.ranges import subtract_ranges
 
 
 def project(work, kafka, topic, settings=None, **stream):
@@ -49,7 +49,7 @@ def outcomes(db, stream="events"):
 
 def spans(db, kind, partition=0):
     chosen = [s for s in db.ledger.spans("events") if (s.kind, s.partition) == (kind, partition)]
-    return without([range(span.first, span.until) for span in chosen], [])
+    return subtract_ranges([range(span.first, span.until) for span in chosen], [])
 
 
 @contextmanager

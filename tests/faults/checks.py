@@ -11,7 +11,7 @@ from tallystream.clickhouse.errors import StoreOwnerExited
 from tallystream.errors import Unavailable
 from tallystream.project.loader import load_project
 from tallystream.storage.ledger import Ledger
-from tallystream.storage.ranges import without
+from tallystream.storage.ranges import subtract_ranges
 from tests.faults.recount import OUTCOMES, QUERIES, Recount
 
 STALLED = 90
@@ -31,7 +31,7 @@ def early_commits(rig):
                     found += [
                         f"Offsets {gap.start} to {gap.stop - 1} of {stream}:{partition} are "
                         "committed and not stored."
-                        for gap in without([range(offset)], stored)
+                        for gap in subtract_ranges([range(offset)], stored)
                     ]
     return found
 

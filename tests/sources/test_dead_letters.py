@@ -5,7 +5,7 @@ import pytest
 
 from tallystream.errors import Unavailable
 from tallystream.runtime.draining import drain_database
-from tallystream.sources.kafka.fetch import read_dead_letters, read_range, read_topic
+from tallystream.sources.kafka.reread import read_dead_letters, read_range, read_topic
 from tallystream.sources.kafka.topics import Topic
 from tests.services.kafka import Record
 from tests.topics import events, outcomes, project

@@ -20,13 +20,13 @@ from tallystream.audit.findings import (
 from tallystream.batch.outcomes import UNKNOWN, WITHDRAWN
 from tallystream.errors import Unavailable
 from tallystream.sources.kafka.cuts import CutCheck
-from tallystream.sources.kafka.fetch import read_range
 from tallystream.sources.kafka.history import NO_END, overlap
+from tallystream.sources.kafka.reread import read_range
 from tallystream.sources.kafka.topics import Offsets, Topic, TopicMissing
 from tallystream.storage import ledger
 from tallystream.storage.database import Database
 from tallystream.storage.ledger import BLOCK_BITS
-from tallystream.storage.ranges import without
+from tallystream.storage.ranges import subtract_ranges
 
 
 @dataclass
@@ -47,7 +47,7 @@ class Partition:
 
     @property
     def read(self) -> list[range]:
-        return without(self.spans[ledger.READ], [])
+        return subtract_ranges(self.spans[ledger.READ], [])
 
     @property
     def covered(self) -> list[range]:
@@ -58,7 +58,7 @@ class Partition:
         waiting = (
             [overlap(range(self.kafka.low, self.kafka.stable), self.in_log)] if self.kafka else []
         )
-        return sum(map(len, without(waiting, self.covered)))
+        return sum(map(len, subtract_ranges(waiting, self.covered)))
 
 
 class Partitions:
@@ -85,7 +85,7 @@ class Partitions:
         explained = int(inside(known, partition.read).sum())
         partition.gaps -= explained
         whole = range(block.base, block.base + 2**BLOCK_BITS)
-        if len(whole) - sum(map(len, without([whole], partition.read))) == explained:
+        if len(whole) - sum(map(len, subtract_ranges([whole], partition.read))) == explained:
             partition.full.append(whole)
 
     def findings(self) -> Iterator[Finding]:
@@ -95,24 +95,24 @@ class Partitions:
             low, covered = partition.kafka.low if partition.kafka else 0, partition.covered
             gone = [
                 *partition.spans[ledger.LOST],
-                *without([overlap(range(low), partition.in_log)], covered),
+                *subtract_ranges([overlap(range(low), partition.in_log)], covered),
             ]
-            if lost := without(gone, partition.read):
+            if lost := subtract_ranges(gone, partition.read):
                 what = "Kafka deleted them before they were read. Load them from another copy."
                 yield Finding(LOST, what, place, lost)
             if partition.cut_at is not None and (
-                removed := without(partition.read, [range(partition.cut_at)])
+                removed := subtract_ranges(partition.read, [range(partition.cut_at)])
             ):
                 what = "Kafka lost these offsets after they were read. Their messages still count."
                 yield Finding(CUT, what, place, removed, fails=False)
             if partition.kafka:
                 reached = max([partition.committed, *(r.stop for r in partition.read)])
-                others = without([range(NO_END)], [partition.in_log])
+                others = subtract_ranges([range(NO_END)], [partition.in_log])
                 passed = range(low, min(reached, partition.kafka.stable))
-                skipped = without([passed], [*covered, *others])
-                doubtful = without(partition.read, [range(low), *partition.full, *others])
-                if found := self._messages_in(place, without([*skipped, *doubtful], [])):
-                    partition.gaps -= sum(map(len, without(found, skipped)))
+                skipped = subtract_ranges([passed], [*covered, *others])
+                doubtful = subtract_ranges(partition.read, [range(low), *partition.full, *others])
+                if found := self._messages_in(place, subtract_ranges([*skipped, *doubtful], [])):
+                    partition.gaps -= sum(map(len, subtract_ranges(found, skipped)))
                     yield unrecorded(place, found)
 
     def _ask_kafka(self) -> None:
@@ -156,7 +156,7 @@ class Partitions:
                 outcomes = self._db.ledger.states(self._stream, batch.rows).outcomes
                 offsets = batch.rows["offset"].to_numpy()
                 found += runs(np.sort(offsets[outcomes == UNKNOWN]))
-        return without(found, [])
+        return subtract_ranges(found, [])
 
 
 def unrecorded(place: PartitionId, ranges: list[range]) -> Finding:

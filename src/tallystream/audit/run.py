@@ -19,7 +19,7 @@ from tallystream.audit.rollups import check_fixed_time, check_rollups
 from tallystream.audit.streams import StreamAudit
 from tallystream.clickhouse.errors import EngineError
 from tallystream.storage.database import Database
-from tallystream.storage.ranges import without
+from tallystream.storage.ranges import subtract_ranges
 
 
 @dataclass
@@ -68,8 +68,8 @@ def _split_accepted(result: Audit, finding: Finding) -> Iterator[Finding]:
     if not finding.place or finding.kind in (EXTRA, DOUBLED):
         yield finding
         return
-    rest = without(finding.ranges, result.partitions[finding.place].spans[ACCEPTED_LOSS])
+    rest = subtract_ranges(finding.ranges, result.partitions[finding.place].spans[ACCEPTED_LOSS])
     if rest:
         yield replace(finding, ranges=rest)
-    if accepted := without(finding.ranges, rest):
+    if accepted := subtract_ranges(finding.ranges, rest):
         yield replace(finding, what="This loss was accepted.", ranges=accepted, fails=False)

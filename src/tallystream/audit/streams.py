@@ -34,7 +34,7 @@ from tallystream.storage.database import Database
 from tallystream.storage.expired import expired_positions
 from tallystream.storage.messages import arrivals
 from tallystream.storage.parked import PARKED
-from tallystream.storage.ranges import without
+from tallystream.storage.ranges import subtract_ranges
 from tallystream.storage.rejects import REJECTS
 
 KEYS_PER_SCAN = 500_000
@@ -179,7 +179,7 @@ class StreamAudit:
     def _findings(self) -> Iterator[Finding]:
         tables_of = {target.route.id: target.table for target in self._targets}
         for (kind, subject, place), found in self._found.items():
-            ranges = without(found, self._in_progress(place) if kind == UNRECORDED else [])
+            ranges = subtract_ranges(found, self._in_progress(place) if kind == UNRECORDED else [])
             if not ranges:
                 continue
             if kind == UNRECORDED:
@@ -203,7 +203,9 @@ class StreamAudit:
         partition = self.partitions.all[place]
         if place.source in self.partitions.topics:
             # A worker reads these again, also after a crash.
-            return without([range(partition.committed, partition.in_log.stop)], partition.read)
+            return subtract_ranges(
+                [range(partition.committed, partition.in_log.stop)], partition.read
+            )
         latest = " UNION ALL ".join(self._every_position())
         [row] = self._db.store.rows(f"""
             SELECT max(arrived) > {literal(datetime.now(UTC) - LOADING)} AS recent

@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from tallystream.authoring.sample import Sample
-from tallystream.batch.model import TEXT
+from tallystream.batch.model import JSON_FROM_CSV
 from tallystream.errors import Error
 from tallystream.formats.avro.fields import schema_fields
 from tallystream.formats.csv.spellings import BOOLS, NULLS, typed_cell
@@ -81,7 +81,7 @@ def profile(sample: Sample) -> Profile:
         if not record.fault and (message := parse_object(record.value)):
             messages.append(message)
             texts.add(hash(record.value))
-            cells |= record.encoding == TEXT
+            cells |= record.encoding == JSON_FROM_CSV
     if not messages:
         raise Error(
             f"There is no JSON object, CSV row or Avro record in {sample.origin}. Give a sample "

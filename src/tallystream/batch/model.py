@@ -14,9 +14,12 @@ Headers = Sequence[tuple[str, bytes | None]]
 TIMESTAMP = pa.timestamp("us", "UTC")
 HEADERS = pa.list_(pa.struct([("name", pa.string()), ("value", pa.binary())]))
 
-JSON, TEXT, AVRO, CSV, PARKED_VALUES = "json", "text", "avro", "csv", "parked"
-"""How a body is encoded. TEXT is a JSON object made from a CSV row, so its values are coerced.
-AVRO and CSV are bodies as a topic holds them. PARKED_VALUES is what a private stream parks."""
+JSON, JSON_FROM_CSV, AVRO, CSV, PARKED_VALUES = "json", "text", "avro", "csv", "parked"
+"""How a body is encoded. The store holds these values, so they cannot change.
+
+JSON_FROM_CSV is a JSON object made from a CSV row, so its values are coerced. AVRO and CSV are
+bodies as a topic holds them. PARKED_VALUES is what a private stream parks.
+"""
 WITHHELD = "withheld"
 """In place of the encoding, in a stored row of a private stream."""
 

@@ -39,8 +39,7 @@ def load(
     """
     from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
-    from tallystream.runtime.load_files import load_files
-    from tallystream.runtime.loading import checked_load_id, commonest_rejects
+    from tallystream.runtime.loading import checked_load_id, commonest_rejects, load_files
     from tallystream.runtime.workspace import open_database
     from tallystream.sources.files.opening import check_readable, display_name
 

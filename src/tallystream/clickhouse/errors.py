@@ -96,3 +96,12 @@ def engine_error(text: str) -> EngineError:
         code = "TABLE_IS_READ_ONLY"
     message = re.sub(r"^.*?DB::\w*Exception: ", "", text, count=1).strip()
     return (StoreUnavailable if code in RETRYABLE else EngineError)(message, code)
+
+
+def reason(error: Exception, private: bool) -> str:
+    """A failure as text for the log. The engine's messages quote values, which may be private."""
+    return (
+        f"The store failed ({error.code})."
+        if private and isinstance(error, EngineError)
+        else str(error)
+    )

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tallystream.batch.model import JSON, TEXT, Batch
+from tallystream.batch.model import JSON, JSON_FROM_CSV, Batch
 from tallystream.batch.staging import STAGED, among, stage
 from tallystream.clickhouse.engine import Engine
 from tallystream.clickhouse.quoting import numbers as number_list
@@ -40,7 +40,7 @@ class Decoder:
         self.transcoded: list[Batch] = []
         coercing = replace(contract, coerce=True)
         reader = _ChangeReader if contract.changes else _JsonReader
-        self._readers = {JSON: reader(contract), TEXT: reader(coercing)}
+        self._readers = {JSON: reader(contract), JSON_FROM_CSV: reader(coercing)}
 
     def decode(self, batch: Batch, table: str, staged: str = STAGED) -> dict[int, Fault]:
         """Fills `table` with the fields of a staged batch, and returns the faults by row."""
@@ -68,7 +68,7 @@ class Decoder:
     def _transcode(
         self, batch: Batch, transcode: Transcoder, rows: np.ndarray, into: Decoded
     ) -> None:
-        reader = self._readers[TEXT if transcode.coerce else JSON]
+        reader = self._readers[JSON_FROM_CSV if transcode.coerce else JSON]
         # The JSON reader has the faults for a tombstone and an empty or oversized message.
         sizes = pc.binary_length(batch.rows["value"]).fill_null(0).to_numpy()[rows]
         sized = (sizes > 0) & (sizes <= contracts.MAX_BYTES)
@@ -84,7 +84,7 @@ class Decoder:
 
 def _as_json(batch: Batch, texts: Mapping[int, bytes]) -> Batch:
     part = batch.take(list(texts)).with_column("value", pa.array(texts.values(), pa.binary()))
-    return part.with_column("encoding", pa.repeat(TEXT, len(part)))
+    return part.with_column("encoding", pa.repeat(JSON_FROM_CSV, len(part)))
 
 
 class _JsonReader:

@@ -1,12 +1,14 @@
-"""The list of formats, and the choice among them."""
+"""The list of formats, and the choice among them for a file or a message."""
 
 from typing import BinaryIO
 
 from tallystream.errors import Error
 from tallystream.formats.avro.format import AvroFormat
-from tallystream.formats.base import Format, read_head
+from tallystream.formats.base import Format, StreamContract, read_head
 from tallystream.formats.csv.format import CsvFormat
+from tallystream.formats.decoded import Transcoder
 from tallystream.formats.json.format import JsonFormat
+from tallystream.storage.database import Database
 
 FORMATS: dict[str, Format] = {each.name: each for each in (AvroFormat(), JsonFormat(), CsvFormat())}
 """A file is in the first format that recognises it. CSV takes any file, so it comes last."""
@@ -27,3 +29,16 @@ def format_of_file(content: BinaryIO, name: str) -> Format:
         if head.startswith(magic):
             raise Error(f"{name} is {remedy}.")
     return next(each for each in FORMATS.values() if each.recognises(head, name))
+
+
+class Transcoders(dict[str, Transcoder]):
+    """The readers of a stream's messages in formats other than JSON, by encoding.
+
+    Each is made on first use. Stored messages may be in a stream's earlier format.
+    """
+
+    def __init__(self, db: Database, stream: str) -> None:
+        self._stream = StreamContract(db.project, stream, db.plans[stream].contract)
+
+    def __missing__(self, encoding: str) -> Transcoder:
+        return self.setdefault(encoding, FORMATS[encoding].transcoder(self._stream))

@@ -27,7 +27,7 @@ from tallystream.compiler.values import from_text
 from tallystream.dimensions.caches import Cache
 from tallystream.dimensions.opening import open_cache
 from tallystream.formats.decoder import Decoder
-from tallystream.formats.transcoders import Transcoders
+from tallystream.formats.known import Transcoders
 from tallystream.ingest.erasure_screen import Screen
 from tallystream.ingest.stages import StageResult, passing, run_stage
 from tallystream.project.privacy import KAFKA_KEY, private_fields

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tallystream.batch.classified import ClassifiedBatch
-from tallystream.batch.model import JSON, TEXT, Batch
+from tallystream.batch.model import JSON, JSON_FROM_CSV, Batch
 from tallystream.clickhouse.base import Row
 from tallystream.compiler.plans import FIELD_INVALID
 from tallystream.formats.csv.spellings import typed_cell
@@ -160,9 +160,9 @@ def _sample(batch: Batch) -> Iterator[tuple[int, dict[str, Any], bool]]:
     values, encodings = batch.rows["value"], batch.rows["encoding"]
     for index in np.random.default_rng().choice(len(batch), count, replace=False).tolist():
         encoding, value = encodings[index].as_py(), values[index].as_py()
-        if value and encoding in (JSON, TEXT):
+        if value and encoding in (JSON, JSON_FROM_CSV):
             if message := parse_object(value):
-                yield index, message, encoding == TEXT
+                yield index, message, encoding == JSON_FROM_CSV
             if (budget := budget - len(value)) < 0:
                 return
 

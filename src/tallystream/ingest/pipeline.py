@@ -1,6 +1,7 @@
-"""The batch path, which every message takes: from Kafka, a file, a replay or parking.
+"""Stores a batch of messages: classifies them, writes their rows, and records their outcomes.
 
-`Pipeline._store` is the whole path. Its steps are those of docs/architecture.md.
+This is the batch path, which every message takes. `Pipeline._store` has its steps in order, and
+docs/architecture.md explains them and lists where batches come from.
 """
 
 import time
@@ -76,7 +77,7 @@ class Pipeline(AbstractContextManager["Pipeline"]):
         *,
         reprocess: bool = False,
     ) -> Report:
-        """Stores a batch, then commits. After `Unavailable`, call it again with the same batch.
+        """Stores a batch, then calls `commit`. After `Unavailable`, call it again with that batch.
 
         `spans` are the offsets that the batch covers. With `reprocess`, messages are classified
         and stored again although the ledger has an outcome for them.
@@ -154,8 +155,8 @@ class Pipeline(AbstractContextManager["Pipeline"]):
             self._keys.sample(classified)
         report = classified.report()
         # A released message that gives no row and has to wait again keeps its ledger entry.
-        moved = ~classified.still_waiting() | (pending.parked is None)
-        after = LedgerState(classified.outcomes, before.revisions + moved)
+        needs_ledger_entry = ~classified.still_waiting() | (pending.parked is None)
+        after = LedgerState(classified.outcomes, before.revisions + needs_ledger_entry)
 
         with span("insert", stream=stream, rows=report.written):
             # 3. Write facts and dimensions, between an open and a closed mark. First take back
@@ -174,15 +175,16 @@ class Pipeline(AbstractContextManager["Pipeline"]):
             )
             report.dead_letters = self._send_dead_letters(classified, before)
 
-            # 5. Write the ledger. From here on, these messages are never done again.
+            # 5. Write the ledger. From here on, these messages are never done again. Then resolve
+            #    the rejects and parked rows of those whose outcome has changed.
             db.check_current()
-            entries = classified.ledger_entries(after.revisions, moved)
+            entries = classified.ledger_entries(after.revisions, needs_ledger_entry)
             db.ledger.write(stream, entries, spans, self._engine)
             self._rejects.resolve_changed(batch.rows, before, after)
             self._parked.resolve_changed(batch.rows, before, after)
             self._erasures.end(classified, before, pending.batch)
 
-        # 6. Record the batch's counts, then commit its offsets.
+        # 6. Record the batch's counts, then let the consumer commit its offsets.
         report.redelivered, report.delivered = int((~is_new).sum()), len(pending.batch)
         counts = report if pending.arrived else Report(written=report.written)
         write_batch(db.store, pending.batch, pending.id, pending.at, counts, classified.snapshots)

@@ -1,4 +1,6 @@
-"""Finds the parked messages that are worth another attempt, and classifies them again."""
+"""Reads the parked messages whose dimension row has come or whose wait is over, and classifies
+them again. Nothing is stored here: `Pipeline.release` sends the result through the batch path.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -72,7 +72,10 @@ def plan_unload(db: Database, load_id: str, progress: Progress) -> Iterator[Plan
     streams |= {s for s in db.plans.keys() - streams if unrecorded_messages(db, s, load_id)}
     if load_id not in loads and not streams:
         known = suggest(load_id, list(loads)[-20:]) if loads else "Nothing has been loaded."
-        raise UsageError(f"No message came first with the load {load_id!r}. {known}")
+        raise UsageError(
+            f"Cannot unload {load_id!r}: no stored message has this load id. A message keeps the "
+            f"id of the first load that brought it, so give that id. {known}"
+        )
     after, generation = with_new_tables(db, db, _fed_by(db, streams))
     kept = {
         f"{fact.name}.{route}": [*fact.columns, "_identity"]

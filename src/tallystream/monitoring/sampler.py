@@ -13,7 +13,7 @@ from tallystream.sources.kafka.history import NO_END, History
 from tallystream.sources.kafka.topics import Offsets, Topic
 from tallystream.storage.database import Database
 from tallystream.storage.ledger import READ
-from tallystream.storage.ranges import without
+from tallystream.storage.ranges import subtract_ranges
 from tallystream.storage.samples import first_beyond, latest_samples, write_samples
 
 log = structlog.get_logger()
@@ -83,7 +83,7 @@ class Sampler:
             "consumer_group": topic.group,
             "ends": ends,
             "produced": sum(ends),
-            "landed": sum(len(each) for ranges in read for each in without(ranges, [])),
+            "landed": sum(len(each) for ranges in read for each in subtract_ranges(ranges, [])),
             "lag": lag,
             "waiting_since": min(waiting or now, now),
         }
@@ -101,7 +101,7 @@ class Sampler:
         covered = history.covered()
         return [
             min(
-                without([range(NO_END)], covered[number])[0].start,
+                subtract_ranges([range(NO_END)], covered[number])[0].start,
                 max(committed.get(number, NO_END), each.low),
                 each.high,
             )

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from tallystream.storage.batches import redeliveries
 from tallystream.storage.database import Database
 from tallystream.storage.ledger import LOST, READ, Span
-from tallystream.storage.ranges import without
+from tallystream.storage.ranges import subtract_ranges
 
 
 @dataclass(frozen=True)
@@ -56,5 +56,5 @@ def lost_ranges(spans: list[Span]) -> list[Span]:
     return [
         Span(LOST, source, partition, offsets.start, offsets.stop)
         for (source, partition), kinds in ranges.items()
-        for offsets in without(kinds.get(LOST, []), kinds.get(READ, []))
+        for offsets in subtract_ranges(kinds.get(LOST, []), kinds.get(READ, []))
     ]

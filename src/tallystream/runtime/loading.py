@@ -1,10 +1,11 @@
-"""Sends files through the batch path."""
+"""Runs a load: sends the lines of its files that are not yet stored through the batch path."""
 
 import io
 import secrets
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
+from functools import partial
 from itertools import chain, pairwise
 from tempfile import SpooledTemporaryFile
 
@@ -18,7 +19,9 @@ from tallystream.formats.base import FileOptions, StreamContract
 from tallystream.formats.chunks import CHUNK_BYTES, Chunk, regrouped
 from tallystream.formats.known import format_of_file
 from tallystream.formats.records import read_chunks, unpacked
+from tallystream.ingest.expiry import drop_expired
 from tallystream.ingest.pipeline import Pipeline
+from tallystream.rollups.settle import Settler
 from tallystream.sources.files.edited_copies import CopyCheck, Original
 from tallystream.sources.files.identity import File, Identity, identify, remember
 from tallystream.sources.files.line_sample import LineSampler
@@ -26,6 +29,7 @@ from tallystream.sources.files.opening import display_name, opened
 from tallystream.storage.database import Database
 from tallystream.storage.ledger_notes import line_lengths, note_line_length
 from tallystream.storage.rejects import load_causes
+from tallystream.storage.superseded import remove_superseded
 
 Progress = Callable[[float], None]
 """Is called with the share of a file that is done."""
@@ -164,7 +168,7 @@ def _load_missing(
 ) -> Iterator[tuple[int, Report]]:
     """Stores the lines that the ledger lacks or has only half of. Gives each part's size."""
     offsets = batch.rows["offset"].to_numpy()
-    if offsets[0] > identity.known:
+    if offsets[0] > identity.last_known_line:
         yield len(batch), pipeline.process(batch, reprocess=False)
         return
     state = db.ledger.states(batch.stream, batch.rows)
@@ -183,3 +187,28 @@ def _load_missing(
             int(missing.sum()),
             pipeline.process(batch.take(np.flatnonzero(missing)), reprocess=False),
         )
+
+
+def load_files(
+    db: Database,
+    stream: str,
+    paths: Sequence[str],
+    load_id: str,
+    progress: Callable[[int, float], None],
+    on_copy: Callable[[str, Original], None],
+) -> list[Loaded]:
+    """Loads each file, then does the upkeep that `run` would.
+
+    `progress` gets the index of a file, and the share of it that is done.
+    """
+    loaded = []
+    with Pipeline(db, stream) as pipeline:
+        for index, path in enumerate(paths):
+            advance = partial(progress, index)
+            advance(0)
+            loaded.append(load_file(db, pipeline, stream, path, load_id, advance, on_copy))
+    release_parked(db)
+    drop_expired(db)
+    remove_superseded(db)
+    Settler(db).settle(everything=True)
+    return loaded

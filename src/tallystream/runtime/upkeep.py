@@ -7,6 +7,7 @@ from functools import partial
 
 import structlog
 
+from tallystream.clickhouse.errors import reason
 from tallystream.errors import Unavailable
 from tallystream.ingest.expiry import drop_expired
 from tallystream.ingest.pipeline import Pipeline
@@ -14,7 +15,6 @@ from tallystream.monitoring.sampler import Sampler
 from tallystream.retry import backoff, retry
 from tallystream.rollups.settle import Settler
 from tallystream.runtime.threads import Job
-from tallystream.sources.kafka.worker import reason
 from tallystream.storage.database import Database
 from tallystream.storage.superseded import remove_superseded
 

@@ -80,6 +80,6 @@ def _from_sources(db: Database, stream: str, positions: pa.Table) -> Iterator[Ba
 
 def _from_dead_letters(db: Database, stream: str, positions: pa.Table) -> Iterator[Batch]:
     if db.project.streams[stream].dead_letters:
-        from tallystream.sources.kafka.fetch import read_dead_letters
+        from tallystream.sources.kafka.reread import read_dead_letters
 
         yield from read_dead_letters(db, stream, positions)

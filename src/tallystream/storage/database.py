@@ -49,7 +49,10 @@ class Database:
     def check_current(self) -> None:
         current = read_applied(self.store)
         if (current.revision, current.author) != (self.applied.revision, self.applied.author):
-            raise SchemaChanged("The store's project has changed. Run the command again.")
+            raise SchemaChanged(
+                "Another command, such as `apply`, changed the store while this one was running. "
+                "Run this command again."
+            )
 
     def sources(self, stream: str) -> dict[int, Row]:
         return read_sources(self.store, stream)

@@ -16,7 +16,7 @@ from tallystream.clickhouse.base import Row, Store, Table
 from tallystream.clickhouse.engine import Engine
 from tallystream.clickhouse.quoting import literal, numbers, one_of
 from tallystream.clickhouse.types import LABEL
-from tallystream.storage.positions import by_partition, changes
+from tallystream.storage.positions import by_partition, run_starts
 
 BLOCK_BITS = 20
 """The ledger keeps one bitmap for each block of 2^20 offsets."""
@@ -45,7 +45,11 @@ READ, LOST, PASSED = "read", "lost", "passed"
 CUT = "cut"
 """An empty span: a partition's log was cut back to this offset, and goes on under this source."""
 RESTORED = "restored"
-"""An empty span beside a cut. The log that was cut is an earlier one: that after `first` cuts."""
+"""Is written with a CUT when a restore of Kafka brings back messages that an earlier cut removed.
+
+The span is empty, and its `first` is not an offset. It says which version of the partition's log
+came back, by the number of cuts that this version had been through.
+"""
 FINGERPRINT_BITS = 40
 _CHECKPOINT = "checkpoint"
 _EPOCH_BITS = 32
@@ -119,7 +123,7 @@ class LedgerState:
 def _runs(entries: pa.Table) -> pa.Table:
     """The first entry and the `length` of each run of like entries at consecutive offsets."""
     offsets = entries["offset"].to_numpy()
-    starts = changes(offsets - np.arange(len(offsets))) | changes(offsets >> BLOCK_BITS)
+    starts = run_starts(offsets - np.arange(len(offsets))) | run_starts(offsets >> BLOCK_BITS)
     for column in entries.drop_columns("offset").columns:
         starts[1:] |= pc.not_equal(column[1:], column[:-1]).to_numpy()
     heads = np.flatnonzero(starts)

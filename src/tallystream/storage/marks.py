@@ -43,6 +43,9 @@ Touched = Mapping[str, Sequence[int]]
 LastMessage = tuple[int, int, int, int]
 """A source, partition, offset and revision that the ledger holds once the attempt is done."""
 
+_ATTEMPT_DIGITS = 20
+"""A witness begins with its attempt's number, padded to this width so that `max` keeps the last."""
+
 _WRITERS = f"""
     SELECT target, bucket, writer, max(opened) AS last_opened, max(closed) AS last_closed,
         max(witness) AS last_witness
@@ -90,7 +93,9 @@ class MarkWriter:
 
     def open(self, touched: Touched, stream: str, last_messages: Sequence[LastMessage]) -> None:
         self._touched = touched
-        self._mark("opened", f"{self.attempt:020}{json.dumps([stream, last_messages])}")
+        self._mark(
+            "opened", f"{self.attempt:0{_ATTEMPT_DIGITS}}{json.dumps([stream, last_messages])}"
+        )
 
     def close(self) -> None:
         self._mark("closed", "")
@@ -167,7 +172,7 @@ def close_abandoned(store: Store, *, everything: bool = False) -> None:
 
 
 def _redone(ledger: Ledger, witness: str) -> bool:
-    stream, last_messages = json.loads(witness[20:])
+    stream, last_messages = json.loads(witness[_ATTEMPT_DIGITS:])
     if not last_messages:
         return False
     sources, partitions, offsets, revisions = zip(*last_messages, strict=True)

@@ -54,12 +54,12 @@ def last_position(rows: pa.Table) -> Position:
 def by_partition(rows: pa.Table) -> Iterator[tuple[int, int, np.ndarray]]:
     """The source, partition and row indexes of each partition in a table of positions."""
     sources, partitions = rows["source"].to_numpy(), rows["partition"].to_numpy()
-    heads = np.flatnonzero(changes(sources) | changes(partitions))
+    heads = np.flatnonzero(run_starts(sources) | run_starts(partitions))
     pairs = zip(sources[heads].tolist(), partitions[heads].tolist(), strict=True)
     for source, partition in dict.fromkeys(pairs):
         yield source, partition, np.flatnonzero((sources == source) & (partitions == partition))
 
 
-def changes(values: np.ndarray) -> np.ndarray:
-    """Which values differ from the one before."""
+def run_starts(values: np.ndarray) -> np.ndarray:
+    """Which values begin a run of equal ones: those that differ from the one before."""
     return np.concatenate([np.ones(min(len(values), 1), bool), values[1:] != values[:-1]])

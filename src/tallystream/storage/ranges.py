@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 
-def without(ranges: Iterable[range], holes: Iterable[range]) -> list[range]:
+def subtract_ranges(ranges: Iterable[range], holes: Iterable[range]) -> list[range]:
     """The offsets of `ranges` that are in no hole, as sorted ranges that do not touch."""
     steps: dict[int, list[int]] = {}
     for side, group in enumerate((ranges, holes)):

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import BinaryIO
 
-from tallystream.batch.model import TEXT
+from tallystream.batch.model import JSON_FROM_CSV
 from tallystream.errors import Error
 from tallystream.formats.base import FileOptions
 from tallystream.formats.chunks import Chunk, grouped
@@ -53,7 +53,7 @@ def read_csv(content: BinaryIO, name: str, options: FileOptions) -> Iterator[Chu
         good = iter(objects.of([row.cells for row in rows if not row.fault]))
         values = [row.cells[0].encode() if row.fault else next(good) for row in rows]
         faults = {row.line: row.fault for row in rows if row.fault}
-        yield Chunk([row.line for row in rows], values, TEXT, faults)
+        yield Chunk([row.line for row in rows], values, JSON_FROM_CSV, faults)
 
 
 @contextmanager

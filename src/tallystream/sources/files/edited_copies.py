@@ -70,7 +70,7 @@ class CopyCheck:
         if self._identity.diverges_from:
             yield self._identity.diverges_from
         # Title rows and the header come before the first message, and prove nothing.
-        known = self._identity.known if self._identity.is_new else 0
+        known = self._identity.last_known_line if self._identity.is_new else 0
         start = max(self._first.offsets[0], known + 1)
         sample = lines.sample(start)
         sampled = read_file_samples(self._db.store, self._stream, sample.hashes)

@@ -48,7 +48,7 @@ class Identity:
     file: File
     earlier: dict[int, File]
     """The stream's remembered files, by digest."""
-    known: int = 0
+    last_known_line: int = 0
     """The last line that an earlier file has too."""
     half_written: dict[int, tuple[int, int]] = field(default_factory=dict)
     """Lines that an earlier file ends in with no line break: the shortest length, and ours."""
@@ -66,7 +66,8 @@ def identify(
     for file in sorted(files.values(), key=lambda file: file.size):
         ends.setdefault(file.last, []).append(file)
     running = hashlib.blake2b(digest_size=8)
-    base, completed = None, None
+    base = None
+    completed_line = None  # The last line of `base`, if it is half written there and longer here.
     halves: list[tuple[File, int]] = []
     mark, last, size, unfinished = b"", 0, 0, 0
     for number, line in lines:
@@ -76,7 +77,8 @@ def identify(
                 ours = running.copy()
                 ours.update(text[: file.unfinished or None] + b"\n")
                 if _number(ours.digest()) == file.digest:
-                    base, completed = file, number if 0 < file.unfinished < len(text) else None
+                    base = file
+                    completed_line = number if 0 < file.unfinished < len(text) else None
                     if file.unfinished:
                         halves.append((file, len(text)))
         running.update(text + b"\n")
@@ -92,7 +94,7 @@ def identify(
     sources, firsts = base.sources, base.firsts
     longer = (file for file in files.values() if file.sources == sources and file.size > base.size)
     if other := next(longer, None):
-        sources, firsts = [*sources, digest], [*firsts, completed or base.last + 1]
+        sources, firsts = [*sources, digest], [*firsts, completed_line or base.last + 1]
     file = File(digest, last, size, unfinished, sources, firsts, name)
     return Identity(file, files, base.last, _shared_lines(file, halves), diverges_from=other)
 
@@ -125,7 +127,7 @@ def remember(db: Database, stream: str, identity: Identity, digests: IO[bytes]) 
     with db.store.engine() as engine:
         while data := digests.read(_AT_ONCE * _LINE.itemsize):
             lines = np.frombuffer(data, _LINE)
-            if len(lines := lines[lines["line"] >= identity.known]):
+            if len(lines := lines[lines["line"] >= identity.last_known_line]):
                 new = pa.table({key: lines[key] for key in ("line", "digest")})
                 write_lines(db.store, stream, file.digest, new, engine)
     db.add_source(stream, file.sources[-1], "file", file.name)

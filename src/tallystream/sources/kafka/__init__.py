@@ -17,7 +17,7 @@ class KafkaSource(Source):
     def read_again(self, db: Database, stream: str, positions: pa.Table) -> Iterator[Batch]:
         if db.project.streams[stream].topic:
             # The Kafka client is slow to import.
-            from tallystream.sources.kafka.fetch import read_topic
+            from tallystream.sources.kafka.reread import read_topic
 
             yield from read_topic(db, stream, positions)
 

@@ -21,7 +21,7 @@ from tallystream.sources.kafka.history import History
 from tallystream.sources.kafka.topics import Offsets, Topic
 from tallystream.storage.database import Database
 from tallystream.storage.ledger import LOST, PASSED, Span
-from tallystream.storage.ranges import without
+from tallystream.storage.ranges import subtract_ranges
 
 log = structlog.get_logger()
 
@@ -81,7 +81,7 @@ def locate(db: Database, stream: str, topic: Topic) -> StreamPosition:
         )
     covered, starts = history.covered(), {}
     for number, offsets in held.items():
-        ledger = without([range(offsets.low, 2**63)], covered[number])[0].start
+        ledger = subtract_ranges([range(offsets.low, 2**63)], covered[number])[0].start
         starts[number] = max(offsets.low, min(ledger, committed.get(number, ledger)))
     return StreamPosition(history, starts, committed, held, {})
 
@@ -141,7 +141,7 @@ def _uncovered(kind: str, history: History, ends: Mapping[int, int]) -> list[Spa
     return [
         span
         for number, end in ends.items()
-        for span in history.new_spans(kind, number, without([range(end)], covered[number]))
+        for span in history.new_spans(kind, number, subtract_ranges([range(end)], covered[number]))
     ]
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import structlog
 
-from tallystream.clickhouse.errors import EngineError
+from tallystream.clickhouse.errors import reason
 from tallystream.errors import Unavailable
 from tallystream.retry import retry
 from tallystream.telemetry.metrics import record_retry
@@ -17,15 +17,6 @@ log = structlog.get_logger()
 
 Sleep = Callable[[threading.Event, float], bool]
 """Waits some seconds, or until the event is set, and tells whether it is."""
-
-
-def reason(error: Exception, private: bool) -> str:
-    """A failure as text for the log. The engine's messages quote values, which may be private."""
-    return (
-        f"The store failed ({error.code})."
-        if private and isinstance(error, EngineError)
-        else str(error)
-    )
 
 
 class Worker:
