@@ -197,7 +197,11 @@ def test_a_file_has_one_value_on_each_line(tmp_path):
     file = tmp_path / "people.csv"
     file.write_bytes(b'\xef\xbb\xbfUser\r\n 7 \r\n\r\n"Lee, Ann",\r\nauth0|1\r\n')
     assert read_people(str(file), ["user"]) == ["7", "Lee, Ann", "auth0|1"]
-    for content, why in ((b"7\n8;Ann\n", ":2: '8;Ann'"), ("7".encode("utf-16"), "not UTF-8")):
+    for content, why in (
+        (b"7\n8;Ann\n", ":2: '8;Ann'"),
+        (b"Report\nuser\n7", "above its header"),
+        ("7".encode("utf-16"), "not UTF-8"),
+    ):
         file.write_bytes(content)
         with pytest.raises(UsageError, match=why):
-            read_people(str(file), [])
+            read_people(str(file), ["user"])

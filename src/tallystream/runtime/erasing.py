@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from datetime import UTC, datetime
+from unicodedata import category
 
 from tallystream.batch.outcomes import UNKNOWN
 from tallystream.clickhouse.parts import detached_parts, drop_detached_part
@@ -80,7 +81,7 @@ def _spellings(db: Database, values: Iterable[str]) -> dict[str, set[str]]:
     if not 0 < len(given) <= MAX_PEOPLE:
         raise UsageError(f"There are {len(given):,} values. Give from 1 to {MAX_PEOPLE:,}.")
     for value, spellings in given.items():
-        if not (spellings and value.isprintable()):
+        if not spellings or any(category(character) in ("Cc", "Cs") for character in value):
             types = " or ".join(sorted({str(kind.required) for kind in kinds}))
             raise UsageError(
                 f"{value!r} cannot be a person, which is of type {types}. Fix it, or leave it "
