@@ -2,6 +2,7 @@
 
 # ruff: noqa: F401, F811
 import csv
+import re
 from collections import Counter
 from datetime import timedelta
 from statistics import median
@@ -40,7 +41,8 @@ funnels:
 @pytest.fixture(scope="module")
 def shops(tmp_path_factory):
     shops = Storefronts(Work(tmp_path_factory.mktemp("analyses")))
-    shops.work.write(PROJECT.format(zone=shops.zone).replace("\nfunnels:\n", METRICS))
+    project = PROJECT.format(zone=shops.zone)
+    shops.work.write(re.sub(r"(?s)(?<=\nmetrics:).*\nfunnels:\n", METRICS, project))
     with shops.work.open() as shops.db:
         shops.add(list(shops.history()))
         with shops.served(SECRET) as client:
@@ -148,7 +150,7 @@ def test_cohorts_and_conversion_on_a_phone(shops, page):
     expect(cohorts.locator("tbody td").nth(1)).to_have_text(percent(table[0][1] / table[0][0]))
     complete = [[row for row in table if n < len(row) - 1] for n in range(len(table[0]) - 1)]
     mean = [sum(r[n] for r in rows) / sum(r[0] for r in rows) for n, rows in enumerate(complete)]
-    assert plotted(page, "cohort:comeback")[1] == pytest.approx(mean)
+    assert plotted(page, "cohort:comeback")[1] == pytest.approx(mean[1:])
     cohorts.get_by_label("Percentages or counts").select_option("Counts")
     cells = [text for row in table for text in (*map(str, row[:-1]), f"{row[-1]}*")]
     expect(cohorts.locator("tbody td")).to_have_text(cells)

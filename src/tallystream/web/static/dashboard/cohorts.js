@@ -69,20 +69,21 @@ class Cohort {
     });
   }
 
+  /** It leaves out period 0, whose 100% would flatten the rest. */
   async #showCurve(entry, mean, grain) {
-    const known = mean.slice(0, mean.findLastIndex(({ size }) => size) + 1);
+    const known = mean.slice(1, mean.findLastIndex(({ size }) => size) + 1);
     this.#curve.hidden = known.length < 2;
     if (this.#curve.hidden) return;
     await this.#plot.show({
       current: {
         metric: SHARE,
-        buckets: known.map((_, period) => periodText(grain, period)),
-        values: known.map(({ share }, period) => (period ? share : 1)),
+        buckets: known.map((_, index) => periodText(grain, index + 1)),
+        values: known.map(({ share }) => share),
       },
       title: `${entry.title}, the mean of the cohorts`,
       details: (at) => [
-        at > 0 && ["Came back", `${number(known[at].value)} of ${number(known[at].size)}`],
-        at > 0 && ["Cohorts", number(known[at].cohorts)],
+        ["Came back", `${number(known[at].value)} of ${number(known[at].size)}`],
+        ["Cohorts", number(known[at].cohorts)],
       ],
     });
   }

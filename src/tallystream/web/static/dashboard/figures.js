@@ -27,7 +27,9 @@ function digitsOf(value, metric) {
   const between = (least, most) => ({ minimumFractionDigits: least, maximumFractionDigits: most });
   const size = Math.abs(value);
   if (metric.unit === "percent") {
-    return size && size < 0.01 ? { maximumSignificantDigits: 2 } : between(0, 1);
+    if (size && size < 0.01) return { maximumSignificantDigits: 2 };
+    // An availability of 99.96% must not read as 100%.
+    return between(0, size > 0.99 && size < 1 ? 4 : 1);
   }
   if (places !== null) return between(places, places);
   if (CURRENCIES.has(metric.unit) && (!size || size >= 0.1)) return {};

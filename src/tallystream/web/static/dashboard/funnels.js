@@ -22,9 +22,8 @@ class Funnel {
   }
 
   show(view, funnel) {
-    for (const card of this.element.children) {
-      card.classList.toggle("wide", funnel.steps.length > FEW_STEPS);
-    }
+    const wide = funnel.steps.length > FEW_STEPS || view.state.has(`by.${funnel.name}`);
+    for (const card of this.element.children) card.classList.toggle("wide", wide);
     return Promise.all([this.#showSteps(view, funnel), this.conversion.show(view, funnel)]);
   }
 

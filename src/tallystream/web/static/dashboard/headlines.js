@@ -58,7 +58,8 @@ function trend(now, before, { unit }) {
   if (now === null || !Number.isFinite(share)) return null;
   const [direction, arrow] = share > 0 ? ["up", "↑ "] : share < 0 ? ["down", "↓ "] : ["flat", ""];
   const size = Math.abs(share);
-  const points = `${number(size * 100, 0, size < 0.01 ? 2 : 1)} points`;
+  const amount = number(size * 100, 0, size < 0.01 ? 2 : 1);
+  const points = amount === "1" ? "1 point" : `${amount} points`;
   const tone = ["ms", "s"].includes(unit) ? "flat" : direction;
   return el("span", { class: `trend ${tone}` }, arrow, unit === "percent" ? points : percent(size));
 }
