@@ -38,7 +38,7 @@ def early_commits(rig):
 
 def recount(rig):
     records = {stream: rig.kafka.read(topic) for stream, topic in rig.topics.items()}
-    return Recount(records, rig.traffic.schemas)
+    return Recount(records, rig.traffic.schemas, rig.traffic.erased)
 
 
 def outcomes(rig, expected):
@@ -81,10 +81,22 @@ def dead_letters(rig, expected):
         headers = dict(letter.headers)
         place = (int(headers[f"tallystream.{key}"]) for key in ("partition", "offset"))
         letters.add((*place, letter.value))
+    letters -= expected.erased_rejects
     if letters == expected.dead_letters:
         return []
     missing, extra = expected.dead_letters - letters, letters - expected.dead_letters
     return [f"The dead-letter topic lacks {len(missing)} rejects, and has {len(extra)} others."]
+
+
+def erased_text(rig):
+    people = ", ".join(map(str, [-1, *rig.traffic.erased]))
+    theirs = f"stream = 'actions' AND JSONExtract(value, 'user', 'Nullable(Int64)') IN ({people})"
+    with closing(connect(load_project(rig.work.folder))) as store:
+        return [
+            f"{table} still has {len(rows)} messages of erased people, such as {rows[0]}."
+            for table in ("_raw", "_rejects", "_parked")
+            if (rows := store.rows(f"SELECT partition, offset FROM {table} WHERE {theirs}"))
+        ]
 
 
 def audit(rig):
@@ -96,4 +108,4 @@ def everything(rig):
     expected = recount(rig)
     found = outcomes(rig, expected) + metrics(rig, expected) + dead_letters(rig, expected)
     messages = sum(counts.total() for counts in expected.outcomes.values())
-    return messages, found + early_commits(rig) + audit(rig)
+    return messages, found + erased_text(rig) + early_commits(rig) + audit(rig)

@@ -16,7 +16,7 @@ from confluent_kafka.admin import (
 )
 
 from tests.faults.checks import early_commits
-from tests.faults.worker import STEPS
+from tests.faults.worker import ERASE_STEPS, STEPS
 from tests.support import eventually
 
 FREEZE = 4
@@ -63,6 +63,7 @@ class Faults:
         steps = [step for step in ALL_STEPS if self._rig.front or step != "settle: marks redone"]
         deck = [("SIGKILL", step, partial(self.kill_at, step)) for step in steps]
         deck.append(("SIGKILL", "any moment", partial(self.kill, self._draw.random())))
+        deck += [("SIGKILL of erase", at, partial(self.erase, at)) for at in some(ERASE_STEPS)]
         if self._rig.front:
             deck += [("SIGSTOP", at, partial(self.freeze_at, at)) for at in some(FROZEN_STEPS)]
             deck.append(("A worker joins and leaves", "", self.join_and_leave))
@@ -115,6 +116,24 @@ class Faults:
         ready = self._await(self._workers.serving)
         time.sleep(chance)
         ready[int(chance * len(ready))].kill()
+
+    def erase(self, step):
+        """Erases people until a run is killed at the step. A run that fails is repeated."""
+        armed = self._workers.folder / "armed" / f"erase: {step}.SIGKILL"
+        with self._armed(f"erase: {step}", signal.SIGKILL):
+            while armed.exists():
+                users = self._await(self._rig.traffic.recent_users)
+                people = self._draw.sample(users, min(10, len(users)))
+                self._rig.traffic.erased.update(people)
+                self._await(partial(self._erases, people))
+
+    def _erases(self, people):
+        process = self._workers.start(0, ["erase", *map(str, people)])
+        try:
+            self._await(lambda: self._workers.status(process) is not None)
+        finally:
+            process.kill()
+        return self._workers.status(process) == 0
 
     def join_and_leave(self):
         extra = self._workers.start(len(self._workers.processes))

@@ -24,10 +24,13 @@ QUERIES = [
 
 
 class Recount:
-    def __init__(self, records, schemas):
+    def __init__(self, records, schemas, erased):
         """`records` holds each stream's messages, and `schemas` the Avro schemas by id."""
         self.outcomes = {stream: Counter() for stream in records}
         self.dead_letters = set()
+        self.erased_rejects = set()
+        """These are dead letters too if they came before their person's erasure."""
+        self._erased = erased
         self._facts = {"views": {}, "last_views": {}, "payments": {}}
         products = [json.loads(record.value) for record in records["products"]]
         self._shops = {product["id"]: product["shop"] for product in products}
@@ -50,8 +53,13 @@ class Recount:
 
     def _action(self, record):
         action = None if record.value in BROKEN else json.loads(record.value)
+        letter = (record.partition, record.offset, record.value)
+        if action and action["user"] in self._erased:
+            if action["price"] < 0:
+                self.erased_rejects.add(letter)
+            return "skipped"
         if action is None or action["price"] < 0:
-            self.dead_letters.add((record.partition, record.offset, record.value))
+            self.dead_letters.add(letter)
             return "rejected"
         if action["kind"] == "click":
             return "skipped"

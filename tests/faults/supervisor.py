@@ -27,10 +27,10 @@ class Workers:
         rig.callback(self._kill_all)
         rig.enter_context(repeating(self._revive, 0.1))
 
-    def start(self, slot):
+    def start(self, slot, command=("run", "--port", "0")):
         output, log = _forks.Pipe(duplex=False)
         process = _forks.Process(
-            target=worker.main, args=[self.folder, log, SKEWS[slot], self._bug]
+            target=worker.main, args=[self.folder, log, SKEWS[slot], self._bug, list(command)]
         )
         with self._lock, log:
             process.start()
@@ -42,9 +42,12 @@ class Workers:
     def serving(self):
         return [each for each in self.processes if each.serving and each.reader.is_alive()]
 
-    def ended(self, process):
+    def status(self, process):
         with self._lock:
-            status = process.exitcode
+            return process.exitcode
+
+    def ended(self, process):
+        status = self.status(process)
         if status not in (None, 0, -signal.SIGKILL):
             process.reader.join()
             # `run` refuses to start while the broker is away, and leaves that to its supervisor.

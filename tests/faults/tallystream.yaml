@@ -77,6 +77,7 @@ facts:
     key: id
     version: version
     fixed_time: true
+    person: user
     lookups:
       products: product
     from:
@@ -86,6 +87,7 @@ facts:
   last_views:                     # its rows move in time, and are deleted
     time: at
     key: user
+    person: user
     version: version
     from:
       actions:

@@ -30,6 +30,7 @@ class Traffic:
         self._recent = deque(maxlen=2000)
         self.ticks = self._serial = 0
         self.schemas = {}
+        self.erased = set()
         self.evolve()
 
     def evolve(self):
@@ -53,6 +54,9 @@ class Traffic:
         for stream, value in messages:
             self._producer.produce(self._topics[stream], value, key)
         self._producer.poll(0)
+
+    def recent_users(self):
+        return sorted({action["user"] for action in list(self._recent)})
 
     def flush(self):
         self._producer.flush()

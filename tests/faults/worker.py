@@ -1,4 +1,4 @@
-"""`tallystream run`, with places where it can be killed or frozen, and bugs that can be planted.
+"""A command, with places where it can be killed or frozen, and bugs that can be planted.
 
 A file in the folder `armed` names a step and a signal. The first worker to finish that step moves
 the file to `fired`, and sends itself the signal.
@@ -45,6 +45,7 @@ STEPS = {
     "release": ("mark opened", "fact", "ledger"),
     "settle": ("marks redone", "buckets listed", "rollup"),
 }
+ERASE_STEPS = ("erasures", "ledger", "mark opened", "delete", "raw", "rollup")
 BUGS = ("early-commit", "dropped-mark")
 SIGNALS = (signal.SIGKILL, signal.SIGSTOP)
 INSERT = re.compile(r"\s*INSERT INTO `?_([a-z]+)(?:[^(]*\(([^)]*))?")
@@ -124,6 +125,7 @@ def add_steps():
     doing("settle", settle.Settler, "settle")
     for store in (Store, EmbeddedStore):
         after(store, "write", lambda table, columns, *_: written(kind_of(table), columns))
+    after(Store, "delete", lambda *_: "delete")
     after(DeadLetters, "send", lambda *_: "dead letters")
     after(GroupMember, "_commit", lambda *_: "commit", "batch")
 
@@ -153,7 +155,7 @@ def plant(bug):
             return original(writer, kept, *rest)
 
 
-def main(folder, log, skew, bug):
+def main(folder, log, skew, bug, command):
     """`log` is a pipe, and `skew` the seconds to add to the clock."""
     from tests.faults.preload import load_engine
 
@@ -165,4 +167,5 @@ def main(folder, log, skew, bug):
     hurry()
     plant(bug)
     time_machine.travel(time.time() + skew).start()
-    cli.main(["run", "--port", "0"])
+    current.work = "erase" if command[0] == "erase" else ""
+    cli.main(command)
