@@ -7,6 +7,7 @@ the file to `fired`, and sends itself the signal.
 import os
 import re
 import signal
+import sys
 import threading
 import time
 from contextlib import suppress
@@ -163,6 +164,8 @@ def main(folder, log, skew, bug, command):
     os.chdir(folder)
     for descriptor in (1, 2):
         os.dup2(log.fileno(), descriptor)
+
+    sys.stdout = os.fdopen(1, "w", buffering=1)  # The old stream may believe that it can seek.
     add_steps()
     hurry()
     plant(bug)

@@ -7,7 +7,7 @@ from tallystream.audit.findings import PartitionId
 from tallystream.audit.targets import Target
 from tallystream.batch.outcomes import ACCEPTED, PARKED, SKIPPED, UNKNOWN
 from tallystream.batch.staging import array_of
-from tallystream.clickhouse.quoting import literal, name, numbers
+from tallystream.clickhouse.quoting import among_numbers, literal, name
 from tallystream.ingest.take_back import take_back, take_back_from_dimension
 from tallystream.storage.database import Database
 from tallystream.storage.ledger import BLOCK_BITS
@@ -68,5 +68,5 @@ def remove_doubles(db: Database, target: Target, place: PartitionId, offsets: np
         SELECT groupArray(_kept) AS hashes FROM (
             SELECT argMax({target.row_hash}, (_arrived_at, {target.row_hash})) AS _kept
             FROM {name(target.table)} WHERE {own} GROUP BY _offset)""")
-    others = f"{own} AND {target.row_hash} NOT IN {numbers(array_of(found, 'hashes'))}"
+    others = f"{own} AND NOT {among_numbers(target.row_hash, array_of(found, 'hashes'))}"
     (take_back if target.is_fact else take_back_from_dimension)(db, target.route.target, others)

@@ -31,7 +31,7 @@ ONE_BLOCK: Settings = {"min_insert_block_size_rows": 2**40, "min_insert_block_si
 DELETING: Settings = {
     "mutations_sync": 2,
     "lightweight_deletes_sync": 2,
-    # Our conditions hold subqueries only to spell long lists of constants.
+    # For a table that no one reads yet, a condition may spell a list of constants as a subquery.
     "allow_nondeterministic_mutations": 1,
 }
 
@@ -178,6 +178,7 @@ class Store(ABC):
         """Removes rows, and returns when they are gone.
 
         Without `rewrite` they are only masked, and leave the disk when their part is next merged.
+        If the condition has a subquery, the engine refuses to read the table until it is done.
         """
         self.execute(deletion(name(table), condition, rewrite=rewrite), DELETING)
 

@@ -71,5 +71,17 @@ def integers(values: Iterable[int]) -> str:
 
 def numbers(values: "np.ndarray") -> str:
     """The right side of IN, for very many unsigned numbers. The engine is slow to parse a list."""
+    return f"(SELECT arrayJoin({_number_array(values)}))"
+
+
+def among_numbers(expression: str, values: "np.ndarray") -> str:
+    """Like `IN numbers(...)`, and slower, but with no subquery. So a deletion may use it."""
+    if not len(values):
+        return "false"
+    listed = f"bitmapContains(bitmapBuild({_number_array(values)}), toUInt64({expression}))"
+    return f"({expression} BETWEEN {values.min()} AND {values.max()} AND {listed})"
+
+
+def _number_array(values: "np.ndarray") -> str:
     packed = base64.b64encode(values.astype("<u8").tobytes()).decode()
-    return f"(SELECT arrayJoin(reinterpret(base64Decode('{packed}'), 'Array(UInt64)')))"
+    return f"reinterpret(base64Decode('{packed}'), 'Array(UInt64)')"

@@ -12,7 +12,7 @@ import pyarrow as pa
 from tallystream.batch.classified import ClassifiedBatch, Output
 from tallystream.batch.outcomes import REJECTED
 from tallystream.clickhouse.engine import Engine
-from tallystream.clickhouse.quoting import literal, name, numbers
+from tallystream.clickhouse.quoting import among_numbers, literal, name
 from tallystream.compiler.plans import DIMENSION_GAP, RULE_FAILED, RoutePlan
 from tallystream.ingest.pending import PendingBatch
 from tallystream.ingest.take_back import take_back, take_back_from_dimension
@@ -125,8 +125,8 @@ class EarlierRows:
                 new = f"SELECT {row_hash(layout)} AS _hash FROM ({fact_rows(db, output)[1]})"
                 found = _without(found, self._engine.query(new))
             if found:
-                hashes = numbers(found["_hash"].to_numpy())
-                stale.append(f"({own} AND {row_hash(layout)} IN {hashes})")
+                is_stale = among_numbers(row_hash(layout), found["_hash"].to_numpy())
+                stale.append(f"({own} AND {is_stale})")
             leaving.append(rows.filter(chosen))
         if stale or is_unfinished(db.store, table):
             last = last_messages(rows, revisions)

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from tallystream.batch.model import WITHHELD
 from tallystream.clickhouse.base import Settings, Store, Table
-from tallystream.clickhouse.quoting import literal, name, names, numbers
+from tallystream.clickhouse.quoting import among_numbers, literal, name, names
 from tallystream.storage.drift_keys import KEYS
 from tallystream.storage.erasures import ERASED, ErasedPeople
 from tallystream.storage.ledger import LEDGER
@@ -30,9 +30,7 @@ def at_positions(positions: pa.Table, prefix: str = "") -> Iterator[str]:
         some = positions.slice(first, POSITIONS_AT_ONCE)
         offsets = some["offset"].to_numpy()
         tests = [
-            f"({source} = {s} AND {partition} = {p} "
-            f"AND {offset} BETWEEN {offsets[rows].min()} AND {offsets[rows].max()} "
-            f"AND toUInt64({offset}) IN {numbers(offsets[rows])})"
+            f"({source} = {s} AND {partition} = {p} AND {among_numbers(offset, offsets[rows])})"
             for s, p, rows in by_partition(some)
         ]
         yield f"({' OR '.join(tests)})"

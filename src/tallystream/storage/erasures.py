@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tallystream.clickhouse.base import Store, Table
-from tallystream.clickhouse.quoting import literal, micros, numbers
+from tallystream.clickhouse.quoting import among_numbers, literal, micros
 from tallystream.clickhouse.types import TIME
 from tallystream.storage.applied import APPLIED
 
@@ -68,7 +68,7 @@ class ErasedPeople:
 
     def may_be_one(self, text: str, hashes: Iterable[str] | None = None) -> str:
         """A condition that holds for the erased people, or for some hashes."""
-        return f"{self.short_hash_sql(text)} IN {numbers(short_hashes(hashes or self.people))}"
+        return among_numbers(self.short_hash_sql(text), short_hashes(hashes or self.people))
 
     def _digest(self, text: str) -> str:
         return f"SHA256(concat('{self.key}:', ifNull({text}, '')))"

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tallystream.clickhouse.quoting import numbers
+from tallystream.clickhouse.quoting import among_numbers
 
 
 def index_in(rows: pa.Table, positions: pa.Table) -> np.ndarray:
@@ -35,7 +35,7 @@ def rows_at(positions: pa.Table) -> str:
     offsets = positions["offset"].to_numpy()
     partitions = [
         f"(_source = {source} AND _partition = {partition} "
-        f"AND toUInt64(_offset) IN {numbers(offsets[rows])})"
+        f"AND {among_numbers('_offset', offsets[rows])})"
         for source, partition, rows in by_partition(positions)
     ]
     return f"({' OR '.join(partitions) or 'false'})"

@@ -17,7 +17,7 @@ import numpy as np
 from tallystream.batch.staging import array_of
 from tallystream.clickhouse.base import Store, Table
 from tallystream.clickhouse.parts import drop_partition
-from tallystream.clickhouse.quoting import literal, name, numbers, one_of
+from tallystream.clickhouse.quoting import among_numbers, literal, name, one_of
 from tallystream.clickhouse.types import LABEL
 from tallystream.compiler.layout import FactLayout
 from tallystream.storage import key_index
@@ -130,7 +130,7 @@ class Retraction:
         """Writes some keys' rows again from the key index, after its winners have changed."""
         for first in range(0, len(hashes), KEYS_AT_ONCE):
             some = hashes[first : first + KEYS_AT_ONCE]
-            keys = f"{key_index.key_hash(self._fact)} IN {numbers(some)}"
+            keys = among_numbers(key_index.key_hash(self._fact), some)
             if ranks_fell:
                 # What the old winner has hidden carries its rank, and would hide the new one too.
                 self._delete(self._index, f"_superseded AND {keys}")
