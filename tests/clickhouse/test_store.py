@@ -13,12 +13,14 @@ from decimal import Decimal
 from pathlib import Path
 from uuid import UUID
 
+import numpy as np
 import pytest
 
 from tallystream.clickhouse.base import Table
 from tallystream.clickhouse.connect import connect_embedded, connect_server
 from tallystream.clickhouse.embedded import EmbeddedStore
 from tallystream.clickhouse.errors import EngineError
+from tallystream.clickhouse.quoting import among_numbers
 from tallystream.clickhouse.shared import SocketStore
 from tallystream.clickhouse.statements import SETTINGS
 from tallystream.errors import Error, Unavailable
@@ -166,6 +168,16 @@ def test_distinct_counts_and_subqueries_see_every_row(store):
     users = "SELECT user FROM versions FINAL WHERE id < 100"
     assert value(store, f"SELECT count() FROM versions FINAL WHERE user IN ({users})") == 200
     assert value(store, f"SELECT count() FROM versions JOIN ({users}) AS u USING user") == 200
+
+
+@pytest.mark.parametrize("any_store", ["embedded", "front"], indirect=True)
+def test_a_table_can_be_read_while_listed_rows_are_being_deleted(store):
+    store.create(PLAIN)
+    store.insert("plain", [{"n": n} for n in (1, 2, 2**63 + 2)])
+    store.execute("SYSTEM STOP MERGES plain")
+    listed = among_numbers("n", np.array([1, 2**63 + 2], np.uint64))
+    store.execute(f"ALTER TABLE plain DELETE WHERE {listed}", {"mutations_sync": 0})
+    assert store.rows("SELECT n FROM plain") == [{"n": 2}]
 
 
 def test_tables_are_created_emptied_and_dropped(store):

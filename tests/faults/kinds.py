@@ -52,6 +52,8 @@ class Faults:
         decks = [self._for_workers(some)]
         if self._rig.front:
             decks += [self._for_the_store(some), self._for_services(some)]
+            steps = some(ERASE_STEPS)
+            decks.append([("SIGKILL of erase", at, partial(self.erase, at)) for at in steps])
         else:
             decks.append([("Full disk", "", self.full_disk)] * len(some(range(4))))
         for deck in decks:
@@ -63,7 +65,6 @@ class Faults:
         steps = [step for step in ALL_STEPS if self._rig.front or step != "settle: marks redone"]
         deck = [("SIGKILL", step, partial(self.kill_at, step)) for step in steps]
         deck.append(("SIGKILL", "any moment", partial(self.kill, self._draw.random())))
-        deck += [("SIGKILL of erase", at, partial(self.erase, at)) for at in some(ERASE_STEPS)]
         if self._rig.front:
             deck += [("SIGSTOP", at, partial(self.freeze_at, at)) for at in some(FROZEN_STEPS)]
             deck.append(("A worker joins and leaves", "", self.join_and_leave))

@@ -1,6 +1,8 @@
 """Statements about the files of a table: its parts and partitions."""
 
 import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 from tallystream.clickhouse.base import DELETING, Settings, Store
 from tallystream.clickhouse.limits import UNLIMITED
@@ -35,8 +37,9 @@ def remove_deleted_rows(store: Store, tables: list[str]) -> None:
             raise Unavailable(
                 f"A running query still holds old files of {min(old)[0]}. Run the command again."
             )
-        for table in {table for table, _ in old}:
-            _clear_old_parts(store, table)
+        # Each table's statements mostly wait for its running reads and merges.
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(partial(_clear_old_parts, store), {table for table, _ in old}))
         if old := old & _parts(store, tables, "NOT active"):
             time.sleep(0.2)
 
