@@ -42,11 +42,12 @@ funnels:
 def shops(tmp_path_factory):
     shops = Storefronts(Work(tmp_path_factory.mktemp("analyses")))
     project = PROJECT.format(zone=shops.zone)
+    project = project.replace("    tenant: shop\n", "    tenant: shop\n    retention: 100d\n")
     shops.work.write(re.sub(r"(?s)(?<=\nmetrics:).*\nfunnels:\n", METRICS, project))
     with shops.work.open() as shops.db:
         shops.add(list(shops.history()))
         with shops.served(SECRET) as client:
-            shops.url = client.url
+            shops.api, shops.url = client, client.url
             yield shops
 
 
@@ -197,3 +198,22 @@ def test_units_and_filters_as_text(shops, page):
         text = call("filters", "filterOf", column, value, operator)
         read = call("filters", "readFilter", text, [column])
         assert read == {"column": column, "operator": operator, "value": value}
+
+
+def test_a_range_before_the_retention_says_where_the_data_starts(shops, page):
+    note = page.get_by_text(f"The data starts on {shops.day(-100).date()}.")
+    visit(page, shops, f"from={shops.day(-101).date()}")
+    expect(note).to_be_visible()
+    visit(page, shops, "range=30d")
+    expect(note).to_be_hidden()
+
+
+def test_the_api_gives_a_tenant_several_metrics_at_once(shops):
+    reply = shops.api.get(
+        "/api/v1/query?metric=buys&metric=order_value&from=today-9d",
+        headers={"Authorization": f"Bearer {token('acme')}"},
+    )
+    events = shops.among(-9, shop="acme")
+    buys = sum(event["kind"] == "buy" for event in events)
+    [row] = reply.json()["rows"]
+    assert (row["buys"], float(row["order_value"])) == (buys, pytest.approx(order_value(events)))

@@ -6,7 +6,7 @@ import { showProject, startPage } from "../frame.js";
 import { Panel } from "../panel.js";
 import { Breakdowns } from "./breakdowns.js";
 import { Cohorts } from "./cohorts.js";
-import { CLOCK, DATE, timeText } from "./days.js";
+import { CLOCK, DATE, dayOf, timeText } from "./days.js";
 import { Funnels } from "./funnels.js";
 import { Headlines } from "./headlines.js";
 import { CumulativeSeries, MainSeries, YearSeries } from "./series.js";
@@ -22,6 +22,7 @@ const breakdowns = new Breakdowns();
 const funnels = new Funnels();
 const cohorts = new Cohorts();
 const problems = el("p", { class: "notice", role: "alert", hidden: true });
+const retention = el("p", { class: "muted", role: "status", hidden: true });
 const footer = el("footer", { class: "muted" });
 const [top, ...small] = charts.map(({ element }) => element);
 const metrics = el(
@@ -36,6 +37,7 @@ const board = el(
   { class: "stack", hidden: true },
   problems,
   toolbar.element,
+  retention,
   metrics,
   funnels.element,
   cohorts.element,
@@ -109,6 +111,10 @@ async function refresh(signal) {
   const parts = view.metric ? [charts[0], headlines, charts[1], breakdowns, charts[2]] : [];
   await Promise.all([toolbar, ...parts, funnels, cohorts].map((part) => part.show(view)));
   showFreshness(view);
+  retention.hidden = !view.dataStarts;
+  if (view.dataStarts) {
+    fill(retention, `The data starts on ${dayOf(view.dataStarts)}. Older rows are not kept.`);
+  }
 }
 
 document.querySelector("main").append(blank.element, board);

@@ -47,6 +47,11 @@ export class View {
   async query(entries, parameters) {
     const reply = await get(...requestFor(entries, parameters), this.signal);
     this.freshness ??= reply.freshness;
+    // Other cards have ranges of their own, so only the one that the user chose counts.
+    const starts = reply.data_starts;
+    if (starts && this.range.from < dayOf(starts) && !(starts <= this.dataStarts)) {
+      this.dataStarts = starts;
+    }
     return reply;
   }
 
