@@ -187,6 +187,8 @@ def test_values_are_read_by_type_and_a_short_one_spares_other_people(work):
         late = [{"id": 9, "user": user, "at": at, "n": 1} for user in (555000111, 5, 7)]
         # This one is timed after the erasure, so it is new activity.
         late.append({"id": 9, "user": 7, "at": datetime.now(UTC).isoformat(), "n": 2})
+        # A delete that gives an earlier time is not, although it is sent later.
+        late.append({"id": 9, "user": 7, "at": at, "n": 1, "gone": True})
         with patch.object(type(db), "check_current", erasing):
             work.feed(db, "events", late, 20)
         assert column(db, "SELECT user * n FROM profiles ORDER BY user") == [5, 14, 17 * 7]

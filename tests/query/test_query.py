@@ -260,7 +260,7 @@ def test_a_scope_fails_closed(shop):
     [
         ("sale", "Did you mean 'sales'?"),
         ("sales --by shops", "Did you mean 'shop'?"),
-        ("sales --grain year", "hour, day, week, month"),
+        ("sales --grain decade", "hour, day, week, month"),
         ("sales --where shop", "COLUMN=VALUE"),
         ("sales --where user=-1", "'-1' is not a value of 'user'"),
         ("sales --where price=1.005", "'1.005' is not a value of 'price'"),

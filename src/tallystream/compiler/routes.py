@@ -19,7 +19,7 @@ from tallystream.compiler.expressions import (
 from tallystream.compiler.layout import DimensionLayout, FactLayout
 from tallystream.compiler.lookups import FOUND, UNKNOWN, look_up
 from tallystream.compiler.parked_key import parked_values_key
-from tallystream.compiler.people import PersonPlan, if_read, person_text
+from tallystream.compiler.people import GIVEN_TIME, PersonPlan, if_read, person_text
 from tallystream.compiler.plans import (
     CHANGE_COLUMNS,
     ENVELOPE,
@@ -435,6 +435,8 @@ class RouteCompiler:
         if self.deletes:
             held[DELETING] = "delete", Type("bool")
             early.exempt_deletes()
+            if fact.person and self._field_time(fact) != "NULL":
+                early.columns[GIVEN_TIME] = self._field_time(fact)
             versions.exempt_deletes(IS_DELETE)
             if self.changes and late_where.keep:
                 held[REPLACES] = "replaces", Type("bool")
@@ -451,6 +453,14 @@ class RouteCompiler:
         memo, person = self._memo(held), self._person(fact, columns)
         return RoutePlan(self.id, self.name, fact.name, first, rest, columns, memo, person)
 
+    def _field_time(self, fact: FactLayout) -> str:
+        """The fact's time if it is one of the message's fields and could be read, else NULL."""
+        timed = self.columns[fact.time]
+        is_time = timed.type is not None and timed.type.kind in ("timestamp", "date")
+        if not (timed.type and is_time and timed.bare) or self._is_late(timed):
+            return "NULL"
+        return moment(if_read(timed.sql), timed.type, self.project.timezone)
+
     def _person(self, fact: FactLayout, columns: Mapping[str, str]) -> PersonPlan | None:
         if not fact.person or not (term := self.columns.get(fact.person)) or not term.type:
             return None
@@ -463,20 +473,19 @@ class RouteCompiler:
         time = moment(columns[fact.time], fact.columns[fact.time], zone)
         key = self.key or [self.columns[c] for c in self.project.facts[fact.name].key]
         place = key.index(term) if term in key else None
+        field_time = self._field_time(fact)
+        given_time = field_time if field_time == "NULL" else GIVEN_TIME
         if self.deletes:
             in_key = person_text(f"_k{place}", term.type) if self.key else person
             person = f"if({DELETING}, {'NULL' if place is None else in_key}, {person})"
-            time = f"if({DELETING}, NULL, {time})"
-        is_field, is_timed = (it.bare and not self._is_late(it) for it in (term, timed))
-        is_timed &= timed.type is not None and timed.type.kind in ("timestamp", "date")
+            time = f"if({DELETING}, {'NULL' if self._is_late(term) else given_time}, {time})"
+        is_field = term.bare and not self._is_late(term)
         return PersonPlan(
             person,
             time,
             before_lookups=not (self._is_late(term) or self._is_late(timed)),
             field=person_text(if_read(term.sql), term.type) if is_field else None,
-            field_time=moment(if_read(timed.sql), timed.type, zone)
-            if is_timed and timed.type
-            else "NULL",
+            field_time=field_time,
             identity_item=place + 2 if place is not None and "_identity" in fact.key else None,
         )
 

@@ -22,6 +22,7 @@ from tallystream.compiler.contract import (
     parked_values_json,
     tombstone_key,
 )
+from tallystream.compiler.people import GIVEN_TIME
 from tallystream.compiler.plans import DIMENSION_GAP, FIELD_INVALID, Fault, RoutePlan, Stage
 from tallystream.compiler.values import from_text
 from tallystream.dimensions.caches import Cache
@@ -157,7 +158,7 @@ class Classifier(AbstractContextManager["Classifier"]):
         self.engine.keep(table, full_select(route.parked_contract, parked))
         found = self.engine.query(f"SELECT groupArray(_row) AS rows FROM {table} WHERE _fault != 0")
         classified.reject(dict.fromkeys(array_of(found, "rows").tolist(), _ROUTE_CHANGED))
-        return passing(table, "true")
+        return f"""SELECT *, NULL AS {GIVEN_TIME} FROM ({passing(table, "true")})"""
 
     def _route(
         self, classified: ClassifiedBatch, route: RoutePlan, rows: str, early: Sequence[Stage]
