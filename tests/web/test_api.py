@@ -74,7 +74,7 @@ def test_csv_keeps_text_as_text(shops, local):
         ("query/actions?where=1 OR 1", 400, ["'1 OR 1'", "COLUMN=VALUE"]),
         ("query/actions?from=2026-02-30", 400, ["'2026-02-30'", "today-7d"]),
         ("query/actions?from=today&to=yesterday", 400, ["empty", "exclusive"]),
-        ("query/actions?grain=minute", 400, ["'minute'", "'hour', 'day', 'week' or 'month'"]),
+        ("query/actions?grain=minute", 400, ["'minute'", "'month', 'quarter' or 'year'"]),
         ("query/actions?by=page&top=0", 400, ["`top`", "'0'", "1"]),
         ("query/actions?format=xml", 400, ["'xml'", "'json' or 'csv'"]),
         ("query/actions?wehre=shop=acme", 400, ["'wehre'", "Did you mean 'where'"]),

@@ -24,11 +24,18 @@ from tests.storefronts import (
 )
 
 PROBES = {"/healthz", "/readyz"}
-TENANTS_ROUTES = {"/api/v1/catalogue", "/api/v1/query/{name}", "/api/v1/values/{fact}"}
+TENANTS_ROUTES = {
+    f"/api/v1/{path}" for path in ("catalogue", "query", "query/{name}", "values/{fact}")
+}
 NOT_ACMES = re.compile("zenith|internal|person-")
 """The other tenant, the fact with no tenant, and the values of a column that is not exposed."""
 COLUMNS = ["shop", "page", "country", "user", "at"]
 REQUESTS = {
+    "/api/v1/query": [
+        f"/api/v1/query?metric=actions&metric={name}&{query}"
+        for name in ("revenue", "internal_total")
+        for query in ("", "by=shop", "by=user")
+    ],
     "/api/v1/query/{name}": [
         f"/api/v1/query/{name}?{query}"
         for name in ("actions", "checkout", "internal_total")
