@@ -97,10 +97,7 @@ class CohortTable:
         """The result for a range, and its groups. `only` keeps the groups of another range."""
         span = replace(span, grain=self._grain)
         keys = self._buckets(span)
-        cells = self._cells(span, only) if keys else []
-        if seen := {key for cell in cells for key in (cell["_cohort"], cell["_time"])}:
-            # Rows may have arrived since the ends of the data were read.
-            keys = sorted(seen.union(self._between(min(seen), max(*seen, keys[-1]))))
+        cells = self._cells(span, keys, only) if keys else []
         rows = self._rows(cells, keys)
         cohorts = {cell["_cohort"] for cell in cells}
         result = Result(
@@ -134,8 +131,12 @@ class CohortTable:
             )
         return keys
 
-    def _cells(self, span: TimeRange, only: Sequence[str] | None) -> list[Row]:
-        sql = cohort_sql.cells(self._actor, self._start, self._back, self._first, span)
+    def _cells(self, span: TimeRange, keys: list[int], only: Sequence[str] | None) -> list[Row]:
+        # Rows of other buckets may have arrived since the ends of the data were read.
+        start, last = (self._calendar.start(self._grain, key) for key in (keys[0], keys[-1]))
+        end = span.end or self._calendar.end(self._grain, last)
+        span = replace(span, start=max(start, span.start or start), end=end)
+        sql = cohort_sql.cells(self._actor, self._start, self._back, self._first, span, keys)
         sql = cohort_sql.ranked(sql, len(self._by), self._query.top, only)
         cells = self._reader.rows(f"{sql} LIMIT {MAX_ROWS + 1}")
         if len(cells) > MAX_ROWS or any(cell["_place"] > MAX_GROUPS for cell in cells):

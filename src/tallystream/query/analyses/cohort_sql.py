@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from tallystream.clickhouse.clauses import every
-from tallystream.clickhouse.quoting import literal, name, names
+from tallystream.clickhouse.quoting import integers, literal, name, names
 from tallystream.query import partials
 from tallystream.query.analyses.actors import actor_value
 from tallystream.storage.selection import Selection, TimeRange
+
+_BITS = 64
 
 
 @dataclass(frozen=True)
@@ -20,10 +22,12 @@ class Events:
     where: str
 
 
-def cells(actor: str, start: Events, back: Events, first: Selection, span: TimeRange) -> str:
+def cells(
+    actor: str, start: Events, back: Events, first: Selection, span: TimeRange, buckets: list[int]
+) -> str:
     """The `_count` of actors for each `_cohort`, group and bucket (`_time`) that has any.
 
-    `first` groups and filters the actors by their first `start` event.
+    `first` groups and filters the actors by their first `start` event. `buckets` are all of `span`.
     """
     groups = partials.group_keys(len(first.by))
     columns = [f"{span.key('_first')} AS _cohort", "_returns"]
@@ -33,11 +37,10 @@ def cells(actor: str, start: Events, back: Events, first: Selection, span: TimeR
         "_event.2" if _reads_event(first, start) else "1",
     )
     keys = ", ".join(["_cohort", "_time", *groups])
+    actors = _actors(actor, start, back, first, span, buckets)
     return f"""
         SELECT {keys}, count() AS _count
-        FROM (
-            SELECT {", ".join(columns)} FROM ({_actors(actor, start, back, first, span)})
-            WHERE {wanted})
+        FROM (SELECT {", ".join(columns)} FROM ({actors}) WHERE {wanted})
         ARRAY JOIN arrayPushFront(arrayFilter(key -> key > _cohort, _returns), _cohort) AS _time
         GROUP BY {keys}"""
 
@@ -61,7 +64,18 @@ def _reads_event(first: Selection, start: Events) -> bool:
     return first != start.visible
 
 
-def _actors(actor: str, start: Events, back: Events, first: Selection, span: TimeRange) -> str:
+def _distinct_buckets(key: str, where: str, buckets: list[int]) -> str:
+    """An aggregate that lists them. A bit for each bucket is much cheaper than a set."""
+    if len(buckets) > _BITS:
+        return f"groupUniqArrayIf({key}, {where})"
+    listed, places = integers(buckets), integers(range(len(buckets)))
+    bit = f"bitShiftLeft(toUInt64(1), transform({key}, {listed}, {places}, toInt64(0)))"
+    return f"arrayMap(i -> {listed}[i + 1], bitPositionsToArray(groupBitOrIf({bit}, {where})))"
+
+
+def _actors(
+    actor: str, start: Events, back: Events, first: Selection, span: TimeRange, buckets: list[int]
+) -> str:
     """For each actor, the `_first` time, any `_event`, and the buckets of its `_returns`.
 
     `_event` is a tuple: the first event's key, whether it passes the filters, and then its group.
@@ -79,7 +93,8 @@ def _actors(actor: str, start: Events, back: Events, first: Selection, span: Tim
         # Comparing tuples is slow, so they are compared only among the rows with the least time.
         time = f"toUnixTimestamp64Micro({span.moment(start_fact)})"
         of_starts += [f"minArgMinIf(tuple({', '.join(event)}), {time}, {starts}) AS _event"]
-    of_returns = [f"groupUniqArrayIf({span.key(span.moment(return_fact))}, {returns}) AS _returns"]
+    bucket = span.key(span.moment(return_fact))
+    of_returns = [f"{_distinct_buckets(bucket, returns, buckets)} AS _returns"]
 
     def by_actor(events: Events, columns: list[str], where: str) -> str:
         return f"""
