@@ -57,7 +57,7 @@ streams:
   views:
     fields: {{id: uuid, at: timestamp, user: int, shop: string}}
 facts:
-  views: {{time: at, key: id, fixed_time: {fixed}, by: shop, from: views}}
+  views: {{time: at, key: id, fixed_time: true, by: shop, from: views}}
 metrics:
   views: {{fact: views}}
   viewers: {{fact: views, measure: unique(user)}}
@@ -208,10 +208,10 @@ def on_the_facts(db: Database, query: Query) -> list[int]:
     return [row["value"] for row in db.store.rows(sql, UNLIMITED)]
 
 
-def open_project(stack: ExitStack, folder: Path, name: str, *, fixed: bool) -> Database:
+def open_project(stack: ExitStack, folder: Path, name: str) -> Database:
     """The projects share one engine, as a process can open only one folder."""
     file = folder / f"{name}.yaml"
-    file.write_text(PROJECT.format(name=name, zone=ZONE, fixed=str(fixed).lower()))
+    file.write_text(PROJECT.format(name=name, zone=ZONE))
     return stack.enter_context(open_database(file))
 
 
@@ -335,16 +335,13 @@ def report(title: str, ours: Timings, against: str = "", theirs: Timings | None 
     print(f"| {' | '.join(cells + [''] * (7 - len(cells)))} |", flush=True)
 
 
-def measure(year: Database, today: Database, moving: Database, rate: int, runs: int) -> None:
+def measure(year: Database, today: Database, rate: int, runs: int) -> None:
     titles = {query: title for title, query in QUERIES.items()}
     print("| Query | p50 | p95 | Against | Its p50 | Its p95 | Its time over ours, p50 / p95 |")
     print("|---|--:|--:|---|--:|--:|--:|")
     with ingesting([year, today], rate):
         ours, theirs = timed(runs, partial(ask, year, TODAY), partial(ask, today, TODAY))
         report(titles[TODAY], ours, "a store of today alone", theirs)
-    with ingesting([moving], rate):
-        for query, title in titles.items():
-            report(f"{title}, time can move", *timed(runs // 10, partial(ask, moving, query)))
 
     def against_the_facts(suffix: str, late: float = 0) -> None:
         Settler(year).settle(everything=True)
@@ -361,15 +358,12 @@ def measure(year: Database, today: Database, moving: Database, rate: int, runs: 
 
 
 def dashboard(stack: ExitStack, folder: Path, options: argparse.Namespace) -> None:
-    year, today, moving = (
-        open_project(stack, folder, name, fixed=name != "moving")
-        for name in ("year", "today", "moving")
-    )
+    year, today = (open_project(stack, folder, name) for name in ("year", "today"))
     now = datetime.now(UTC)
     midnight = run_query(today, TODAY, Scope.operator()).start
-    for db in (year, today, moving):
+    for db in (year, today):
         fill(db, options.rows, midnight if db is today else now - timedelta(days=365), now)
-    measure(year, today, moving, options.rate, options.runs)
+    measure(year, today, options.rate, options.runs)
     for query in (COUNT, UNIQUE):
         assert ask(year, query) == on_the_facts(year, query), "the answers differ"
 
