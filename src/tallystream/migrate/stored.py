@@ -12,7 +12,7 @@ from tallystream.storage.database import Database
 
 _STREAM_SETTINGS = {
     *("topic", "group", "start", "consume", "format", "avro_schema", "csv"),
-    *("skips", "snapshot", "dead_letters", "batch", "retention"),
+    *("skips", "snapshot", "dead_letters", "batch", "retention", "http"),
 }
 _DIMENSION_SETTINGS = {"file", "csv", "postgres", "refresh", "parking"}
 _SETTINGS: dict[str, Any] = {

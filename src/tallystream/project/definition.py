@@ -51,6 +51,7 @@ _CSV = _Nested({"delimiter": None, "encoding": "utf-8-sig", "date_order": None, 
 _LOOKUPS = _Several({"key": REQUIRED, "dimension": None, "missing": "park"})
 _STREAM: Keys = {
     "topic": None,
+    "http": _Optional({"protocol": "json", "origins": []}),
     "group": None,
     "start": "earliest",
     "consume": "always",

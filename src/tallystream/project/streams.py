@@ -3,11 +3,12 @@
 # pydantic copies each default.
 # ruff: noqa: RUF012
 
+import re
 from datetime import datetime, timedelta
 from typing import Annotated, Literal, Self
 
 import pydantic
-from pydantic import AfterValidator
+from pydantic import AfterValidator, BeforeValidator
 
 from tallystream.project.sections import (
     Column,
@@ -121,11 +122,49 @@ class Skips(Section):
     """Values that are skipped quietly. When this is set, any other value logs a warning."""
 
 
+def _sites(given: list[str]) -> list[str]:
+    """As a browser writes them in `Origin`."""
+    sites = []
+    for site in given:
+        found = re.fullmatch(r"(https?)://([\w.-]+|\[[\d:a-f]+\])(:\d+)?/?", site.lower())
+        if found:
+            scheme, host, port = found.groups("")
+            default = ":443" if scheme == "https" else ":80"
+            sites.append(f"{scheme}://{host.encode('idna').decode()}{port * (port != default)}")
+        elif site == "*":
+            sites.append(site)
+        else:
+            raise ValueError(
+                f"{site!r} is not a site. Write one such as https://shop.example, with no path, "
+                "or '*' for any."
+            )
+    return sites
+
+
+class Http(Section):
+    """How events are posted to a stream. A bare protocol is short for `protocol`."""
+
+    short_for = "protocol"
+    protocol: Literal["json", "segment"] = "json"
+    """`segment` also serves the routes that Segment's SDKs post to."""
+    origins: Annotated[Names, AfterValidator(_sites)] = []
+    """The sites whose pages may post, such as `https://shop.example`. `'*'` is any site."""
+
+
+def _switch(value: object) -> object:
+    switched: dict[str, object] = {"true": {}, "false": None}
+    return switched.get(str(value).lower(), value)
+
+
 class Stream(Section):
-    """Messages with one contract, from a topic or from files."""
+    """Messages with one contract, from a topic, over HTTP or from files."""
 
     topic: str | None = pydantic.Field(None, pattern=r"^[A-Za-z0-9._-]{1,249}$")
-    """The Kafka topic. Without it, the stream is fed by files alone."""
+    """The Kafka topic. Without it or `http`, the stream is fed by files alone."""
+    http: Annotated[
+        Http | None, BeforeValidator(_switch, json_schema_input_type=Http | bool | None)
+    ] = None
+    """`true` takes events at `POST /api/v1/events/STREAM`. `segment` also takes Segment's calls."""
     group: str | None = None
     """The consumer group. Default: the stream's name and the store's id."""
     start: Annotated[str, AfterValidator(_start)] = "earliest"
