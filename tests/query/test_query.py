@@ -233,8 +233,17 @@ def test_a_tenant_sees_aggregates_of_its_own_rows(shop):
 
 
 def test_a_scope_fails_closed(shop):
-    for stranger in ("", "07", " 7", "7.0", "7 OR 1", "*", 9, 2**64 + 7):
-        assert values(shop.for_tenant(stranger).query("owned")) == [0], stranger
+    assert values(shop.for_tenant(9).query("owned")) == [0]
+    for wrong in ("", "acme", "07", " 7", "7.0", "7 OR 1", "*", 2**64 + 7):
+        client = shop.for_tenant(wrong)
+        for read, *arguments in (
+            (client.query, "owned"),
+            (client.values, "owned", "shop"),
+            (client.catalogue,),
+        ):
+            with pytest.raises(UsageError) as error:
+                read(*arguments)
+            assert f"'{wrong}' is not a value of 'owner', which is int" in str(error.value)
     tenant = shop.for_tenant(7)
     for refused in (
         lambda: tenant.query("sales"),

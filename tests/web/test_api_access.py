@@ -135,24 +135,72 @@ def test_a_tenant_cannot_filter_its_way_out(guarded):
         assert ask(f"query/actions?{query}").status_code == 400
 
 
-@pytest.mark.parametrize(
-    "text",
-    [
-        lambda: signed({}),
-        lambda: signed({"tenant": "acme"}),
-        lambda: signed({"role": "tenant"}),
-        lambda: signed({"role": "tenant", "tenant": None}),
-        lambda: signed({"role": "tenant", "tenant": ""}),
-        lambda: signed({"role": "tenant", "tenant": ["acme", "zenith"]}),
-        lambda: signed({"role": "operator", "tenant": "acme"}),
-        lambda: signed({"role": "operator", "exp": ...}),
-        lambda: signed({"role": "operator", "aud": "another product"}),
-        lambda: signed({"role": "operator"}, "none", None),
-        lambda: "not.a.token",
-    ],
-)
-def test_a_token_with_no_clear_scope_is_refused(guarded, text):
-    assert guarded.get("/api/v1/catalogue", headers=bearer(text())).status_code == 401
+def test_a_tenant_may_filter_by_its_own_value(shops, guarded):
+    def ask(path):
+        return guarded.get(f"/api/v1/{path}", headers=bearer(token("acme"))).json()
+
+    own = shops.among(shop="acme")
+    for where in ("shop=acme", "shop = acme", "shop=zenith&where=shop=acme", "shop!=zenith"):
+        assert ask(f"query/actions?where={where}")["rows"] == [{"value": len(own)}], where
+    steps = ask("query/checkout?where=shop=acme")["rows"]
+    assert [step["value"] for step in steps] == recount_checkout(own)
+    assert ask("query/actions?where=shop!=acme")["rows"] == [{"value": 0}]
+    # The answer does not tell whether the other tenant exists.
+    assert ask("query/actions?where=shop=zenith") == ask("query/actions?where=shop=nobody")
+    assert "names another tenant" in ask("query/actions?where=shop=zenith")["error"]
+    assert ask("catalogue")["tenant_columns"] == ["shop"]
+
+
+def test_spaces_or_quotes_in_a_filter_never_give_a_silent_zero(shops, guarded):
+    def ask(where, tenant=None):
+        headers = bearer(token(tenant))
+        return guarded.get("/api/v1/query/actions", params={"where": where}, headers=headers).json()
+
+    for where in ("page = home", " page =home ", "page\t=\thome"):
+        assert ask(where)["rows"] == [{"value": len(shops.among(page="home"))}], where
+    for where in ("page= home", "page=home ", "page==home", "page='home'", 'page!= "home"'):
+        assert "but some have 'home'" in ask(where)["error"], where
+    assert ask("page==1+1")["rows"] == [{"value": len(shops.among(page="=1+1"))}]
+    assert ask("page= zenith-launch", "acme")["rows"] == [{"value": 0}]
+
+
+def test_each_refusal_of_a_token_gives_its_own_reason(guarded):
+    now, operator = int(time.time()), {"role": "operator"}
+    for text, reason in [
+        (signed({}), "no scope"),
+        (signed({"tenant": "acme"}), "no scope"),
+        (signed({"role": "tenant"}), "missing or empty"),
+        (signed({"role": "tenant", "tenant": None}), "missing or empty"),
+        (signed({"role": "tenant", "tenant": ""}), "missing or empty"),
+        (signed({"role": "tenant", "tenant": 7}), "is not text"),
+        (signed({"role": "tenant", "tenant": ["acme", "zenith"]}), "is not text"),
+        (signed({**operator, "tenant": "acme"}), "but it has a `tenant`"),
+        (signed({**operator, "exp": ...}), "no `exp`"),
+        (signed({**operator, "exp": "tomorrow"}), "`exp` is not a number"),
+        (signed({**operator, "exp": float("nan")}), "`exp` is not a number"),
+        (signed({**operator, "exp": now * 1000}), "not milliseconds"),
+        (signed({**operator, "iat": now * 1000}), "not milliseconds"),
+        (signed({**operator, "iat": now + 600}), "not valid yet: its `iat`"),
+        (signed({**operator, "nbf": now + 600}), "not valid yet: its `nbf`"),
+        (signed({**operator, "aud": "another product"}), "`aud`"),
+        (signed({**operator, "aud": ...}), "`aud`"),
+        (signed(operator, "none", None), "algorithm"),
+        (signed(operator, "HS384"), "algorithm"),
+        ("not.a.token", "read as a JWT"),
+    ]:
+        reply = guarded.get("/api/v1/catalogue", headers=bearer(text))
+        assert (reply.status_code, reason in reply.json()["error"]) == (401, True), reason
+
+
+def test_a_backends_token_may_have_other_claims_and_a_clock_that_is_ahead(guarded):
+    soon = time.time() + 45
+    for claims in (
+        {"sub": 42, "jti": 7, "iss": "shop", "name": {"first": "A"}},
+        {"iat": soon, "nbf": int(soon)},
+        {"aud": ["tallystream", "shop"], "exp": soon, "iat": None},
+    ):
+        text = signed({"role": "tenant", "tenant": "acme", **claims})
+        assert guarded.get("/api/v1/catalogue", headers=bearer(text)).json()["tenant"] == "acme"
 
 
 def test_the_command_prints_a_token_that_the_server_takes(shops, guarded, monkeypatch):
@@ -170,6 +218,8 @@ def test_the_command_prints_a_token_that_the_server_takes(shops, guarded, monkey
         ("hunter2", [], "at least 32"),
         (SECRET, ["--tenant", ""], "--tenant is empty"),
         (SECRET, ["--expires", "soon"], "'soon' is not a duration"),
+        (SECRET, ["--expires", "0s"], "Give 1s or more"),
+        (SECRET, ["--expires", "500ms"], "Give 1s or more"),
     ],
 )
 def test_the_command_refuses(shops, monkeypatch, secret, arguments, words):

@@ -38,6 +38,11 @@ def token(
         lifetime = parse_duration(expires)
     except ValueError as error:
         raise UsageError(f"--expires: {error}") from None
+    if lifetime.total_seconds() < 1:
+        raise UsageError(
+            f"--expires: a token that lasts {expires.strip()} is of no use. Give 1s or more, such "
+            "as 15m. Every token expires."
+        )
     secret = read_secret()
     if not secret:
         raise UsageError(f"{VARIABLE} is not set. Give the server the same one: {MAKE_SECRET}")

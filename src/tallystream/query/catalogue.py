@@ -33,6 +33,8 @@ class Catalogue:
     """The time of the scope's earliest row, or None when it has none."""
     last: datetime | None
     cohorts: list[CohortEntry] = field(default_factory=list, kw_only=True)
+    tenant_columns: list[str] = field(default_factory=list, kw_only=True)
+    """The columns that hold a tenant's own value and are not exposed. Empty for an operator."""
 
     def to_json(self) -> dict[str, Any]:
         return cast(dict[str, Any], plain(asdict(self)))
@@ -41,12 +43,16 @@ class Catalogue:
 def catalogue(db: Database, scope: Scope) -> Catalogue:
     access = Access(db.layout, scope)
     sections: dict[str, Any] = {kind.section: [] for kind in ANALYSES}
+    facts = access.usable_facts()
     for name, analysis in visible_analyses(db, access).items():
+        if any(fact.name not in facts for fact in analysis.facts):
+            continue
         title = analysis.title or name[0].upper() + name[1:].replace("_", " ").replace("-", " ")
         entry = analysis.entry(name, title, *_columns(db, access, analysis.column_facts))
         sections[analysis.section].append(entry)
-    rows = [access.select([fact])[0] for fact in access.facts.values()]
+    rows = [access.select([fact])[0] for fact in facts.values()]
     first, last = first_and_last(Reader(db), rows, db.layout.timezone) or (None, None)
+    sections["tenant_columns"] = access.hidden_tenant_columns()
     return Catalogue(db.project.name, db.layout.timezone, first=first, last=last, **sections)
 
 

@@ -14,6 +14,16 @@ _NULL_TEST = re.compile(r"(.*\S)\s+is\s+(not\s+)?null", re.IGNORECASE)
 _FORMS = "Write COLUMN=VALUE, with = or one of != < <= > >=, or 'COLUMN is null'."
 
 
+class AmbiguousValue(str):
+    """A typed value whose outer spaces, quotes or first `=` may not be meant as part of it."""
+
+    @property
+    def bare(self) -> str:
+        text = self.removeprefix("=").strip()
+        quoted = len(text) > 1 and text[0] == text[-1] and text[0] in "'\""
+        return text[1:-1] if quoted else text
+
+
 def parse_filter(text: str) -> Filter:
     """Reads `COLUMN=VALUE`, a comparison such as `COLUMN>=VALUE`, or `COLUMN is [not] null`."""
     if "=" not in text and (test := _NULL_TEST.fullmatch(text.strip())):
@@ -27,6 +37,8 @@ def parse_filter(text: str) -> Filter:
         if re.fullmatch(r"=.*|\s*(['\"]).*\1\s*", value, re.DOTALL):
             raise UsageError(f"{text!r} is not a filter. {_FORMS} A value takes no quotes.")
         value = value.strip()
+    elif AmbiguousValue(value).bare != value:
+        value = AmbiguousValue(value)
     return (column.strip(), value) if found[0] == "=" else (column.strip(), found[0], value)
 
 

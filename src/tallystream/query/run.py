@@ -20,6 +20,7 @@ from tallystream.query.analyses.series import Series
 from tallystream.query.calendar import Calendar
 from tallystream.query.combined import CombinedReader
 from tallystream.query.groups import Group, GroupReader
+from tallystream.query.mistyped import refuse_mistyped
 from tallystream.query.model import (
     MAX_ROWS,
     Freshness,
@@ -47,6 +48,7 @@ def run_query(db: Database, query: Query, scope: Scope) -> Result:
     metrics = _metric_columns(query, analyses)
     analysis = _as_asked(analyses[query.names[0]], query)
     selections = access.select(analysis.column_facts, query.by, query.where)
+    refuse_mistyped(reader, access, analysis.column_facts, query.where)
     now = calendar.local(datetime.now(UTC))
     start, end = _range(query, calendar, now)
     facts = [fact.name for name in query.names for fact in analyses[name].facts]

@@ -11,6 +11,7 @@ from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 
 from tallystream.errors import Error, Unavailable, UsageError
+from tallystream.query.access import WrongTenant
 from tallystream.query.model import UnknownName
 from tallystream.storage.database import SchemaChanged
 from tallystream.web.read_limit import Busy
@@ -48,6 +49,8 @@ async def _reply(request: Request, error: Exception) -> JSONResponse:
     match error:
         case BadToken():
             return failure(401, str(error), {"WWW-Authenticate": "Bearer"})
+        case WrongTenant():
+            return failure(403, str(error))
         case UnknownName():
             return failure(404, str(error))
         case UsageError():

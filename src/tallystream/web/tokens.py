@@ -1,7 +1,10 @@
 """Signed, expiring tokens. Each names a scope: the operator's, or one tenant's."""
 
+import math
 import os
+import time
 from datetime import UTC, datetime, timedelta
+from typing import Any
 
 import jwt
 
@@ -14,6 +17,10 @@ _SHORTEST_SECRET = 32
 """In bytes. RFC 7518 asks for a key as long as the hash."""
 _ALGORITHM = "HS256"
 _AUDIENCE = "tallystream"
+_CLOCK_SKEW = 60
+"""The seconds by which a signer's clock may be ahead. A token still ends at its `exp`."""
+_MILLISECONDS = 10**12
+"""A time from here on is not in seconds: it would be over 30,000 years away."""
 
 
 class BadToken(Error):
@@ -37,26 +44,69 @@ def issue(secret: bytes, scope: Scope, lifetime: timedelta) -> str:
 
 
 def verify(secret: bytes, token: str) -> Scope:
-    try:
-        claims = jwt.decode(
-            token, secret, [_ALGORITHM], audience=_AUDIENCE, options={"require": ["exp"]}
-        )
-    except jwt.ExpiredSignatureError:
-        raise BadToken("The token has expired. Get a new one.") from None
-    except jwt.InvalidSignatureError:
-        raise BadToken("The token was not signed with this server's secret.") from None
-    except jwt.InvalidTokenError:
-        raise BadToken(
-            f"This is not a Tallystream token: a JWT signed with {_ALGORITHM}, whose `aud` is "
-            f"{_AUDIENCE!r} and which has an `exp`."
-        ) from None
+    claims = _valid_claims(secret, token)
     # The role is spelled out, so that a signer that loses its tenant does not make an operator.
     match claims:
-        case {"role": "operator"} if "tenant" not in claims:
+        case {"role": "operator", "tenant": _}:
+            raise BadToken("The token's `role` is 'operator', but it has a `tenant`. Give one.")
+        case {"role": "operator"}:
             return Scope.operator()
         case {"role": "tenant", "tenant": str(tenant)} if tenant:
             return Scope.for_tenant(tenant)
-    raise BadToken(
-        "The token has no scope. Its `role` must be 'operator', or 'tenant' together with a "
-        "`tenant` that is text."
-    )
+        case {"role": "tenant"} if claims.get("tenant") in (None, ""):
+            raise BadToken("The token's `role` is 'tenant', but its `tenant` is missing or empty.")
+        case {"role": "tenant"}:
+            raise BadToken('The token\'s `tenant` is not text. Give a number as text too: "7".')
+    raise BadToken("The token has no scope. Its `role` must be 'operator' or 'tenant'.")
+
+
+def _valid_claims(secret: bytes, token: str) -> dict[str, Any]:
+    """Checks the signature, the audience and the times. Other claims may hold anything."""
+    try:
+        claims: dict[str, Any] = jwt.decode(
+            token,
+            secret,
+            [_ALGORITHM],
+            audience=_AUDIENCE,
+            options={
+                "verify_exp": False,
+                "verify_iat": False,
+                "verify_nbf": False,
+                "verify_sub": False,
+                "verify_jti": False,
+            },
+        )
+    except jwt.InvalidSignatureError:
+        raise BadToken("The token was not signed with this server's secret.") from None
+    except jwt.InvalidAlgorithmError:
+        raise BadToken(f"The token's algorithm is not {_ALGORITHM}. Sign it with that.") from None
+    except (jwt.InvalidAudienceError, jwt.MissingRequiredClaimError):
+        raise BadToken(f"The token's `aud` is missing, or is not {_AUDIENCE!r}.") from None
+    except jwt.InvalidTokenError:
+        raise BadToken(
+            "This is not a token that can be read as a JWT. Check that all of it was copied."
+        ) from None
+    if claims.get("exp") is None:
+        raise BadToken("The token has no `exp`. Every token must expire.")
+    now = time.time()
+    if _seconds(claims, "exp") <= now:
+        raise BadToken("The token has expired. Get a new one.")
+    for name in ("iat", "nbf"):
+        if claims.get(name) is not None and (ahead := _seconds(claims, name) - now) > _CLOCK_SKEW:
+            raise BadToken(
+                f"The token is not valid yet: its `{name}` is {ahead:,.0f} seconds ahead of this "
+                f"server's clock, and {_CLOCK_SKEW} are allowed. Check both clocks."
+            )
+    return claims
+
+
+def _seconds(claims: dict[str, Any], name: str) -> float:
+    try:
+        seconds = float(claims[name])
+    except (TypeError, ValueError, OverflowError):
+        seconds = math.nan
+    if not math.isfinite(seconds):
+        raise BadToken(f"The token's `{name}` is not a number. Give seconds since 1970.")
+    if seconds >= _MILLISECONDS:
+        raise BadToken(f"The token's `{name}` is too large. Give seconds, not milliseconds.")
+    return seconds
