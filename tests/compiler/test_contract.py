@@ -12,7 +12,7 @@ from tallystream.batch.model import Batch
 from tallystream.batch.staging import STAGED, stage
 from tallystream.clickhouse.embedded import EmbeddedStore
 from tallystream.compiler import contract as contracts
-from tallystream.compiler.plans import Contract, Slot
+from tallystream.compiler.plans import Contract, Slot, with_aliases
 from tallystream.formats.decoder import Decoder
 from tallystream.formats.json.shapes import fast_select, learn_shape
 from tallystream.project.model import Field
@@ -33,7 +33,7 @@ def engine(tmp_path):
 
 def contract_of(fields, timezone="UTC", **options):
     slots = (Slot(k, Field.model_validate(v), f"_v{i}") for i, (k, v) in enumerate(fields.items()))
-    return Contract(tuple(slots), timezone, **options)
+    return Contract(with_aliases(slots), timezone, **options)
 
 
 def staged(engine, messages):
@@ -49,6 +49,7 @@ def decode(engine, contract, messages):
     columns = [
         f"toString({slot.column})" if slot.field.type.kind == "uuid" else slot.column
         for slot in contract.slots
+        if not slot.alias_of
     ]
     rows = engine.rows(f"SELECT _row, {', '.join(columns)} FROM read WHERE _fault = 0")
     values = {row.pop("_row"): list(row.values()) for row in rows}
@@ -159,6 +160,32 @@ def test_the_first_class_that_applies_wins(engine):
     assert results == [expected for _, expected in cases]
 
 
+def test_the_first_name_that_has_a_value_is_read(engine):
+    cases = {
+        "int": [
+            ({"n": 1, "old": 2}, 1),
+            ({"old": 2, "in": {"n": 3}}, 2),
+            ({"n": None, "old": None, "in": {"n": 3}}, 3),
+            ({"n": 1, "old": "x", "in": 5}, 1),
+            ({"n": "x", "old": 2}, BAD),
+            ({"n": None}, BAD),
+            ({"in": 5}, BAD),
+            ({}, KEYS),
+            ({"n": 1, "z": 1}, KEYS),
+            ('{"in": {"n": 1, "n": 2}}', KEYS),
+        ],
+        "int?": [({}, None), ({"n": None, "old": 2}, 2), ({"old": "x"}, BAD), ({"n": 0}, 0)],
+        "array(int)": [({"old": [1]}, [1]), ({"n": [], "old": [1]}, []), ({}, KEYS)],
+        "array(int)?": [({"old": [1]}, [1]), ({}, []), ({"old": ["x"]}, BAD)],
+        "any": [({"old": None}, None), ({"n": None, "old": [1]}, "[1]"), ({}, KEYS)],
+    }
+    for kind, own in cases.items():
+        contract = contract_of({"n": {"type": kind, "aliases": ["old", "in.n"]}}, closed=True)
+        found = decode(engine, contract, [message for message, _ in own])
+        results = [result[0] if isinstance(result, list) else result.kind for result in found]
+        assert results == [expected for _, expected in own], kind
+
+
 def test_undeclared_values_are_harmless_within_the_limits(engine):
     def nested(depth):
         return f'{{"a": 1, "z": {"[" * (depth - 1)}{"]" * (depth - 1)}}}'
@@ -198,6 +225,8 @@ def traffic(draw):
         field = json.loads(kind)
         field = field if isinstance(field, dict) else {"type": field}
         fields[key] = field | {"type": field["type"].rstrip("?") + draw(st.sampled_from(["", "?"]))}
+    renamed = draw(st.booleans())
+    fields["a"]["aliases"] = ["was"] * renamed
     random = draw(st.randoms(use_true_random=True, note_method_calls=False))
     random.seed(draw(st.integers()))
 
@@ -207,6 +236,8 @@ def traffic(draw):
     def message():
         inner = f'{{"c":{token("n.c")}}}' if random.random() < 0.9 else random.choice(TOKENS)
         members = [f'"a":{token("a")}', f'"b": {token("b")}', f'"n":{inner}']
+        if renamed and random.random() < 0.6:
+            members[: random.random() < 0.7] = [f'"was":{token("a")}']
         members += [f'"z":{random.choice(TOKENS)}'] * (random.random() < 0.3)
         members += [random.choice(members)] * (random.random() < 0.05)
         return f"{{{','.join(m for m in members if random.random() < 0.95)}}}".encode()

@@ -28,6 +28,7 @@ from tallystream.compiler.plans import (
     RoutePlan,
     Slot,
     StreamPlan,
+    with_aliases,
 )
 from tallystream.compiler.rank import VERSION_BITS, change_order
 from tallystream.compiler.routes import (
@@ -48,7 +49,7 @@ from tallystream.project.privacy import (
     Origin,
     check_implied_columns,
     holds,
-    origin,
+    origins,
     own_private_fields,
     private_fields,
 )
@@ -140,12 +141,12 @@ class _Compiler:
             # Its tables may have been made before other streams' private fields applied to it.
             secret = own_private_fields(self.project, stream)
 
-        def is_private(at: Origin) -> bool:
+        def is_private(*read: Origin) -> bool:
             # A field that is, or holds, a private value is as private, whatever its name.
-            return any(holds(at, field.origin) for field in secret)
+            return any(holds(at, field.origin) for at in read for field in secret)
 
         scope = {
-            slot.name: Variable(slot.column, slot.type, is_private(origin(slot.name, slot.field)))
+            slot.name: Variable(slot.column, slot.type, is_private(*origins(slot.name, slot.field)))
             for slot in self.slots[stream]
             if slot.route in (None, route)
         }
@@ -212,7 +213,7 @@ class _Compiler:
         if closed:
             # The keys of a route that is off are still declared.
             slots = self.slots[name]
-        contract = Contract(tuple(slots), timezone, stream.coerce, closed, frozenset(used))
+        contract = Contract(with_aliases(slots), timezone, stream.coerce, closed, frozenset(used))
         if stream.envelope:
             keys = {r.scope[read].column for r, _ in routes for read in r.key_reads}
             keys |= {scope[self.dimensions[feed.target].key].column for feed in feeds}

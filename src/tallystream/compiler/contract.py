@@ -4,8 +4,8 @@ Both selects read staged messages and give the same columns: the envelope, `_fau
 index into `faults`, from 1), `_detail`, each kept field, and the state of each route's field.
 """
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from tallystream.clickhouse.quoting import literal
 from tallystream.clickhouse.types import sql_type
@@ -27,6 +27,8 @@ MAX_BYTES = 4 * 2**20
 MAX_DEPTH = 100
 OK, MISSING, REPEATED, INVALID = range(4)
 """The states of a field."""
+_NO_VALUE = 4
+"""The state under one of a field's names that is INVALID unless another name has a value."""
 CARRIED = "_row, _source, _partition, _offset, _sent_at, _arrived_at, _load_id, _key"
 
 _STRING = r'"(?:[^"\\]|\\.)*"'
@@ -96,15 +98,18 @@ def first_true(conditions: list[str]) -> str:
 def typed_select(contract: Contract, rows: str, decoded: Mapping[str, DecodedValue]) -> str:
     """For rows whose keys a decoder has proved right. `decoded` is keyed by slot column."""
     # The engine takes longer to plan a test than to run it, so those that cannot hold are left out.
-    fields, proved = [], {*_BODY_FAULTS, _HAS_EXTRA}
-    for slot in contract.slots:
+    proved = {*_BODY_FAULTS, _HAS_EXTRA}
+
+    def read(slot: Slot, column: str) -> list[str]:
         proved.add(f"{slot.state} = {REPEATED}")
         if not slot.keys:
-            fields += _from_envelope(slot, contract)
-        elif decoded[slot.column] == PRESENT and not (slot.route or contract.keeps(slot)):
-            proved |= {test for test, _ in slot_faults([slot])}
-        else:
-            fields += _from_decoded(slot, decoded[slot.column], contract)
+            return _from_envelope(slot, contract)
+        if decoded[column] == PRESENT and slot.binds and not contract.keeps(slot):
+            proved.update(test for test, _ in slot_faults([slot]))
+            return []
+        return _from_decoded(slot, decoded[column], contract)
+
+    fields = _fields(contract, read)
     proved |= set(map(_unless_delete, proved))
     fault = first_true(["false" if test in proved else test for test, _ in _conditions(contract)])
     return _select(contract, fields, fault, "''", rows)
@@ -127,11 +132,13 @@ def full_select(contract: Contract, rows: str) -> str:
         f"{_repeats('_o0')} AS _repeated",
         f"{_extra_keys(contract, objects)} AS _extra",
     ]
-    fields = []
-    for slot in contract.slots:
-        fields += (
-            _from_token(slot, contract, objects) if slot.keys else _from_envelope(slot, contract)
-        )
+
+    def read(slot: Slot, column: str) -> list[str]:
+        if slot.keys:
+            return _from_token(slot, column, contract, objects)
+        return _from_envelope(slot, contract)
+
+    fields = _fields(contract, read)
     fault = first_true([test for test, _ in _conditions(contract)])
     inner = f"SELECT *, {', '.join([*parsed, *tokens, *shape])} FROM ({_documents(rows)})"
     return _select(contract, fields, fault, "arrayConcat(_repeated, _extra)[1]", inner)
@@ -148,24 +155,26 @@ def parked_values_json(parked: Contract) -> str:
     return f"""concat('"{parked.slots[0].keys[0]}":{{', {", ',', ".join(values)}, '}}')"""
 
 
-def tombstone_key(key: str, path: tuple[str, ...]) -> str:
+def tombstone_key(key: str, paths: Sequence[tuple[str, ...]]) -> str:
     """The text of a key field, from a Kafka key that is that text or JSON such as `{"id":7}`.
 
     The JSON may be inside Kafka Connect's `schema` and `payload` wrapper.
     """
-    if not path:
+    if not paths[0]:
         return key
-    keys, wrapped = ", ".join(map(literal, path)), f"JSONHas({key}, 'schema')"
-    token = f"""multiIf(JSONHas({key}, {keys}), JSONExtractRaw({key}, {keys}),
-        {wrapped} AND JSONHas({key}, 'payload', {keys}), JSONExtractRaw({key}, 'payload', {keys}),
-        {wrapped}, JSONExtractRaw({key}, 'payload'), '')"""
+    wrapped, cases = f"JSONHas({key}, 'schema')", []
+    for keys in (", ".join(map(literal, path)) for path in paths):
+        cases.append(f"JSONHas({key}, {keys}), JSONExtractRaw({key}, {keys})")
+        inside = f"{key}, 'payload', {keys}"
+        cases.append(f"{wrapped} AND JSONHas({inside}), JSONExtractRaw({inside})")
+    token = f"multiIf({', '.join(cases)}, {wrapped}, JSONExtractRaw({key}, 'payload'), '')"
     text = "if(startsWith(token, '\"'), JSONExtractString(token), token)"
     single = f"if(token IN ('', 'null') OR match(token, '^[[{{]'), {key}, {text})"
     return f"arrayMap(token -> {single}, [{token}])[1]"
 
 
 def _conditions(contract: Contract) -> list[tuple[str, Fault]]:
-    slots = [slot for slot in contract.slots if slot.route is None]
+    slots = [slot for slot in contract.slots if not (slot.route or slot.alias_of)]
     own = slot_faults(slots)
     if contract.changes:
         needed = {slot.name for slot in slots if slot.column in contract.needed_by_deletes}
@@ -178,10 +187,47 @@ def _unless_delete(test: str) -> str:
     return f"{test} AND NOT {IS_DELETE}"
 
 
+def _fields(contract: Contract, read: Callable[[Slot, str], list[str]]) -> list[str]:
+    """The value and the state of every slot. `read` gives them from what a column has decoded."""
+    fields = []
+    for slot in contract.slots:
+        if slot.field.aliases:
+            own = replace(slot, column=f"{slot.column}_own", alias_of=slot.column)
+            aliases = [other for other in contract.slots if other.alias_of == slot.column]
+            fields += [*read(own, slot.column), *_first_with_value(slot, [own, *aliases])]
+        else:
+            fields += read(slot, slot.column)
+    return fields
+
+
+def _first_with_value(slot: Slot, names: list[Slot]) -> list[str]:
+    """A field's value and state, from those under each of its names."""
+    kind, values, states = slot.field.type, "", ""
+    for each in names:
+        read = f"{each.column}_read"
+        held = f"isNotNull({read})"
+        if kind.item:
+            held = f"notEmpty({read})" if kind.optional else "true"
+        has_value = f"if({each.state} = {OK}, {held}, {each.state} IN ({REPEATED}, {INVALID}))"
+        values += f"{has_value}, {read}, "
+        states += f"{has_value}, {each.state}, "
+    every = f"[{', '.join(each.state for each in names)}]"
+    states += f"has({every}, {_NO_VALUE}), {INVALID}, has({every}, {OK}), {OK}, {MISSING}"
+    return [
+        f"multiIf({values}{'[]' if kind.item else 'NULL'}) AS {slot.column}_read",
+        f"toUInt8(multiIf({states})) AS {slot.state}",
+    ]
+
+
+def _without_value(slot: Slot) -> int:
+    """The state for a null that the type refuses, or a parent that is not an object."""
+    return _NO_VALUE if slot.alias_of else INVALID
+
+
 def _select(contract: Contract, fields: list[str], fault: str, detail: str, rows: str) -> str:
     outputs = [CARRIED, f"{fault} AS _fault", f"{detail} AS _detail"]
     outputs += CHANGE_COLUMNS if contract.changes else ()
-    for slot in contract.slots:
+    for slot in (slot for slot in contract.slots if not slot.alias_of):
         kind = slot.type
         if contract.keeps(slot):
             value = f"{slot.column}_read"
@@ -246,23 +292,25 @@ def _extra_keys(contract: Contract, objects: dict[tuple[str, ...], str]) -> str:
     return f"arrayConcat({', '.join(lists)})"
 
 
-def _from_token(slot: Slot, contract: Contract, objects: dict[tuple[str, ...], str]) -> list[str]:
-    token, kind = f"{slot.column}_token", slot.field.type
+def _from_token(
+    slot: Slot, column: str, contract: Contract, objects: dict[tuple[str, ...], str]
+) -> list[str]:
+    token, kind, no_value = f"{column}_token", slot.field.type, _without_value(slot)
     if kind.item:
         items = f"JSONExtractArrayRaw({token})"
         item = _read_token("item", _text("item"), kind.item, slot, contract)
         value = f"arrayMap(item -> {item}, {items})"
     elif kind.kind == "any" and not _has_text(slot, contract):
-        value = "''"
+        value = when(f"{token} NOT IN ('', 'null')", "''") if slot.alias_of else "''"
     else:
-        value = _read_token(token, f"{slot.column}_text", kind, slot, contract)
+        value = _read_token(token, f"{column}_text", kind, slot, contract)
     cases = []
     for depth in range(1, len(slot.keys)):
         parent = _token(slot.keys[:depth], objects)
         cases.append(f"notEmpty({_repeats(objects[slot.keys[:depth]])}), {REPEATED}")
-        cases.append(f"NOT ({parent} IN ('', 'null') OR startsWith({parent}, '{{')), {INVALID}")
+        cases.append(f"NOT ({parent} IN ('', 'null') OR startsWith({parent}, '{{')), {no_value}")
     cases.append(f"{token} = '', {OK if kind.optional else MISSING}")
-    cases.append(f"{token} = 'null', {OK if slot.type.optional else INVALID}")
+    cases.append(f"{token} = 'null', {OK if slot.type.optional else no_value}")
     if kind.item:
         cases.append(f"NOT startsWith({token}, '['), {INVALID}")
     return _field(slot, value, cases)
@@ -360,9 +408,8 @@ def _from_decoded(slot: Slot, decoded: DecodedValue, contract: Contract) -> list
     value = read(f"assumeNotNull({decoded.sql})", decoded.type, kind)
     if kind.optional:
         value = when(f"isNotNull({decoded.sql})", value)
-    return _field(
-        slot, value, [f"isNull({decoded.sql}), {OK if kind.optional else decoded.null_state}"]
-    )
+    null_state = _without_value(slot) if decoded.null_state == INVALID else decoded.null_state
+    return _field(slot, value, [f"isNull({decoded.sql}), {OK if kind.optional else null_state}"])
 
 
 def _field(slot: Slot, value: str, cases: list[str]) -> list[str]:

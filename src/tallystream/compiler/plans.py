@@ -1,6 +1,7 @@
 """A stream, compiled: its contract, and the stages that take a message to each fact."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from tallystream.compiler.people import PersonPlan
@@ -59,6 +60,13 @@ class Slot:
     route: str | None = None
     """The route that declares it; None for the whole stream."""
     encoding: Encoding | None = None
+    alias_of: str | None = None
+    """For a slot that reads a field under one of its names, the column of that field."""
+
+    @property
+    def binds(self) -> bool:
+        """Whether the stream's contract rejects a message for this slot's state alone."""
+        return not (self.route or self.alias_of or self.field.aliases)
 
     @property
     def keys(self) -> tuple[str, ...]:
@@ -75,9 +83,21 @@ class Slot:
         return f"{self.column}_state"
 
 
+def with_aliases(slots: Iterable[Slot]) -> tuple[Slot, ...]:
+    """Puts a slot for each alias before its field's. A decoder reads it like any other."""
+    every = []
+    for slot in slots:
+        for index, aliased in enumerate(slot.field.under_aliases()):
+            column = f"{slot.column}_alias{index}"
+            every.append(replace(slot, field=aliased, column=column, alias_of=slot.column))
+        every.append(slot)
+    return tuple(every)
+
+
 @dataclass(frozen=True)
 class Contract:
     slots: tuple[Slot, ...]
+    """As `with_aliases` gives them."""
     timezone: str
     coerce: bool = True
     closed: bool = False
@@ -90,7 +110,7 @@ class Contract:
     """The columns that keys are made of. A `d` is not checked for any other."""
 
     def keeps(self, slot: Slot) -> bool:
-        return self.used is None or slot.column in self.used
+        return self.used is None or (slot.alias_of or slot.column) in self.used
 
     @cached_property
     def children(self) -> dict[tuple[str, ...], list[str]]:

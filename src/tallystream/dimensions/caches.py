@@ -12,7 +12,7 @@ from tallystream.clickhouse.engine import Engine
 from tallystream.clickhouse.quoting import name, names
 from tallystream.clickhouse.types import sql_type
 from tallystream.compiler import lookups
-from tallystream.compiler.plans import Contract, Fault, Slot
+from tallystream.compiler.plans import Contract, Fault, Slot, with_aliases
 from tallystream.compiler.values import from_text
 from tallystream.errors import Error, Unavailable
 from tallystream.formats.base import FileOptions
@@ -85,7 +85,7 @@ class DecodedCache(Cache):
             for i, (column, field) in enumerate(db.project.dimension_fields(dimension).items())
         )
         self.columns = {slot.name: slot.column for slot in slots}
-        self._decoder = Decoder(engine, Contract(slots, db.project.timezone))
+        self._decoder = Decoder(engine, Contract(with_aliases(slots), db.project.timezone))
 
     def decode(self, values: Sequence[bytes] | pa.Array, encoding: str) -> dict[int, Fault]:
         """Fills the table `dimension_rows`."""

@@ -85,7 +85,11 @@ class PostgresCache(DecodedCache):
         except psycopg.Error as error:
             raise self._query_error(error.diag.message_primary or str(error)) from None
         fields = self.db.project.dimension_fields(self.layout.name)
-        absent = [name for name, it in fields.items() if not set(it.keys(name)[:1]) <= set(given)]
+        absent = [
+            name
+            for name, field in fields.items()
+            if not any(set(keys[:1]) <= set(given) for keys in field.all_keys(name))
+        ]
         for name in absent:
             if not self.layout.columns[name].optional:
                 at = ("dimensions", self.layout.name, "fields", name)

@@ -222,7 +222,7 @@ class Classifier(AbstractContextManager["Classifier"]):
             dimension = self._db.layout.dimensions[feed.target]
             kind = dimension.columns[dimension.key]
             field = self._db.project.streams[self.plan.name].fields[dimension.key]
-            text = tombstone_key("assumeNotNull(_key)", field.keys(dimension.key))
+            text = tombstone_key("assumeNotNull(_key)", field.all_keys(dimension.key))
             key = from_text(text, kind, self.plan.contract.timezone)
             select = f"SELECT {CARRIED}, {key} AS _deleted_key {tombstones} AND isNotNull({key})"
             rows = self._row_numbers(select)

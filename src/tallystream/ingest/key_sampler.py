@@ -58,7 +58,7 @@ class DeclaredKeys:
         for section, fields in groups.items():
             for name, field in fields.items():
                 self.named.setdefault(name, DeclaredField(name, field, section))
-                self._whole.add(field.keys(name))
+                self._whole.update(field.all_keys(name))
         self._whole.discard(())
         self._parents = {path[:depth] for path in self._whole for depth in range(len(path))}
 
@@ -117,8 +117,9 @@ class KeySampler:
                 found = [((*path[:-1], UNNAMED), None) for path, _ in found]
             fault = batch.faults.get(index)
             if fault and fault.kind == FIELD_INVALID and fault.field in self._keys.named:
-                path = self._keys.named[fault.field].field.keys(fault.field)
-                found += [(path, _value_at(message, path))] if path else []
+                paths = self._keys.named[fault.field].field.all_keys(fault.field)
+                given = [it for path in paths if (it := _value_at(message, path)) is not None]
+                found += [(paths[0], next(iter(given), None))] if paths[0] else []
             for path, value in found:
                 if path in self._paths or len(self._paths) < MAX_KEYS or self._keys.declares(path):
                     self._paths.add(path)

@@ -226,8 +226,11 @@ class Difference:
     ) -> bool:
         """Notes the entries that differ, and returns whether one has changed or been removed."""
         for name in self._members(what, owner, old, new, additive=additive, derived=derived):
-            if old[name] != new[name]:
-                self._note(f"Change {what} {name}{owner and f' of {owner}'}.", additive=derived)
+            entry = f"{what} {name}{owner and f' of {owner}'}"
+            if what == "field" and (aliases := _added_aliases(old[name], new[name])):
+                self._note(f"Read {entry} also as {', '.join(aliases)}.", additive=False)
+            elif old[name] != new[name]:
+                self._note(f"Change {entry}.", additive=derived)
         return any(new.get(name) != entry for name, entry in old.items())
 
     def _values(self, owner: str, old: Section, new: Section, keys: Sequence[str]) -> bool:
@@ -239,6 +242,12 @@ class Difference:
                 additive=False,
             )
         return bool(changed)
+
+
+def _added_aliases(old: Section, new: Section) -> list[str]:
+    """Empty unless they are all that a field gains or loses."""
+    added = [alias for alias in new["aliases"] if alias not in old["aliases"]]
+    return added if new == {**old, "aliases": [*old["aliases"], *added]} else []
 
 
 def _value_text(value: object) -> str:

@@ -7,7 +7,13 @@ from tallystream.clickhouse.engine import Engine
 from tallystream.clickhouse.quoting import literal
 from tallystream.compiler.copies import readable_names
 from tallystream.project.model import Project
-from tallystream.project.privacy import KAFKA_KEY, holds, origin, own_private_fields, private_fields
+from tallystream.project.privacy import (
+    KAFKA_KEY,
+    holds,
+    origins,
+    own_private_fields,
+    private_fields,
+)
 from tallystream.storage.database import Database
 from tallystream.storage.messages import has_text
 from tallystream.storage.parked import PARKED
@@ -41,11 +47,11 @@ def private_columns(before: Database, project: Project) -> dict[tuple[str, str],
         with before.store.engine() as engine:
             for fact, name, route in before.project.routes(stream):
                 fields = {**before.project.streams[stream].fields, **route.fields}
-                origins = {"_key": KAFKA_KEY, **{n: origin(n, it) for n, it in fields.items()}}
-                shown = {n for n in origins if any(holds(origins[n], p.origin) for p in private)}
+                read = {"_key": [KAFKA_KEY], **{n: origins(n, it) for n, it in fields.items()}}
+                shown = {n for n in read for at in read[n] for p in private if holds(at, p.origin)}
                 implied = {n: n for n, field in fields.items() if not field.private}
                 for column, text in (route.columns or implied).items():
-                    if shown & ({text} if text in origins else _readable(engine, text)):
+                    if shown & ({text} if text in read else _readable(engine, text)):
                         found.setdefault((fact, column), []).append(name)
     return found
 

@@ -44,6 +44,7 @@ _FIELDS = _Several(
         "header": None,
         "key": False,
         "private": False,
+        "aliases": [],
     }
 )
 _CHECKS = _Several({"test": REQUIRED, "else": "reject"})

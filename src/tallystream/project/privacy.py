@@ -25,6 +25,16 @@ def origin(name: str, field: Field) -> Origin:
     return KAFKA_KEY if field.key else ("body", *field.keys(name))
 
 
+def origins(name: str, field: Field) -> list[Origin]:
+    """Under the field's own name, and under each alias."""
+    return [origin(name, each) for each in (field, *field.under_aliases())]
+
+
+def can_hold(name: str, field: Field, inner: Origin) -> bool:
+    """Whether a field can be, or hold, the value at `inner`."""
+    return any(holds(outer, inner) for outer in origins(name, field))
+
+
 def holds(outer: Origin, inner: Origin) -> bool:
     """Whether the value at `outer` is, or holds, the value at `inner`."""
     return inner[: len(outer)] == outer
@@ -34,10 +44,11 @@ def own_private_fields(project: "Project", stream: str) -> list[PrivateField]:
     """The private fields that a stream and its routes declare."""
     groups = [project.streams[stream].fields, *(it.fields for *_, it in project.routes(stream))]
     return [
-        PrivateField(stream, name, origin(name, field))
+        PrivateField(stream, name, at)
         for fields in groups
         for name, field in fields.items()
         if field.private
+        for at in origins(name, field)
     ]
 
 
@@ -65,9 +76,11 @@ def check_implied_columns(project: "Project") -> None:
         if dimension.stream:
             _check_stream_fields(project, dimension.stream, f"dimension {name}")
             continue
-        private = {n: origin(n, field) for n, field in dimension.fields.items() if field.private}
+        private = [
+            (n, at) for n, it in dimension.fields.items() if it.private for at in origins(n, it)
+        ]
         for column, field in project.dimension_fields(name).items():
-            for other in (n for n, inner in private.items() if holds(origin(column, field), inner)):
+            for other in (n for n, inner in private if can_hold(column, field, inner)):
                 raise project.error(
                     ("dimensions", name, "fields", column),
                     f"this holds the value of the private field {other!r}. Add `private: true`.",
@@ -89,7 +102,7 @@ def _check_fields(
 ) -> None:
     private = private_fields(project, stream)
     for name, field in fields.items():
-        held = [other for other in private if holds(origin(name, field), other.origin)]
+        held = [other for other in private if can_hold(name, field, other.origin)]
         if held and all(other.stream != stream for other in held):
             raise project.error(
                 (*at, "fields", name),

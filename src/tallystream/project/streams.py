@@ -51,6 +51,9 @@ class Field(Section):
     """Takes the value from the Kafka key."""
     private: bool = False
     """Expressions can read the value, but nothing stores or logs it."""
+    aliases: Names = []
+    """Earlier names, each in full, such as `payload.cost`. The first name that has a value is read,
+    beginning with the field's own."""
 
     @pydantic.model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -62,11 +65,24 @@ class Field(Section):
             raise ValueError("a field has one origin. Keep one of `path`, `header` and `key`.")
         if (self.header or self.key) and self.type.kind in ("array", "object"):
             raise ValueError(f"a header or key is text, not {self.type}. Declare it as string.")
+        if self.aliases and self.key:
+            raise ValueError("the Kafka key has no name, and so no `aliases`. Remove them.")
+        if not all(alias and (self.header or all(alias.split("."))) for alias in self.aliases):
+            raise ValueError("an alias, or a part of it between dots, is empty. Write a name.")
         return self
 
     def keys(self, name: str) -> tuple[str, ...]:
         """The keys that lead to the value in the body; none for a header or the Kafka key."""
         return () if self.header or self.key else tuple(self.path or name.split("."))
+
+    def under_aliases(self) -> list[Self]:
+        """The field as it would be declared for each of its aliases alone."""
+        places = ({"header": a} if self.header else {"path": a.split(".")} for a in self.aliases)
+        return [self.model_copy(update={**place, "aliases": []}) for place in places]
+
+    def all_keys(self, name: str) -> list[tuple[str, ...]]:
+        """`keys`, and then the same for each alias."""
+        return list(dict.fromkeys(field.keys(name) for field in (self, *self.under_aliases())))
 
 
 class Check(Section):

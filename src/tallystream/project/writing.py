@@ -43,6 +43,7 @@ def field_lines(name: str, field: Field) -> list[str]:
         return [f"{scalar(name)}: {field.type}"]
     lines = [f"{scalar(name)}:"]
     for key, value in options.items():
-        text = listed(value) if key == "path" else "true" if value is True else scalar(value)
+        is_list = isinstance(value, list)
+        text = listed(value) if is_list else "true" if value is True else scalar(value)
         lines.append(f"  {key}: {text}")
     return lines

@@ -5,7 +5,13 @@ from typing import TYPE_CHECKING
 
 from tallystream.compiler.plans import Contract
 from tallystream.formats.avro.fields import read_schema_file
-from tallystream.formats.avro.resolution import Resolved, by_reader, by_versions, wanted_by
+from tallystream.formats.avro.resolution import (
+    Resolved,
+    by_reader,
+    by_versions,
+    prefer_written,
+    wanted_by,
+)
 from tallystream.formats.avro.schemas import Schema
 from tallystream.project.model import Project
 
@@ -25,6 +31,11 @@ class Readers:
         self._stream = stream
         self._changes = contract.changes
         self._wanted = wanted_by((slot.name, slot.field) for slot in contract.slots)
+        self._renamed = [
+            slot.field.all_keys(slot.name)
+            for slot in contract.slots
+            if slot.field.aliases and slot.keys
+        ]
         self._known: dict[Schema, tuple[list[Schema], Resolved]] = {}
 
     @cached_property
@@ -58,4 +69,6 @@ class Readers:
             if versions != used:
                 resolved = by_versions(writer, versions, self._wanted)
                 self._known[writer] = versions, resolved
+        for names in self._renamed:
+            prefer_written(resolved.schema.root, names)
         return resolved.schema

@@ -24,7 +24,9 @@ Wanted = frozenset[tuple[tuple[str, ...], str]]
 
 def wanted_by(fields: Iterable[tuple[str, Field]]) -> Wanted:
     return frozenset(
-        (field.keys(name), (field.type.item or field.type).kind) for name, field in fields
+        (keys, (field.type.item or field.type).kind)
+        for name, field in fields
+        for keys in field.all_keys(name)
     )
 
 
@@ -43,6 +45,35 @@ def by_reader(writer: Schema, reader: Schema, wanted: Wanted) -> Resolved:
 def by_versions(writer: Schema, versions: Sequence[Schema], wanted: Wanted) -> Resolved:
     """Gives each wanted key that the writer lacks from the first version with a value for it."""
     return _Resolution(whole=False).of(writer, versions, wanted)
+
+
+def prefer_written(root: Node, names: Sequence[tuple[str, ...]]) -> None:
+    """If a record is written with one of a field's names, takes the default from the others.
+
+    `root` is newly resolved. `names` are the keys of the field and of each of its aliases.
+    """
+    for record in root.records:
+        if any(_is_written(record, keys) for keys in names):
+            for keys in names:
+                _drop_default(record, keys)
+
+
+def _is_written(record: Node, keys: tuple[str, ...]) -> bool:
+    child = record.fields.get(record.copies.get(keys[0], keys[0]))
+    if child is None or len(keys) == 1:
+        return child is not None
+    return any(_is_written(inner, keys[1:]) for inner in child.records)
+
+
+def _drop_default(record: Node, keys: tuple[str, ...]) -> None:
+    value: Any = record.defaults
+    for key in keys[:-1]:
+        value = value.get(key) if isinstance(value, dict) else None
+    if isinstance(value, dict):
+        value.pop(keys[-1], None)
+    if len(keys) > 1 and (child := record.fields.get(keys[0])):
+        for inner in child.records:
+            _drop_default(inner, keys[1:])
 
 
 @dataclass(frozen=True)

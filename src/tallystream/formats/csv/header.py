@@ -3,8 +3,8 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from tallystream.errors import Error
 from tallystream.formats.csv.objects import Column
@@ -40,7 +40,7 @@ def find_header(lines: Sequence[str], fields: Mapping[str, Field], delimiter: st
     """The line that names the most fields or, with none to go by, that tops the widest table."""
     if stated := re.fullmatch(r'"?sep=(.)"?[,;\t|]*\s*', lines[0], re.IGNORECASE):
         delimiter, lines = delimiter or stated[1], ["", *lines[1:]]
-    known = {_folded(text) for name, field in fields.items() for text in _titles(name, field)}
+    known = {_folded(text) for _, _, titles in _names(fields) for text in titles}
     best: tuple[tuple[int, ...], Header] | None = None
     for mark in delimiter or _DELIMITERS:
         rows = [_split(line, mark) for line in lines]
@@ -86,9 +86,14 @@ def _folded(text: str) -> str:
     return re.sub(r"[\s_-]+", "", text).casefold()
 
 
-def _titles(name: str, field: Field) -> list[str]:
-    keys = field.keys(name)
-    return [".".join(keys), name] if keys else []
+def _names(fields: Mapping[str, Field]) -> Iterator[tuple[str, tuple[str, ...], list[str]]]:
+    """Each field of the body with its keys and the titles that mean those, and then each alias."""
+    for name, field in fields.items():
+        if keys := field.keys(name):
+            yield name, keys, [".".join(keys), name]
+    for name, field in fields.items():
+        for keys in field.all_keys(name)[1:]:
+            yield name, keys, [".".join(keys)]
 
 
 def match_columns(header: Header, fields: Mapping[str, Field], file: str) -> list[Column]:
@@ -96,10 +101,10 @@ def match_columns(header: Header, fields: Mapping[str, Field], file: str) -> lis
     declared: dict[int, Column] = {}
     # Exact names go first, so that `id` and `ID` can both be fields.
     for fold in (str, _folded):
-        for name, field in fields.items():
-            if any(column.name == name for column in declared.values()):
+        for name, keys, given in _names(fields):
+            if any((column.name, column.keys) == (name, keys) for column in declared.values()):
                 continue
-            titles = set(map(fold, _titles(name, field)))
+            titles = set(map(fold, given))
             found = [
                 i for i, text in enumerate(names) if fold(text) in titles and i not in declared
             ]
@@ -109,7 +114,15 @@ def match_columns(header: Header, fields: Mapping[str, Field], file: str) -> lis
                     f"the name of the field {name!r}. Rename one."
                 )
             if found:
-                declared[found[0]] = Column(found[0], name, field.keys(name), field)
+                declared[found[0]] = Column(found[0], name, keys, fields[name])
+    for index, column in declared.items():
+        field = fields[column.name]
+        order = field.all_keys(column.name)
+        later = order[order.index(column.keys) + 1 :]
+        if any(other.keys in later for other in declared.values()):
+            # An empty cell is then no value, even as text, so that the alias is read.
+            optional = field.model_copy(update={"type": field.type.nullable})
+            declared[index] = replace(column, field=optional)
     others = [
         Column(index, text, _keys(text, names), None)
         for index, text in enumerate(names)
@@ -131,6 +144,11 @@ def missing_fields(columns: Sequence[Column], fields: Mapping[str, Field]) -> li
     given += [paths[name] for name, field in fields.items() if field.type.optional and paths[name]]
     return [
         name
-        for name, keys in paths.items()
-        if keys and not any(keys[: len(other)] == other[: len(keys)] for other in given)
+        for name, field in fields.items()
+        if paths[name]
+        and not any(
+            keys[: len(other)] == other[: len(keys)]
+            for keys in field.all_keys(name)
+            for other in given
+        )
     ]

@@ -165,7 +165,7 @@ class _Builder:
         return [slot for slot in self.contract.slots if slot.keys[: len(path)] == path]
 
     def _required(self, path: Path) -> bool:
-        return any(not s.field.type.optional and s.route is None for s in self._under(path))
+        return any(not s.field.type.optional and s.binds for s in self._under(path))
 
     def _typed_array(self, path: Path) -> bool:
         """The typed parser cannot tell an absent array from an empty one."""
