@@ -1,8 +1,13 @@
 // Requests to the server, with the token of this tab.
 
+import { setClock } from "./clock.js";
 import { tabStorage } from "./storage.js";
 
 const KEY = "tallystream.token";
+/** The server ends a query after 60 seconds, and says so. */
+const TIMEOUT = 70_000;
+/** The server runs three of a caller's queries at once. A browser opens six connections. */
+const AT_ONCE = 4;
 
 export class ApiError extends Error {
   /** A `status` of 0 means that no reply came. */
@@ -43,20 +48,40 @@ export function searchOf(parameters) {
   return pairs.length ? `?${new URLSearchParams(pairs)}` : "";
 }
 
-async function request(path, parameters, signal) {
+let free = AT_ONCE;
+const waiting = [];
+
+/** Leaves connections free for an urgent request, and starts no timeout before its request. */
+async function inTurn(send) {
+  if (free) free--;
+  else await new Promise((resolve) => waiting.push(resolve));
+  try {
+    return await send();
+  } finally {
+    if (waiting.length) waiting.shift()();
+    else free++;
+  }
+}
+
+async function request(url, signal, timeout) {
   const headers = hasToken() ? { Authorization: `Bearer ${tabStorage.getItem(KEY)}` } : {};
+  const late = AbortSignal.timeout(timeout);
   let reply;
   let body;
   try {
-    reply = await fetch(path + searchOf(parameters), { headers, signal });
+    reply = await fetch(url, { headers, signal: AbortSignal.any([late, signal ?? late]) });
+    setClock(reply.headers.get("Date"));
     body = await reply.text();
   } catch {
     signal?.throwIfAborted();
-    throw new ApiError(0, "Tallystream is not answering.");
+    const wait = late.aborted ? ` It gave no reply in ${timeout / 1000} seconds.` : "";
+    throw new ApiError(0, `Tallystream is not answering.${wait}`);
   }
-  if (reply.ok) return body;
-  const ours = reply.headers.get("Content-Type") === "application/json" && JSON.parse(body).error;
-  throw new ApiError(reply.status, ours || `The server answered with status ${reply.status}.`);
+  const isJson = reply.headers.get("Content-Type")?.startsWith("application/json");
+  const answer = isJson && JSON.parse(body, exactly);
+  if (reply.ok && answer) return answer;
+  const other = `The server answered with status ${reply.status}, and with no figures.`;
+  throw new ApiError(reply.status, answer?.error || other);
 }
 
 /** An integer that a double cannot hold, such as a 64-bit id, keeps its digits as text. */
@@ -66,15 +91,18 @@ function exactly(_key, value, context) {
 }
 
 /** `path` is relative, such as `api/v1/catalogue`, so that a proxy may add a prefix. */
-export async function get(path, parameters = {}, signal = undefined) {
-  return JSON.parse(await request(path, parameters, signal), exactly);
+export function get(path, parameters = {}, signal = undefined, { timeout = TIMEOUT, urgent } = {}) {
+  const send = () => request(path + searchOf(parameters), signal, timeout);
+  return urgent ? send() : inTurn(send);
 }
 
 export async function downloadCsv(path, parameters, fileName) {
-  const text = await request(path, { ...parameters, format: "csv" });
+  const headers = hasToken() ? { Authorization: `Bearer ${tabStorage.getItem(KEY)}` } : {};
+  const reply = await fetch(path + searchOf({ ...parameters, format: "csv" }), { headers });
+  if (!reply.ok) throw new ApiError(reply.status, (await reply.json()).error);
   const link = document.createElement("a");
   // Excel reads UTF-8 only after a byte order mark.
-  link.href = URL.createObjectURL(new Blob(["\ufeff", text], { type: "text/csv" }));
+  link.href = URL.createObjectURL(new Blob(["\ufeff", await reply.text()], { type: "text/csv" }));
   link.download = fileName;
   link.click();
   URL.revokeObjectURL(link.href);

@@ -1,41 +1,115 @@
-// A part of a page that is loading, stale, empty, in error or ready.
+// The one model of state for every part of a page that shows figures.
+//
+// loading  Nothing has been read for what is asked. Any earlier content is dimmed.
+// current  The content was just read, and the streams that feed it are up to date.
+// empty    The same, with nothing to show.
+// stale    The content is right only as of `since`: reading it again failed or is overdue, or
+//          a stream that feeds it is behind.
+// failed   What is asked could not be read. The `cause` takes the place of the content.
 
-import { el } from "./dom.js";
+import { clockText, now } from "./clock.js";
+import { el, fill } from "./dom.js";
+
+const SLOW = 10_000;
+/** Longer than any rest between two refreshes. A paused or hidden page gets this old. */
+const OLD = 90_000;
+
+const panels = new WeakMap();
+
+/** The panels that the page shows, outside its dialogs. */
+export function shownPanels() {
+  const elements = [...document.querySelectorAll("main .panel:not(dialog *)")];
+  return elements.filter((it) => it.checkVisibility()).flatMap((it) => panels.get(it) ?? []);
+}
 
 export class Panel {
   #message = el("p", { class: "message" });
+  #label = el("p", { class: "since" });
   #subject;
-  #loads = 0;
+  /** The last read that succeeded: its `subject`, when it began (`at`), and any `empty` text. */
+  #read = null;
+  /** The read in progress, with when it began (`at`). */
+  #reading = null;
+  #doubted = false;
+  error = null;
+  /** Gives `{since, catchingUp}` while the streams that feed the panel are behind. */
+  behind = () => null;
 
   constructor(...content) {
     this.content = el("div", { class: "content" }, ...content);
-    this.element = el("div", { class: "panel" }, this.content, this.#message);
-    this.show("loading");
-  }
-
-  show(state, message = "") {
-    this.element.dataset.state = state;
-    this.element.setAttribute("aria-busy", state === "loading" || state === "stale");
-    this.#message.textContent = message;
+    this.element = el("div", { class: "panel" }, this.content, this.#message, this.#label);
+    panels.set(this.element, this);
+    this.render();
   }
 
   /**
-   * Runs `work`, which fills the content or returns the text of an empty state.
-   * The content is dimmed meanwhile only if `subject` differs from that of the last load.
+   * Runs `work`, which reads and fills the content, or returns the text of an empty state.
+   * `subject` is what is asked for, as any JSON. A failure becomes the state, and is not thrown.
    */
   async load(subject, work) {
     const key = JSON.stringify(subject);
     if (key !== this.#subject) {
-      this.show(["ready", "stale"].includes(this.element.dataset.state) ? "stale" : "loading");
+      this.error = null;
+      if (this.#read) this.#read.subject = undefined;
     }
-    this.#subject = key;
-    const load = ++this.#loads;
+    const reading = { at: now() };
+    [this.#subject, this.#reading, this.#doubted] = [key, reading, false];
+    this.render();
     try {
       const empty = await work();
-      if (load === this.#loads) this.show(empty ? "empty" : "ready", empty);
+      if (reading !== this.#reading) return;
+      [this.#read, this.error] = [{ subject: key, at: reading.at, empty }, null];
     } catch (error) {
-      if (error.name === "AbortError" || error.general) throw error;
-      if (load === this.#loads) this.show("error", error.message);
+      if (reading !== this.#reading) return;
+      if (error.name !== "AbortError") this.error = error;
     }
+    this.#reading = null;
+    this.render();
   }
+
+  /** Until the next `load`, the content may not be what is asked for. */
+  doubt() {
+    [this.#doubted, this.#reading, this.error] = [true, null, null];
+    this.render();
+  }
+
+  /** For a failure before `load` was reached. */
+  fail(error) {
+    this.error = error;
+    this.render();
+  }
+
+  /** `since` is the time that the figures are as of, or null if that is not known. */
+  get status() {
+    const [read, cause] = [this.#read, this.error?.message];
+    if (!read || read.subject !== this.#subject || this.#doubted) {
+      return cause ? { state: "failed", cause } : { state: "loading" };
+    }
+    const behind = this.behind();
+    const since = behind ? behind.since && Math.min(behind.since, read.at) : read.at;
+    if (cause) return { state: "stale", since, cause };
+    if (this.#reading && now() - this.#reading.at > SLOW) {
+      return { state: "stale", since, slow: true };
+    }
+    if (now() - read.at > OLD) return { state: "stale", since };
+    if (behind) return { state: "stale", since, catchingUp: behind.catchingUp };
+    return { state: read.empty ? "empty" : "current", since };
+  }
+
+  render() {
+    const { state, since, cause, catchingUp } = this.status;
+    const shown = state !== "failed" && this.#read && !this.#read.empty;
+    this.element.dataset.state = state;
+    this.element.dataset.shows = shown ? "content" : "message";
+    this.element.setAttribute("aria-busy", state === "loading");
+    fill(this.#message, state === "failed" ? cause : state !== "loading" && this.#read.empty);
+    // The page's notice gives a cause that all panels share.
+    const own = cause && !this.error.general && `. ${cause}`;
+    fill(this.#label, state === "stale" && [staleText(since, catchingUp), own]);
+  }
+}
+
+export function staleText(since, catchingUp) {
+  if (catchingUp) return since ? `Catching up from ${clockText(since)}` : "Catching up";
+  return since ? `Stale since ${clockText(since)}` : "Stale";
 }

@@ -3,6 +3,7 @@
 import { downloadCsv } from "../api.js";
 import { el, fill, iconButton } from "../dom.js";
 import { Panel } from "../panel.js";
+import { streamsBehind } from "../streams.js";
 import { addDays } from "./days.js";
 import { requestFor } from "./view.js";
 
@@ -13,6 +14,7 @@ export class Card {
     this.heading = el("h2");
     this.note = el("span", { class: "muted note" });
     this.panel = new Panel(...content);
+    this.panel.behind = streamsBehind;
     this.export = iconButton("download", "Export as CSV", () => this.#download());
     this.element = el(
       "section",
@@ -45,7 +47,7 @@ export class Card {
       const name = `${words.filter(Boolean).join("_")}.csv`;
       await downloadCsv(...requestFor(entries, { ...parameters, top: null }), name);
     } catch (error) {
-      this.panel.show("error", `The export failed. ${error.message}`);
+      this.panel.fail(new Error(`The export failed. ${error.message}`));
     }
   }
 }

@@ -35,7 +35,7 @@ export class FilterDialog {
     autofocus: true,
     oninput: () => {
       clearTimeout(this.#timer);
-      this.#panel.show("stale");
+      this.#panel.doubt();
       this.#timer = setTimeout(() => this.#list(), TYPING_PAUSE);
     },
   });
@@ -83,7 +83,6 @@ export class FilterDialog {
     const kept = choices.find(([operator]) => operator === this.#operator.value) ?? choices[0];
     offer(this.#operator, choices, kept[0]);
     this.#search.value = "";
-    this.#panel.show("loading");
     this.#list();
   }
 
@@ -99,19 +98,14 @@ export class FilterDialog {
       this.element.close();
       toggle(name, filter);
     };
-    try {
-      await this.#panel.load([column, operator, search], async () => {
-        const { values } = await get(path, { column, search, limit: LIMIT }, this.#request.signal);
-        const offered = needsOrder(operator) ? bounds(values, search) : values;
-        if (!offered.length) return search ? `No value holds “${search}”` : "No values yet";
-        const buttons = offered.map((it) => filterButton(this.#view, column, it, choose, operator));
-        const more =
-          values.length === LIMIT && el("p", { class: "muted" }, "Search to find others.");
-        this.#panel.content.replaceChildren(el("div", { class: "choices" }, buttons, more));
-      });
-    } catch (error) {
-      if (error.general) this.#panel.show("error", error.message);
-    }
+    await this.#panel.load([path, column, operator, search], async () => {
+      const { values } = await get(path, { column, search, limit: LIMIT }, this.#request.signal);
+      const offered = needsOrder(operator) ? bounds(values, search) : values;
+      if (!offered.length) return search ? `No value holds “${search}”` : "No values yet";
+      const buttons = offered.map((it) => filterButton(this.#view, column, it, choose, operator));
+      const more = values.length === LIMIT && el("p", { class: "muted" }, "Search to find others.");
+      this.#panel.content.replaceChildren(el("div", { class: "choices" }, buttons, more));
+    });
   }
 
   async #key(event) {
@@ -125,7 +119,7 @@ export class FilterDialog {
       await this.#list();
       const found = [...this.#panel.content.querySelectorAll("button")];
       const exact = found.find((button) => button.textContent === this.#search.value);
-      if (this.#panel.element.dataset.state === "ready") (exact ?? found[0]).click();
+      if (this.#panel.status.state === "current") (exact ?? found[0]).click();
     }
   }
 }

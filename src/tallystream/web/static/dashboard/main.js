@@ -101,8 +101,7 @@ async function refresh(signal) {
   board.hidden = Boolean(instead);
   blank.element.hidden = !instead;
   if (instead) {
-    fill(blank.content, instead);
-    return blank.show("ready");
+    return blank.load(null, () => fill(blank.content, instead));
   }
   const view = new View(catalogue, signal);
   problems.hidden = !view.problems.length;

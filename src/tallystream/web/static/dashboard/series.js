@@ -143,7 +143,8 @@ export class YearSeries extends Series {
   async show(view) {
     const subject = JSON.stringify([view.metric.name, view.parameters(), view.today]);
     const began = performance.now();
-    if (subject === this.#last.subject && began < this.#last.due) return;
+    if (subject === this.#last.subject && began < this.#last.due && this.card.panel.status.since)
+      return;
     this.#last = {};
     const year = yearAround(view.range, view.today);
     const window = windowOfBucket(view.metric);

@@ -1,0 +1,101 @@
+// Keeps a page up to date while its tab is visible.
+
+import { now } from "./clock.js";
+import { shownPanels } from "./panel.js";
+import { indicator, showStatus } from "./status.js";
+import { readServer, server } from "./streams.js";
+
+/** After a slow round, the page rests for this many times as long. */
+const REST = 4;
+const LONGEST_REST = 60_000;
+const SERVER_REST = 5000;
+
+export class Refresher {
+  #refresh;
+  #rest;
+  #refused;
+  #timer;
+  #round = new AbortController();
+  /** When each request is next made, by the browser's clock. */
+  #due = { round: 0, server: 0 };
+  #page = { paused: false, failure: null, refreshed: undefined };
+
+  /** `refused(error)` is called once, when the server does not accept the caller. */
+  constructor(refresh, seconds, refused) {
+    [this.#refresh, this.#rest, this.#refused] = [refresh, seconds * 1000, refused];
+    this.#timer = setInterval(() => this.#tick(), 1000);
+    indicator.addEventListener("click", () => {
+      this.#page.paused = !this.#page.paused;
+      this.#tick();
+    });
+    document.addEventListener("visibilitychange", () => this.#tick());
+  }
+
+  /** For a new address: drops any round in progress and starts another, also while paused. */
+  restart() {
+    if (!this.#timer) return;
+    for (const panel of shownPanels()) panel.doubt();
+    if (Date.now() >= this.#due.server) this.#readServer();
+    this.#run();
+    this.#show();
+  }
+
+  stop() {
+    clearInterval(this.#timer);
+    this.#timer = null;
+    this.#round.abort();
+  }
+
+  #tick() {
+    if (!this.#timer || document.hidden) return;
+    if (!this.#page.paused && Date.now() >= this.#due.server) this.#readServer();
+    if (!this.#page.paused && Date.now() >= this.#due.round) this.#run();
+    this.#show();
+  }
+
+  /** It has a short timeout and its own turn, so it notices a hang long before a query does. */
+  async #readServer() {
+    const wasAway = server.error?.status === 0;
+    this.#due.server = Infinity;
+    await readServer();
+    this.#due.server = Date.now() + SERVER_REST;
+    if (server.error?.status === 0) {
+      this.#round.abort(server.error);
+      for (const panel of shownPanels()) panel.fail(server.error);
+    } else if (wasAway && !this.#page.paused && this.#timer) this.#run();
+    this.#show();
+  }
+
+  async #run() {
+    this.#round.abort();
+    const round = new AbortController();
+    this.#round = round;
+    this.#due.round = Infinity;
+    const [began, beganHere] = [now(), Date.now()];
+    let failure = null;
+    try {
+      await this.#refresh(round.signal);
+    } catch (error) {
+      failure = error;
+    }
+    if (round !== this.#round || !this.#timer) return;
+    this.#page.failure = failure;
+    if (failure) for (const panel of shownPanels()) panel.fail(failure);
+    else this.#page.refreshed = began;
+    // Time that was spent waiting for a failure says nothing of the queries' cost.
+    const failed = failure || shownPanels().some(({ error }) => error?.general);
+    const rest = failed ? 0 : Math.min((Date.now() - beganHere) * REST, LONGEST_REST);
+    this.#due.round = Date.now() + Math.max(this.#rest, rest);
+    this.#show();
+  }
+
+  #show() {
+    if (!this.#timer) return;
+    const { failure } = this.#page;
+    const errors = [failure, server.error, ...shownPanels().map(({ error }) => error)];
+    const refusal = failure?.status === 403 ? failure : errors.find((it) => it?.status === 401);
+    if (!refusal) return showStatus(this.#page);
+    this.stop();
+    this.#refused(refusal);
+  }
+}
