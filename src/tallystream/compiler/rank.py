@@ -11,6 +11,8 @@ from tallystream.project.types import Type
 
 POSITION_BITS = 96
 VERSION_BITS = 256 - POSITION_BITS
+LIVE_SOURCES = ("topic", "http")
+"""The kinds of source that beat a file in a dimension. Posted events are ranked as a topic is."""
 _PLACE_BITS = 64
 _TOPICS_FROM = 2**31
 _PLACE = "bitShiftLeft(toUInt64(_partition), 48) + toUInt64(_offset)"
@@ -64,8 +66,8 @@ class SourceOrder:
     @classmethod
     def of(cls, sources: Mapping[int, Mapping[str, object]]) -> Self:
         """From a stream's sources, oldest first."""
-        topics = [source for source, row in sources.items() if row["kind"] == "topic"]
-        return cls([source for source, row in sources.items() if row["kind"] != "topic"], topics)
+        topics = [source for source, row in sources.items() if row["kind"] in LIVE_SOURCES]
+        return cls([source for source in sources if source not in topics], topics)
 
     def number(self, source: str = "_source") -> str:
         topic, file = (

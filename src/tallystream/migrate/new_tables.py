@@ -12,6 +12,7 @@ from tallystream.clickhouse.base import Table
 from tallystream.clickhouse.limits import UNLIMITED
 from tallystream.clickhouse.quoting import one_of
 from tallystream.compiler.layout import FactLayout
+from tallystream.compiler.rank import LIVE_SOURCES
 from tallystream.ingest.classifier import Classifier
 from tallystream.migrate.affected import AffectedMessages, Offsets, unrecorded_messages
 from tallystream.migrate.change import Change
@@ -166,7 +167,7 @@ class NewTables:
         db, done = self.change.after, self._done if outcomes else {}
         # A tombstone has to find the row that it deletes, so sources go in the order of their rank.
         sources = db.sources(stream)
-        ranked = sorted(sources, key=lambda source: sources[source]["kind"] == "topic")
+        ranked = sorted(sources, key=lambda source: sources[source]["kind"] in LIVE_SOURCES)
         order = {source: index for index, source in enumerate(ranked)}
 
         def advance() -> None:

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from tallystream.batch.model import PARKED_VALUES, SCHEMA, Batch
 from tallystream.sources.base import Source
 from tallystream.sources.files import FileSource
+from tallystream.sources.http import HttpSource
 from tallystream.sources.kafka import KafkaSource
 from tallystream.storage import parked
 from tallystream.storage.database import Database
@@ -18,7 +19,9 @@ from tallystream.storage.positions import POSITION, index_in
 from tallystream.storage.raw import RAW
 from tallystream.storage.rejects import REJECTS
 
-SOURCES: dict[str, Source] = {each.kind: each for each in (KafkaSource(), FileSource())}
+SOURCES: dict[str, Source] = {
+    each.kind: each for each in (KafkaSource(), FileSource(), HttpSource())
+}
 PAGE = 20_000
 
 

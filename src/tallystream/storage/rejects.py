@@ -11,7 +11,7 @@ from tallystream.batch.classified import ClassifiedBatch
 from tallystream.batch.columns import POSITION_COLUMNS, RESOLVABLE_COLUMNS
 from tallystream.batch.model import WITHHELD
 from tallystream.clickhouse.base import Row, Store, Table
-from tallystream.clickhouse.quoting import literal, name, names, one_of
+from tallystream.clickhouse.quoting import literal, name, names, numbers, one_of
 from tallystream.clickhouse.types import LABEL, TIME
 from tallystream.compiler.plans import CLASSES, DIMENSION_GAP, FIELD_INVALID, KEYSET_MISMATCH
 from tallystream.errors import UsageError, suggest
@@ -19,6 +19,7 @@ from tallystream.rendering import plain
 from tallystream.storage.database import Database
 from tallystream.storage.ledger import LedgerState
 from tallystream.storage.messages import AS_BYTES, rows_with_text
+from tallystream.storage.positions import within
 from tallystream.storage.resolvable import ResolvableTable, unresolved
 
 REJECTS = Table(
@@ -97,6 +98,15 @@ def newest_rejects(db: Database, stream: str, kind: str, field: str) -> list[Row
     for row in rows:
         row |= {"source": names.get(row["source"]), "raw": row["raw"] and bytes.fromhex(row["raw"])}
     return rows
+
+
+def causes_at(store: Store, stream: str, positions: pa.Table) -> dict[int, Row]:
+    """By offset, the `class`, `field` and `reason` of each reject. For one partition."""
+    rows = store.rows(f"""
+        SELECT offset, class, toValidUTF8(field) AS field, reason
+        FROM {unresolved(REJECTS, [stream])} AND {within(positions)}
+            AND offset IN {numbers(positions["offset"].to_numpy())}""")
+    return {row.pop("offset"): row for row in rows}
 
 
 def reject_causes(store: Store, streams: Sequence[str], in_window: str) -> list[Row]:

@@ -7,6 +7,7 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from tallystream.web.failures import failure
+from tallystream.web.origins import takes_events
 from tallystream.web.tokens import VARIABLE
 
 # Plotly and Swagger UI set styles inline. Neither needs inline scripts or eval.
@@ -57,6 +58,9 @@ def _foreign(headers: Headers, path: str) -> str | None:
     # A site can point its own name at loopback, and the browser then lets it read the reply.
     if not ((match := _HOST.fullmatch(host)) and is_loopback(match[1] or match[2])):
         return f"This server answers as localhost only, not as {host!r}."
+    if takes_events(path):
+        # Those routes allow the sites in `http.origins`, and give nothing to read.
+        return None
     if (origin := headers.get("origin")) not in (None, f"http://{host}"):
         return f"This server does not answer pages from {origin!r}."
     # Images and scripts are fetched with no Origin. A link to a page is harmless.

@@ -1,8 +1,9 @@
-"""Signed, expiring tokens. Each names a scope: the operator's, or one tenant's."""
+"""Signed, expiring tokens. Each reads as the operator or one tenant, or writes to one stream."""
 
 import math
 import os
 import time
+from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -27,6 +28,10 @@ class BadToken(Error):
     """The request has no token that names a scope. The message never quotes one."""
 
 
+class WrongToken(Error):
+    """The token is valid, but not for this request."""
+
+
 def read_secret() -> bytes | None:
     secret = os.fsencode(os.environ.get(VARIABLE, ""))
     if 0 < len(secret) < _SHORTEST_SECRET:
@@ -39,6 +44,14 @@ def read_secret() -> bytes | None:
 
 def issue(secret: bytes, scope: Scope, lifetime: timedelta) -> str:
     who = {"role": "operator"} if scope.is_operator else {"role": "tenant", "tenant": scope.tenant}
+    return _signed(secret, who, lifetime)
+
+
+def issue_writer(secret: bytes, stream: str, lifetime: timedelta) -> str:
+    return _signed(secret, {"role": "writer", "stream": stream}, lifetime)
+
+
+def _signed(secret: bytes, who: Mapping[str, object], lifetime: timedelta) -> str:
     claims = {"aud": _AUDIENCE, "exp": datetime.now(UTC) + lifetime, **who}
     return jwt.encode(claims, secret, _ALGORITHM)
 
@@ -47,6 +60,8 @@ def verify(secret: bytes, token: str) -> Scope:
     claims = _valid_claims(secret, token)
     # The role is spelled out, so that a signer that loses its tenant does not make an operator.
     match claims:
+        case {"role": "writer"}:
+            raise WrongToken("This is a write token, which can read nothing.")
         case {"role": "operator", "tenant": _}:
             raise BadToken("The token's `role` is 'operator', but it has a `tenant`. Give one.")
         case {"role": "operator"}:
@@ -58,6 +73,15 @@ def verify(secret: bytes, token: str) -> Scope:
         case {"role": "tenant"}:
             raise BadToken('The token\'s `tenant` is not text. Give a number as text too: "7".')
     raise BadToken("The token has no scope. Its `role` must be 'operator' or 'tenant'.")
+
+
+def writable_stream(secret: bytes, token: str) -> str:
+    match _valid_claims(secret, token):
+        case {"role": "writer", "tenant": _}:
+            raise BadToken("A write token cannot be limited to a `tenant`. Leave that out.")
+        case {"role": "writer", "stream": str(stream)}:
+            return stream
+    raise WrongToken("This token cannot write. Get one from `tallystream token --write STREAM`.")
 
 
 def _valid_claims(secret: bytes, token: str) -> dict[str, Any]:
