@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from decimal import Decimal
 
 import fastavro
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -35,6 +36,10 @@ def records(data, name="f.csv", fields=FIELDS, **options):
     return list(read_records(io.BytesIO(data), name, FileOptions(fields, Csv(**options))))
 
 
+def zstd(data):
+    return pa.compress(data.encode() if isinstance(data, str) else data, "zstd", asbytes=True)
+
+
 def objects(*arguments, **options):
     found = records(*arguments, **options)
     assert not [record.fault for record in found if record.fault]
@@ -56,6 +61,7 @@ CSV_FORMS = {
     "American": 'id,name,day,price\n1,"Zoë, Z",3/1/2026,"$1,234.50"\n2,Ann,3/14/2026,($0.99)\n',
     "British": 'id,name,day,price\n1,"Zoë, Z",01/03/2026,1234.50\n2,Ann,14 Mar 2026,-0.99\n',
     "gzip": gzip.compress(CSV.encode()),
+    "zstd": zstd(CSV),
 }
 JSON_FORMS = {
     "lines": LINES,
@@ -65,6 +71,9 @@ JSON_FORMS = {
     "indented objects": "\n".join(json.dumps(row, indent=2) for row in ROWS),
     "objects on one line": LINES.replace("\n", ""),
     "two gzip members": b"".join(gzip.compress(line.encode()) for line in LINES.splitlines(True)),
+    "zstd frames, as pzstd writes them": b"".join(
+        b"\x50\x2a\x4d\x18\1\0\0\0x" + zstd(line) for line in LINES.splitlines(True)
+    ),
 }
 
 
@@ -101,6 +110,8 @@ def test_another_encoding_is_named_and_then_read(encoding):
         ("f.json", "// export\n" + json.dumps(ROWS, indent=1), "text stands before"),
         ("f.json", codecs.BOM_UTF16_LE + LINES.encode("utf-16-le"), "UTF-16"),
         ("f.json.gz", gzip.compress(LINES.encode())[:-12], "cut short"),
+        ("f.json.zst", zstd(LINES)[:-5], "zstd data is cut short"),
+        ("f.zst", b"\x28\xb5\x2f\xfd\0\xa8\x09\0\0x", "--long"),
         ("f.avro", LINES, "not an Avro container"),
     ],
     ids=lambda value: "" if isinstance(value, bytes) else None,
@@ -191,3 +202,4 @@ def test_a_cut_avro_file_is_refused():
     data = container([{"at": 0, "price": Decimal(1)}] * 50, sync_interval=20)
     with pytest.raises(Error, match="cut short or damaged after record"):
         records(data[:-20], "f.avro")
+    assert records(zstd(data), "f.avro.zst") == records(data, "f.avro")

@@ -23,10 +23,13 @@ from tallystream.formats.avro.schemas import Schema
 from tallystream.formats.base import FileOptions
 from tallystream.formats.chunks import Record
 from tallystream.formats.debezium.events import payload_of
-from tallystream.formats.guess import parse_object
+from tallystream.formats.guess import common_type, parse_object
+from tallystream.formats.json.wrapped import likely_records
 from tallystream.formats.known import format_of_file
 from tallystream.formats.records import read_records, unpacked
 from tallystream.project.model import Csv, Field, Project
+from tallystream.project.types import Type
+from tallystream.project.writing import named_field
 from tallystream.sources.files.opening import STANDARD_INPUT, display_name, opened
 
 FILE_ROWS = 50_000
@@ -45,16 +48,22 @@ class Sample:
     topic: str | None = None
     key_fields: Sequence[str] = ()
     """The fields of the Kafka key, if that is a JSON object or a change event's Avro record."""
+    file_fields: Mapping[str, Field] | None = None
+    """The types that the files give their own columns, if all of them do, as Parquet files do."""
+    records_path: str | None = None
+    """For `load --records`: the array that the messages were taken from."""
 
 
 @contextmanager
-def sample_files(paths: Sequence[str]) -> Iterator[Sample]:
-    """The beginning of each file."""
+def sample_files(paths: Sequence[str], records_path: str | None = None) -> Iterator[Sample]:
+    """The beginning of each file. A wrapped array is found without `records_path` too."""
     with ExitStack() as held:
         # A sample may hold what is about to be declared private, so a pipe stays in memory.
         files = [(held.enter_context(opened(p, private=True)), display_name(p)) for p in paths]
         schemas = [(name, own) for file, name in files if (own := _avro_schema(file, name))]
         reader = schema_of_files(schemas) if schemas and schemas[0][0] == files[0][1] else None
+        if records_path is None:
+            records_path = _wrapped_array(*files[0])
 
         def resolve(writer: Schema) -> Schema:
             if reader is None:
@@ -62,14 +71,15 @@ def sample_files(paths: Sequence[str]) -> Iterator[Sample]:
             return by_reader(writer, reader, fields_wanted(reader, origin)).schema
 
         def records(fields: Mapping[str, Field]) -> Iterator[Record]:
-            options = FileOptions(fields, Csv(), resolve=resolve)
+            options = FileOptions(fields, Csv(), resolve=resolve, records=records_path)
             return chain.from_iterable(
                 _beginning(read_records(file, name, options), len(files)) for file, name in files
             )
 
         first = Path(files[0][1]).name
         origin = first if len(files) == 1 else f"{first} and {len(files) - 1} more"
-        yield Sample(origin, _name_of_file(paths[0]), records, reader)
+        name, typed = _name_of_file(paths[0]), _file_fields(files)
+        yield Sample(origin, name, records, reader, file_fields=typed, records_path=records_path)
 
 
 def _beginning(records: Iterator[Record], files: int) -> Iterator[Record]:
@@ -84,6 +94,30 @@ def _beginning(records: Iterator[Record], files: int) -> Iterator[Record]:
 def _avro_schema(file: BinaryIO, name: str) -> Schema | None:
     with unpacked(file, name) as content:
         return writer_schema(content, name) if format_of_file(content, name).name == AVRO else None
+
+
+def _wrapped_array(file: BinaryIO, name: str) -> str | None:
+    with unpacked(file, name) as content:
+        return likely_records(content) if format_of_file(content, name).name == JSON else None
+
+
+def _file_fields(files: Sequence[tuple[BinaryIO, str]]) -> dict[str, Field] | None:
+    """A column that some files lack is optional, and one whose types differ has the wider."""
+    types: dict[tuple[str, ...], list[Type]] = {}
+    for file, name in files:
+        with unpacked(file, name) as content:
+            if not (own := format_of_file(content, name).file_fields(content, name)):
+                return None
+        for label, field in own.items():
+            types.setdefault(field.keys(label), []).append(field.type)
+    fields: dict[str, Field] = {}
+    for keys, given in types.items():
+        # A column with nothing but nulls may have no type in its file.
+        kind = common_type(each for each in given if each.kind != "any") or given[0]
+        optional = len(given) < len(files) or any(each.optional for each in given)
+        label, field = named_field(keys, Field(type=kind.nullable if optional else kind), fields)
+        fields[label] = field
+    return fields
 
 
 def _name_of_file(path: str) -> str:

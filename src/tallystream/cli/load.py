@@ -18,7 +18,8 @@ _OUTCOMES = ("accepted", "skipped", "rejected", "parked")
     epilog=examples(
         "tallystream load actions events.jsonl.gz",
         "tallystream load orders exports/*.csv --load-id december",
-        "zstdcat events.jsonl.zst | tallystream load actions -",
+        "tallystream load calls trail.json --records Records",
+        "xzcat events.jsonl.xz | tallystream load actions -",
     )
 )
 def load(
@@ -30,10 +31,16 @@ def load(
         str | None,
         typer.Option(metavar="ID", help="Names the load, to take it back by. Default: a new id."),
     ] = None,
+    records: Annotated[
+        str | None,
+        typer.Option(
+            metavar="PATH", help="The array of messages, where JSON wraps it in an object."
+        ),
+    ] = None,
     format: FormatOption = Format.table,
     project: ProjectOption = HERE,
 ) -> None:
-    """Load JSON Lines, JSON arrays, CSV or Avro files, gzipped or not.
+    """Load JSON Lines, JSON arrays, CSV, Avro or Parquet files, also in gzip or zstd.
 
     Lines that were loaded before are left out, so it is safe to run again.
     """
@@ -58,7 +65,7 @@ def load(
         db.project.stream(stream)
         note(f"Load id: {load_id}")
         with bar:
-            for loaded in load_files(db, stream, files, load_id, advance, _warn_of_copy):
+            for loaded in load_files(db, stream, files, load_id, advance, _warn_of_copy, records):
                 if not loaded.report.delivered + loaded.already_loaded:
                     note(f"{loaded.file} holds no messages.")
                 counts = {outcome: getattr(loaded.report, outcome) for outcome in _OUTCOMES}

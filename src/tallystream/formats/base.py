@@ -1,5 +1,6 @@
 """The protocol that each format implements."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, Protocol
@@ -28,6 +29,10 @@ class FileOptions(NamedTuple):
     """The stream that the file is loaded into. A dimension's file and a sample have none."""
     resolve: "Callable[[Schema], Schema] | None" = None
     """For `init`: from an Avro file's own schema to the schema to read it by."""
+    records: str | None = None
+    """The path of the array that holds a JSON file's messages, inside an object."""
+    warn: Callable[[str], None] = lambda _: None
+    """Gets each warning about the file, before its first record is given."""
 
 
 class Format(Protocol):
@@ -47,6 +52,10 @@ class Format(Protocol):
     def numbered_lines(self, content: BinaryIO, name: str, csv: Csv) -> Iterator[tuple[int, bytes]]:
         """The bytes that identify a file under any contract, numbered as its records are."""
 
+    def file_fields(self, content: BinaryIO, name: str) -> dict[str, Field]:
+        """For `init`, the types that a file gives its own columns. Avro has its schemas instead."""
+        return {}
+
     def transcoder(self, stream: StreamContract) -> "Transcoder":
         """The reader of a topic's messages."""
 
@@ -62,4 +71,4 @@ def read_head(content: BinaryIO) -> bytes:
 
 
 def suffix_of(name: str) -> str:
-    return PurePath(name.lower().removesuffix(".gz")).suffix
+    return PurePath(re.sub(r"\.(?:gz|zstd?)$", "", name.lower())).suffix

@@ -2,22 +2,25 @@
 
 import io
 import secrets
+import shlex
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import partial
 from itertools import chain, pairwise
 from tempfile import SpooledTemporaryFile
+from typing import BinaryIO
 
 import numpy as np
 
-from tallystream.batch.model import Batch
+from tallystream.batch.model import JSON, Batch
 from tallystream.batch.outcomes import UNKNOWN, WITHDRAWN
 from tallystream.batch.report import Report
-from tallystream.errors import UsageError
+from tallystream.errors import Error, UsageError
 from tallystream.formats.base import FileOptions, StreamContract
 from tallystream.formats.chunks import CHUNK_BYTES, Chunk, regrouped
-from tallystream.formats.known import format_of_file
+from tallystream.formats.json.wrapped import records_with
+from tallystream.formats.known import FORMATS, format_of_file
 from tallystream.formats.records import read_chunks, unpacked
 from tallystream.ingest.expiry import drop_expired
 from tallystream.ingest.pipeline import Pipeline
@@ -59,13 +62,14 @@ def load_file(
     load_id: str,
     progress: Progress = lambda _: None,
     on_copy: Callable[[str, Original], None] = lambda *_: None,
+    records: str | None = None,
 ) -> Loaded:
     """A file that cannot be read as a whole is refused before any of it is written.
 
     `on_copy` gets the name of an edited copy and its original, also before anything is written.
     """
     settings, name = db.project.streams[stream], display_name(path)
-    loaded = Loaded(name)
+    loaded, options = Loaded(name), _file_options(db, stream)._replace(records=records)
     with (
         opened(path, private=db.plans[stream].private) as file,
         SpooledTemporaryFile(CHUNK_BYTES) as digests,
@@ -73,11 +77,13 @@ def load_file(
         size = file.seek(0, io.SEEK_END)
         sampler = LineSampler()
         with unpacked(file, name) as content:
-            file_format = format_of_file(content, name)
+            file_format = format_of_file(content, name, records)
+            if file_format is FORMATS[JSON] and not db.plans[stream].contract.changes:
+                _refuse_wrapped(content, name, options)
             lines = file_format.numbered_lines(content, name, settings.csv)
             lines = lines if file_format.has_blocks else sampler.watching(lines)
             identity = identify(db, stream, name, lines, digests)
-        chunks = read_chunks(file, name, _file_options(db, stream))
+        chunks = read_chunks(file, name, options)
         first = next(chunks, None)
         if first is None:
             return loaded
@@ -100,6 +106,14 @@ def load_file(
             loaded.already_loaded += len(batch)
             progress(file.tell() / size)
     return loaded
+
+
+def _refuse_wrapped(content: BinaryIO, name: str, options: FileOptions) -> None:
+    if path := records_with(content, options.fields):
+        raise Error(
+            f"{name}: the stream's fields are in the items of the array {path!r}, not in the "
+            f"object around it. To load each item, add `--records {shlex.quote(path)}`."
+        )
 
 
 def _file_options(db: Database, stream: str) -> FileOptions:
@@ -196,6 +210,7 @@ def load_files(
     load_id: str,
     progress: Callable[[int, float], None],
     on_copy: Callable[[str, Original], None],
+    records: str | None = None,
 ) -> list[Loaded]:
     """Loads each file, then does the upkeep that `run` would.
 
@@ -206,7 +221,7 @@ def load_files(
         for index, path in enumerate(paths):
             advance = partial(progress, index)
             advance(0)
-            loaded.append(load_file(db, pipeline, stream, path, load_id, advance, on_copy))
+            loaded.append(load_file(db, pipeline, stream, path, load_id, advance, on_copy, records))
     release_parked(db)
     drop_expired(db)
     remove_superseded(db)

@@ -51,7 +51,7 @@ def _rest_of_line(content: BinaryIO) -> bytes:
 
 def read_items(content: BinaryIO, name: str, *, in_array: bool) -> Iterator[Record]:
     """The items of an array, or objects that follow one another in any layout."""
-    scanner = _Scanner(content)
+    scanner = Scanner(content)
     is_open = False
     number = 0
     while True:
@@ -72,7 +72,9 @@ def read_items(content: BinaryIO, name: str, *, in_array: bool) -> Iterator[Reco
             is_open = end == b"["
 
 
-class _Scanner:
+class Scanner:
+    """Finds where each value ends, holding one at a time."""
+
     def __init__(self, content: BinaryIO) -> None:
         self._content = content
         self._data = content.read(CHUNK_BYTES).removeprefix(codecs.BOM_UTF8)
