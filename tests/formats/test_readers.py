@@ -7,6 +7,7 @@ import io
 import json
 from datetime import UTC, datetime
 from decimal import Decimal
+from pathlib import Path
 
 import fastavro
 import pyarrow as pa
@@ -19,6 +20,7 @@ from tallystream.formats.base import FileOptions
 from tallystream.formats.chunks import KEPT_BYTES, MAX_BYTES, TOO_LARGE, regrouped
 from tallystream.formats.json import files as json_files
 from tallystream.formats.records import read_chunks, read_records
+from tallystream.project.loader import parse_project
 from tallystream.project.model import Csv, Field
 
 TYPES = {"id": "int", "name": "string", "day": "date", "price": "decimal(2)"}
@@ -119,6 +121,46 @@ def test_another_encoding_is_named_and_then_read(encoding):
 def test_a_file_that_cannot_be_read_names_the_cause(name, data, said):
     with pytest.raises(Error, match=said):
         records(data, name)
+
+
+NULL_WORDS = "user,country,n,other\nann,NA,1,NULL\nNULL,DE,-999,x\n\\N ,NA,2,x\nNull,DE,3,x\n"
+NULL_PROJECT = """
+streams:
+  s:
+    csv: %s
+    fields: {user: "string?", country: string, n: "int?"}
+"""
+
+
+def with_null_words(setting):
+    stream = parse_project(NULL_PROJECT % setting, Path("p.yaml"), {}).streams["s"]
+    warnings = []
+    options = FileOptions(stream.fields, stream.csv, warn=lambda *said: warnings.append(said[1]))
+    found = read_records(io.BytesIO(NULL_WORDS.encode()), "f.csv", options)
+    return [list(json.loads(record.value).values()) for record in found], warnings
+
+
+def test_words_for_null_are_null_in_every_column():
+    rows = [["ann", "NA", "1", None], [None, "DE", None, "x"], [None, "NA", "2", "x"]]
+    assert with_null_words(r"{null: [NULL, \N, -999]}") == ([*rows, ["Null", "DE", "3", "x"]], [])
+    for setting in ("{null: NULL}", "{'null': ['NULL']}"):
+        assert [row[0] for row in with_null_words(setting)[0]] == ["ann", None, "\\N ", "Null"]
+
+
+def test_a_word_for_null_that_stays_text_is_pointed_out():
+    rows, [warning] = with_null_words("{null: }")
+    assert warning.startswith("f.csv:3: the text column 'user' holds NULL, \\N,")
+    assert "set `csv.null` to ['NULL', '\\N']" in warning
+    assert with_null_words("{null: []}") == (rows, [])
+
+
+def test_an_epoch_may_have_group_marks_but_not_lose_digits():
+    fields = {"at": Field.model_validate({"type": "timestamp", "unit": "ms"})}
+    found = objects('at,n\n"1,772,368,200,000",1\n1.7723682E12,1\n1.77237E+12,1\n', fields=fields)
+    assert [row["at"] for row in found] == [
+        *("1772368200000", "1.7723682E12"),
+        "1.77237E+12 (rounded by a spreadsheet)",
+    ]
 
 
 def test_an_ambiguous_private_value_is_not_quoted():

@@ -31,8 +31,8 @@ class FileOptions(NamedTuple):
     """For `init`: from an Avro file's own schema to the schema to read it by."""
     records: str | None = None
     """The path of the array that holds a JSON file's messages, inside an object."""
-    warn: Callable[[str], None] = lambda _: None
-    """Gets each warning about the file, before its first record is given."""
+    warn: Callable[[str, str], None] = lambda *_: None
+    """Gets a column's name and a warning about it, before the file's first record is given."""
 
 
 class Format(Protocol):

@@ -48,7 +48,9 @@ _FIELDS = _Several(
     }
 )
 _CHECKS = _Several({"test": REQUIRED, "else": "reject"})
-_CSV = _Nested({"delimiter": None, "encoding": "utf-8-sig", "date_order": None, "decimal": None})
+_CSV = _Nested(
+    {"delimiter": None, "encoding": "utf-8-sig", "date_order": None, "decimal": None, "null": None}
+)
 _LOOKUPS = _Several({"key": REQUIRED, "dimension": None, "missing": "park"})
 _STREAM: Keys = {
     "topic": None,

@@ -64,10 +64,15 @@ class Fraction(float):
         return number
 
 
+class _Null(str):
+    """YAML's null as it was written. As a key, and under `csv.null`, it is a word."""
+
+
 class _AsWritten(RoundTripConstructor):
     """Keeps the spelling of times and fractions, which a contract may prescribe."""
 
 
+_AsWritten.add_constructor("tag:yaml.org,2002:null", lambda _, node: _Null(node.value))
 _AsWritten.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
 _AsWritten.add_constructor(
     "tag:yaml.org,2002:float", lambda it, node: Fraction(it.construct_yaml_float(node), node.value)
@@ -111,6 +116,10 @@ class Document:
                 return {str(key): self._plain(node[key], (*location, str(key))) for key in node}
             case list():
                 return [self._plain(item, (*location, index)) for index, item in enumerate(node)]
+            case _Null() | int() | Fraction() if location[2:4] == ("csv", "null") and node != "":
+                return node.text if isinstance(node, Fraction) else str(node)
+            case _Null():
+                return None
             case str() if self._environment is not None:
                 return _VARIABLE.sub(lambda match: self._variable(match, location), str(node))
             case ScalarBoolean():

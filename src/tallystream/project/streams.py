@@ -126,6 +126,8 @@ class Csv(Section):
     """How to read a date such as `01/02/2026`."""
     decimal: Literal[".", ","] | None = None
     """How to read a number such as `1,234`: the sign before the fraction."""
+    null: Names | None = None
+    """The words that mean NULL in any column, text too, such as `[NULL, N/A]`. `[]` says none."""
 
 
 class Skips(Section):

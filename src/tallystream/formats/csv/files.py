@@ -18,6 +18,7 @@ from tallystream.formats.csv.header import (
     match_columns,
     missing_fields,
 )
+from tallystream.formats.csv.null_words import noting_null_words
 from tallystream.formats.csv.objects import Column, Objects
 from tallystream.formats.csv.rows import Row, bounded_lines, read_rows
 from tallystream.formats.csv.spellings import option_for, readings
@@ -47,8 +48,10 @@ def read_csv(content: BinaryIO, name: str, options: FileOptions) -> Iterator[Chu
     columns = match_columns(header, every, name)
     private = any(field.private for field in (*fields.values(), *route_fields.values()))
     _check_columns(columns, header, fields, name, private)
-    conventions = _conventions(_row_groups(content, name, csv, header), columns, header, csv, name)
-    objects = Objects(columns, conventions)
+    first_pass = _row_groups(content, name, csv, header)
+    if csv.null is None:
+        first_pass = noting_null_words(first_pass, columns, name, options.warn)
+    objects = Objects(columns, _conventions(first_pass, columns, header, csv, name), csv)
     for rows in _row_groups(content, name, csv, header):
         good = iter(objects.of([row.cells for row in rows if not row.fault]))
         values = [row.cells[0].encode() if row.fault else next(good) for row in rows]

@@ -36,7 +36,7 @@ class CsvTranscoder:
             for index, (_, field) in enumerate(body)
             if (option := option_for(field))
         }
-        self._width, self._objects = len(columns), Objects(columns, conventions)
+        self._width, self._objects = len(columns), Objects(columns, conventions, stream.csv)
 
     def __call__(self, batch: Batch, rows: np.ndarray, into: Decoded) -> dict[int, bytes]:
         values = zip(rows.tolist(), batch.rows["value"].take(rows).to_pylist(), strict=True)

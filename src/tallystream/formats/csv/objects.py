@@ -7,7 +7,7 @@ from json.encoder import encode_basestring
 from typing import Any
 
 from tallystream.formats.csv.spellings import BOOLS, NULLS, option_for, readings
-from tallystream.project.model import Field
+from tallystream.project.model import Csv, Field
 
 
 @dataclass(frozen=True)
@@ -20,9 +20,12 @@ class Column:
 
 
 class Objects:
-    def __init__(self, columns: Sequence[Column], conventions: Mapping[int, str | None]) -> None:
+    def __init__(
+        self, columns: Sequence[Column], conventions: Mapping[int, str | None], csv: Csv
+    ) -> None:
         """`conventions` has the decimal mark or date order of each column, where it is known."""
         self._conventions = conventions
+        self._nulls = frozenset(csv.null or ())
         self._columns: list[Column] = []
         tree: dict[str, Any] = {}
         for column in columns:
@@ -44,6 +47,8 @@ class Objects:
             cells = [row[column.index] for row in rows]
             convention = self._conventions.get(column.index)
             converted = {cell: _value(cell, column.field, convention) for cell in set(cells)}
+            if self._nulls:
+                converted |= {cell: "null" for cell in converted if cell.strip() in self._nulls}
             values.append(map(converted.__getitem__, cells))
         return [(self._template % row).encode() for row in zip(*values, strict=True)]
 

@@ -55,6 +55,8 @@ _DATES = [
     )
 ]
 _PLAIN_NUMBER = re.compile(r"-?\d+", re.ASCII)
+_ROUNDED = re.compile(r"\d[.,]\d{1,5}E\+\d\d")
+"""A long number of which a spreadsheet has saved only six digits."""
 _CODE = re.compile(r"0\d|\+\d{7}|\d+[eE]\d+$")
 """Digits that are no quantity: a postcode, a phone number, a hexadecimal id."""
 _PLAIN_TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:\.\d+)?(?:Z|[+-]\d\d:\d\d)?")
@@ -88,6 +90,10 @@ def readings(text: str, field: Field) -> Readings:
         return {} if _PLAIN_NUMBER.fullmatch(text) else number_readings(text)
     if kind == "timestamp" and (_PLAIN_TIME.fullmatch(text) or _PLAIN_NUMBER.fullmatch(text)):
         return {}
+    if field.unit and _ROUNDED.fullmatch(text):
+        return dict.fromkeys(("dmy", "mdy"), f"{text} (rounded by a spreadsheet)")
+    if field.unit and len(epochs := set(number_readings(text).values())) == 1:
+        return dict.fromkeys(("dmy", "mdy"), epochs.pop())
     found = date_readings(text)
     if kind == "date":
         return {order: day.removesuffix("T00:00:00") for order, day in found.items()}
