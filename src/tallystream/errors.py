@@ -2,12 +2,17 @@
 
 import difflib
 from collections.abc import Iterable
+from typing import Literal
+
+Dependency = Literal["broker", "registry", "postgres", "file", "store"]
+"""What a stream can wait for. `file` is a dimension's."""
 
 
 class Error(Exception):
     """The work failed for a reason that the message names."""
 
     exit_status = 1
+    dependency: Dependency | None = None
 
 
 class UsageError(Error):
@@ -28,6 +33,10 @@ class ProjectError(UsageError):
 
 class Unavailable(Error):
     """A service that we depend on is unreachable for now. The same work can be tried again."""
+
+    def __init__(self, message: str, dependency: Dependency | None = None) -> None:
+        super().__init__(message)
+        self.dependency = dependency or self.dependency
 
 
 def suggest(name: str, valid: Iterable[str]) -> str:

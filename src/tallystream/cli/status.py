@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 from dataclasses import asdict
+from datetime import datetime
 from typing import TYPE_CHECKING, Annotated, Any
+from zoneinfo import ZoneInfo
 
 import typer
 
@@ -15,6 +17,16 @@ if TYPE_CHECKING:
 _COUNTS = ("arrived", "accepted", "skipped", "rejected", "parked", "redelivered", "lost")
 _SHOWN = ("stream", "source", "partition", "offset", "class", "field", "reason", "raw")
 _RAW_WIDTH = 120
+_WAITING_FOR = {
+    "broker": "Kafka",
+    "registry": "the schema registry",
+    "postgres": "Postgres",
+    "file": "a dimension's file",
+    "store": "the store",
+    "worker": "a worker",
+    "drain": "a drain",
+}
+_FED_BY = {"files": "loaded from files", "drain": "read on demand"}
 
 
 @app.command(epilog=examples("tallystream status", "tallystream status --format json"))
@@ -28,21 +40,45 @@ def status(output: FormatOption = Format.table, project: ProjectOption = HERE) -
 
 def print_status(db: "Database", output: Format) -> None:
     from tallystream.monitoring.drift import drift
+    from tallystream.monitoring.state import read_state
     from tallystream.monitoring.status import stream_status
 
+    state = asdict(read_state(db))
     streams = {
-        name: {**asdict(stream_status(db, name)), "drift": list(map(asdict, drift(db, name)))}
+        name: {
+            **asdict(stream_status(db, name)),
+            "drift": list(map(asdict, drift(db, name))),
+            **state["streams"][name],
+        }
         for name in db.project.streams
     }
     if output is Format.json:
-        print_json({"streams": streams})
+        print_json({**state, "streams": streams})
         return
     rows = [{"stream": name, **status} for name, status in streams.items()]
     print_rows(rows, output, ["stream", *_COUNTS])
     if output is Format.table:
         for name, status in streams.items():
-            if lines := list(_details(status)):
+            if lines := [*_state(status, db.project.timezone), *_details(status)]:
                 print_text("", name, *(f"  {line}" for line in lines))
+
+
+def _state(status: dict[str, Any], timezone: str) -> Iterator[str]:
+    def at(moment: datetime) -> str:
+        return f"{moment.astimezone(ZoneInfo(timezone)):%Y-%m-%d %H:%M:%S %Z}"
+
+    waiting_for, lag = status["waiting_for"], status["lag"]
+    parts = [
+        status["state"].replace("_", " "),
+        waiting_for and f"waiting for {_WAITING_FOR[waiting_for]}",
+        _FED_BY.get(status["fed_by"]),
+        status["as_of"] and status["fed_by"] != "files" and f"complete as of {at(status['as_of'])}",
+        status["last_success"] and f"last batch {at(status['last_success'])}",
+        lag is not None and f"lag {lag:,}",
+    ]
+    yield f"State: {', '.join(filter(None, parts))}"
+    if status["cause"]:
+        yield f"  {status['cause']}"
 
 
 def _details(status: dict[str, Any]) -> Iterator[str]:

@@ -70,6 +70,8 @@ OUT_OF_RANGE = "FUNCTION_THROW_IF_VALUE_IS_NON_ZERO"
 class EngineError(Error):
     """The engine refused a statement. Its text may quote values; its `code` never does."""
 
+    dependency = "store"
+
     def __init__(self, text: str, code: str = "") -> None:
         super().__init__(text)
         self.code = code

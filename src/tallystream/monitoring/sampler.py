@@ -40,8 +40,11 @@ class Sampler:
             store, rows = self._db.store, []
             latest = {row["stream"]: row for row in latest_samples(store, self._streams)}
             for stream in self._streams:
-                if stream not in latest or _slot(latest[stream]["at"]) != slot:
-                    with self._tolerating(f"the stream {stream}"):
+                with (
+                    self._tolerating(f"the stream {stream}"),
+                    self._db.attempts.watch(stream, "sample", "broker"),
+                ):
+                    if stream not in latest or _slot(latest[stream]["at"]) != slot:
                         rows.append(self._take(stream, latest.get(stream)))
             write_samples(store, rows)
 

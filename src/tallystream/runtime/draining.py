@@ -4,6 +4,7 @@ import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from tallystream.logs import configure_logs
 from tallystream.rollups.settle import Settler
 from tallystream.runtime.consuming import consume
 from tallystream.runtime.loading import checked_load_id, release_parked
+from tallystream.runtime.reporting import reporting
 from tallystream.runtime.threads import run_in_threads
 from tallystream.runtime.workspace import open_database
 from tallystream.sources.kafka.consumer import DrainEnd, Task
@@ -23,6 +25,7 @@ from tallystream.sources.kafka.positions import resume
 from tallystream.sources.kafka.topics import Topic, check_topics
 from tallystream.storage.database import Database
 from tallystream.storage.superseded import remove_superseded
+from tallystream.storage.workers import DRAINED, Role, WorkerReport, write_reports
 
 
 @dataclass(frozen=True)
@@ -67,20 +70,28 @@ def drain_database(
 ) -> list[Drained]:
     load_id, stop = checked_load_id(load_id), stop or threading.Event()
     chosen = list(dict.fromkeys(streams)) or _continuous(db)
-    check_topics(db, chosen)
-    tasks = [_task(db, stream, load_id) for stream in chosen]
-    # Streams that feed dimensions go first, so that the others find their rows.
-    for feeds in (True, False):
-        group = [task for task in tasks if bool(db.plans[task.stream].feeds) == feeds]
-        run_in_threads([partial(consume, db, task) for task in group if not task.done], stop)
-        if not all(task.done for task in group):
-            raise Error("The drain was stopped before the end. Run it again to go on.")
+    roles: dict[str, Role] = {name: "ingesting" for name in chosen if db.project.stream(name).topic}
+    began = datetime.now(UTC)
+    with reporting(lambda: db, lambda _: roles):
+        check_topics(db, chosen)
+        tasks = [_task(db, stream, load_id) for stream in chosen]
+        _consume_all(db, tasks, stop)
+    write_reports(db.store, [WorkerReport(name, DRAINED, "drained", began) for name in chosen])
     release_parked(db)
     drop_expired(db)
     remove_superseded(db)
     Settler(db).settle(everything=True)
     structlog.get_logger().info("drained", streams=chosen, load_id=load_id)
     return [_result(task) for task in tasks]
+
+
+def _consume_all(db: Database, tasks: list[Task], stop: threading.Event) -> None:
+    # Streams that feed dimensions go first, so that the others find their rows.
+    for feeds in (True, False):
+        group = [task for task in tasks if bool(db.plans[task.stream].feeds) == feeds]
+        run_in_threads([partial(consume, db, task) for task in group if not task.done], stop)
+        if not all(task.done for task in group):
+            raise Error("The drain was stopped before the end. Run it again to go on.")
 
 
 def _continuous(db: Database) -> list[str]:

@@ -9,7 +9,9 @@ from pathlib import Path
 
 import structlog
 
+from tallystream.batch.attempts import ALL
 from tallystream.errors import Unavailable
+from tallystream.monitoring.state import fed_by
 from tallystream.retry import retry
 from tallystream.runtime.consuming import consume
 from tallystream.runtime.threads import run_in_threads
@@ -17,6 +19,7 @@ from tallystream.runtime.upkeep import upkeep
 from tallystream.runtime.workspace import open_database, reattach
 from tallystream.sources.kafka.consumer import Task
 from tallystream.storage.database import Database, SchemaChanged
+from tallystream.storage.workers import Role
 
 log = structlog.get_logger()
 
@@ -36,6 +39,16 @@ class Service:
     def streams(self) -> list[str]:
         streams = self.db.project.streams.items() if self._consuming else ()
         return [name for name, each in streams if each.topic and each.consume == "always"]
+
+    def roles(self, db: Database) -> dict[str, Role]:
+        """What this process does for each stream, for its reports."""
+        roles: dict[str, Role] = {}
+        for name, stream in db.project.streams.items():
+            if stream.http or (self._consuming and fed_by(stream) == "topic"):
+                roles[name] = "ingesting"
+            elif stream.topic or (self._consuming and db.plans[name].parks):
+                roles[name] = "watching"
+        return roles
 
     def reasons_not_ready(self) -> list[str]:
         """Why the service is not ready. The causes are in the log."""
@@ -60,7 +73,8 @@ class Service:
         # `retry` raises them only once the service is stopping.
         with suppress(*errors):
             if not stop.is_set():
-                self.db = retry(partial(reattach, self.db), errors, repeat(1), sleep=stop.wait)
+                attempt = self.db.attempts.watch(ALL, "change")(partial(reattach, self.db))
+                self.db = retry(attempt, errors, repeat(1), sleep=stop.wait)
                 self._changing = False
 
 

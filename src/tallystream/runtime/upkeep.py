@@ -44,7 +44,8 @@ def _release(db: Database, stream: str, stop: threading.Event) -> None:
     # A stream that no longer parks may still hold what it parked under an earlier project.
     once = not db.plans[stream].parks
     with Pipeline(db, stream) as pipeline:
-        _every(RELEASE, "release parked messages", pipeline.release, stop, once)
+        release = db.attempts.watch(stream, "release")(pipeline.release)
+        _every(RELEASE, "release parked messages", release, stop, once)
 
 
 def _sample(db: Database, stop: threading.Event) -> None:

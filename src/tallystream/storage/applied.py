@@ -29,6 +29,8 @@ _RECORDED = ("store_id", "definition", "tables", "gaps", "pending", "chores")
 class Paused(Unavailable):
     """A change has begun and not ended, and nothing else may write until it does."""
 
+    dependency = "store"
+
 
 @dataclass(frozen=True)
 class Applied:

@@ -1,5 +1,6 @@
 """The table `_batches`: the counts of each batch. monitoring/panels.py also selects from it."""
 
+from collections.abc import Sequence
 from datetime import datetime
 
 from tallystream.batch.model import Batch
@@ -52,6 +53,16 @@ def redeliveries(store: Store, stream: str) -> int:
         SELECT sum(redelivered) AS count FROM {BATCHES.name} FINAL
         WHERE stream = {literal(stream)}""")
     return int(row["count"])
+
+
+def last_deliveries(store: Store, streams: Sequence[str]) -> dict[str, datetime]:
+    """When the last batch of messages was stored, for each stream that has had one."""
+    selects = [
+        f"SELECT {literal(stream)} AS name, at FROM ({last_batch_at(stream, 'delivered > 0')})"
+        for stream in streams
+    ]
+    rows = store.rows(" UNION ALL ".join(selects)) if streams else []
+    return {row["name"]: row["at"] for row in rows}
 
 
 def last_batch_at(stream: str, condition: str = "true") -> str:

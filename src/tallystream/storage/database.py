@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+from tallystream.batch.attempts import Attempts
 from tallystream.clickhouse.base import Row, Store
 from tallystream.compiler.layout import Layout
 from tallystream.compiler.plans import StreamPlan
@@ -16,6 +17,8 @@ from tallystream.storage.sources import add_source, read_sources
 class SchemaChanged(Error):
     """Another process has applied a project, or is applying one. Open the database again."""
 
+    dependency = "store"
+
 
 @dataclass(frozen=True)
 class Database:
@@ -28,6 +31,10 @@ class Database:
     @cached_property
     def ledger(self) -> Ledger:
         return Ledger(self.store)
+
+    @cached_property
+    def attempts(self) -> Attempts:
+        return Attempts()
 
     def streams(self, chosen: str | None) -> list[str]:
         """The stream that a user named, or all of them."""

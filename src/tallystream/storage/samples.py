@@ -46,6 +46,19 @@ def latest_samples(store: Store, streams: Sequence[str]) -> list[Row]:
     return store.rows(" UNION ALL ".join(selects)) if streams else []
 
 
+def last_read_whole(store: Store, latest: Sequence[Row]) -> dict[str, datetime]:
+    """By stream, the time of the last sample whose end offsets have all been read."""
+    selects = [
+        f"""(SELECT stream, at FROM {SAMPLES.name}
+            WHERE stream = {literal(row["stream"])} AND at < {literal(row["waiting_since"])}
+            ORDER BY at DESC LIMIT 1)"""
+        for row in latest
+        if row["lag"]
+    ]
+    earlier = store.rows(" UNION ALL ".join(selects)) if selects else []
+    return {row["stream"]: row["at"] for row in (*earlier, *(it for it in latest if not it["lag"]))}
+
+
 def first_beyond(store: Store, previous: Row, source: int, positions: list[int]) -> datetime | None:
     """The time of the first sample with an end offset beyond its partition's position."""
     since: datetime | None = store.rows(f"""

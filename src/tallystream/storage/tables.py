@@ -14,9 +14,10 @@ from tallystream.storage.rejects import REJECTS
 from tallystream.storage.retraction import RETRACTIONS
 from tallystream.storage.samples import SAMPLES
 from tallystream.storage.sources import SOURCES
+from tallystream.storage.workers import WORKERS
 
 SYSTEM = (
     *(RETRACTIONS, ERASURES, EXPIRED),
     *(APPLIED, SOURCES, RAW, REJECTS, PARKED, LEDGER, MARKS, BATCHES),
-    *(FILES, FILE_LINES, FILE_SAMPLES, KEYS, SAMPLES),
+    *(FILES, FILE_LINES, FILE_SAMPLES, KEYS, SAMPLES, WORKERS),
 )

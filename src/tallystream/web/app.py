@@ -8,7 +8,7 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.middleware.gzip import GZipMiddleware
 
 from tallystream.storage.database import Database
-from tallystream.web import api, health, pages
+from tallystream.web import api, health, pages, state
 from tallystream.web.deps import Context
 from tallystream.web.failures import handle_failures
 from tallystream.web.guards import Guards
@@ -29,7 +29,8 @@ def create_app(
         telemetry={"tracing": False, "metrics": False, "logs": False},
     )
     app.state.context = Context(current, ready, secret)
-    for router in (api.router, health.router, pages.router):
+    app.state.shared_state = state.SharedState()
+    for router in (api.router, state.router, health.router, pages.router):
         app.include_router(router)
     handle_failures(app)
     app.add_middleware(GZipMiddleware, compresslevel=1)

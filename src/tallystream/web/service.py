@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from tallystream.clickhouse.shared import share
+from tallystream.runtime.reporting import reporting
 from tallystream.runtime.service import Service, open_with_retries
 from tallystream.sources.kafka.topics import check_topics
 from tallystream.web.server import serving
@@ -26,6 +27,7 @@ def running(
     with ExitStack() as held:
         service = Service(open_with_retries(project, held, stop), consuming)
         held.enter_context(share(service.db.store))
+        held.enter_context(reporting(lambda: service.db, service.roles))
         check_topics(service.db, service.streams())
         service.url = held.enter_context(
             serving(lambda: service.db, host, port, service.reasons_not_ready)

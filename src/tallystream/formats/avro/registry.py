@@ -83,7 +83,8 @@ class Registry:
             raise Unavailable(
                 f"The schema registry refuses to list the subject {forbidden[0]}, whose aliases "
                 "and defaults are needed. Let its credentials read the topic's subject, or give "
-                "the stream a `schema` file."
+                "the stream a `schema` file.",
+                "registry",
             )
         return first
 
@@ -147,9 +148,9 @@ class Registry:
                 raise BadSchema("the registry has no such schema") from None
             refused = error.http_status_code in (401, 403)
             remedy = "its credentials" if refused else "`registry.url`"
-            raise (_Forbidden if error.http_status_code == 403 else Unavailable)(
-                f"The schema registry answers with status {error.http_status_code}. Check {remedy}."
-            ) from None
+            said = f"The schema registry answers with status {error.http_status_code}."
+            kind = _Forbidden if error.http_status_code == 403 else Unavailable
+            raise kind(f"{said} Check {remedy}.", "registry") from None
         except (httpx2.HTTPError, OAuthTokenError, ValueError) as error:
             cause = type(error).__name__
-            raise Unavailable(f"The schema registry is unreachable: {cause}.") from None
+            raise Unavailable(f"The schema registry is unreachable: {cause}.", "registry") from None

@@ -103,7 +103,7 @@ class GroupMember:
         self._db, self._task, self._store_batch, self._topic = db, task, store, topic
         self._log = log.bind(stream=task.stream)
         self._consumer = topic.consumer({"error_cb": self._on_error})
-        self._worker = Worker(task.stream, db.plans[task.stream].private, sleep)
+        self._worker = Worker(task.stream, db.plans[task.stream].private, sleep, db.attempts)
         task.retry_reason = lambda: self._worker.retry_reason
         self._owned: list[int] = []
         self._buffer: Buffer | None = None

@@ -8,6 +8,7 @@ from typing import Any
 
 import structlog
 
+from tallystream.batch.attempts import Attempts
 from tallystream.clickhouse.errors import reason
 from tallystream.errors import Unavailable
 from tallystream.retry import retry
@@ -20,12 +21,13 @@ Sleep = Callable[[threading.Event, float], bool]
 
 
 class Worker:
-    def __init__(self, stream: str, private: bool, sleep: Sleep) -> None:
+    def __init__(self, stream: str, private: bool, sleep: Sleep, attempts: Attempts) -> None:
         self.retry_reason: str | None = None
         """Why the job is being retried, if it is."""
         self._stream = stream
         self._private = private
         self._sleep = sleep
+        self._attempts = attempts
         self._thread = futures.ThreadPoolExecutor(1, f"write-{stream}")
         self._job: futures.Future[Any] | None = None
         self._on_done: Callable[[Any], None] | None = None
@@ -69,12 +71,18 @@ class Worker:
         self._thread.shutdown(cancel_futures=True)
 
     def _run_with_retries(self, job: Callable[[], Any], no_retries: threading.Event) -> Any:
+        def attempt() -> Any:
+            with self._attempts.watch(self._stream, "consume", "broker"):
+                return job()
+
         try:
             return retry(
-                job, Unavailable, on_retry=self._log, sleep=partial(self._sleep, no_retries)
+                attempt, Unavailable, on_retry=self._log, sleep=partial(self._sleep, no_retries)
             )
         finally:
             self.retry_reason = None
+            if no_retries.is_set():
+                self._attempts.forget(self._stream, "consume")
 
     def _log(self, error: Exception, seconds: float) -> None:
         self.retry_reason = reason(error, self._private)
