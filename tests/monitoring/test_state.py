@@ -141,10 +141,10 @@ kafka: {{bootstrap.servers: "{kafka}"}}
 registry: {registry}
 store: {{url: "{store}"}}
 streams:
-  plain: {{topic: plain, fields: &fields {{at: timestamp, n: int}}, batch: &soon {{interval: 50ms}}}}
-  coded: {{topic: coded, format: avro, fields: *fields, batch: *soon}}
-  priced: {{topic: priced, fields: *fields, batch: *soon}}
-  listed: {{topic: listed, fields: *fields, batch: *soon}}
+  plain: {{topic: plain, fields: &fields {{at: timestamp, n: int}}, batch: &b {{interval: 50ms}}}}
+  coded: {{topic: coded, format: avro, fields: *fields, batch: *b}}
+  priced: {{topic: priced, fields: *fields, batch: *b}}
+  listed: {{topic: listed, fields: *fields, batch: *b}}
   loaded: {{fields: *fields}}
 dimensions:
   prices:
