@@ -118,7 +118,8 @@ class FileCache(DecodedCache):
         except (OSError, Error) as error:
             # Like an outage: a consumer waits until the file is fixed, and loses nothing.
             cause = f"{path}: {error.strerror}." if isinstance(error, OSError) else error
-            raise Unavailable(f"Cannot read the dimension {self.layout.name}. {cause}") from None
+            said = f"Cannot read the dimension {self.layout.name}. {cause}"
+            raise Unavailable(said, "file") from None
 
     def check(self) -> list[str]:
         try:

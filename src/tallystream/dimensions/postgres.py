@@ -165,7 +165,8 @@ class PostgresCache(DecodedCache):
             if was_open:
                 return self._query(keys)
             cause = str(error).partition("\n")[0]
-            raise Unavailable(f"Postgres is unreachable for {self.layout.name}: {cause}") from None
+            said = f"Postgres is unreachable for {self.layout.name}: {cause}"
+            raise Unavailable(said, "postgres") from None
 
     @cached_property
     def _private(self) -> bool:
