@@ -25,7 +25,7 @@ from tests.storefronts import (
 
 PROBES = {"/healthz", "/readyz"}
 TENANTS_ROUTES = {
-    f"/api/v1/{path}" for path in ("catalogue", "query", "query/{name}", "values/{fact}")
+    f"/api/v1/{path}" for path in ("catalogue", "query", "query/{name}", "values/{fact}", "state")
 }
 NOT_ACMES = re.compile("zenith|internal|person-")
 """The other tenant, the fact with no tenant, and the values of a column that is not exposed."""
