@@ -1,15 +1,15 @@
 """Rows as JSON and CSV, the same for the command line and the API."""
 
-import csv
-import io
 import json
 import math
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import date
 from decimal import Decimal
 from typing import Any
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+_NEEDS_QUOTES = re.compile(r'[",\r\n]')
 
 
 def plain(value: Any) -> Any:
@@ -40,16 +40,20 @@ def as_text(value: Any) -> str:
 
 
 def as_csv(rows: Iterable[Mapping[str, Any]], columns: Sequence[str]) -> str:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    """NULL is an empty field, and empty text is `""`, as in Postgres.
 
-    def cell(value: Any) -> str:
-        text = as_text(value)
-        return (
-            f"'{text}" if isinstance(value, str | bytes) and text[:1] in _FORMULA_STARTS else text
-        )
+    Text that a spreadsheet would run as a formula gets a leading apostrophe.
+    """
+    lines = [columns, *([row.get(column) for column in columns] for row in rows)]
+    # Readers skip a blank line, so a NULL that is alone in its row has quotes too.
+    return "".join((",".join(map(_field, line)) or '""') + "\r\n" for line in lines)
 
-    out = io.StringIO()
-    writer = csv.writer(out)
-    writer.writerow(map(cell, columns))
-    writer.writerows([cell(row.get(column)) for column in columns] for row in rows)
-    return out.getvalue()
+
+def _field(value: Any) -> str:
+    """Python 3.11's `csv` cannot quote empty text and leave NULL bare."""
+    text = as_text(value)
+    if isinstance(value, str | bytes) and text[:1] in _FORMULA_STARTS:
+        text = f"'{text}"
+    if _NEEDS_QUOTES.search(text) or (value is not None and not text):
+        return '"' + text.replace('"', '""') + '"'
+    return text

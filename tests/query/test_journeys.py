@@ -240,7 +240,11 @@ def test_a_tenant_token_reaches_a_cohort_of_its_own_facts_and_columns(store):
         assert api.get("/api/v1/query/buyers?where=price>1").status_code == 400
         text = api.get("/api/v1/query/buyers?format=csv").text
         timed = api.get("/api/v1/query/checkout?timing=true&share=true").json()["rows"]
-    expected, _ = cohort_recount(seen_by(store, 2)[1], Query("buyers"))
+    expected, incomplete = cohort_recount(seen_by(store, 2)[1], Query("buyers"))
+    for row in expected:
+        marked = {"cohort": row["cohort"], "period": row["period"]} in incomplete
+        row["incomplete"] = str(marked).lower()
+    assert {row["incomplete"] for row in expected} == {"true", "false"}
     assert list(csv.DictReader(io.StringIO(text))) == [
         {column: str(value) for column, value in row.items()} for row in expected
     ]

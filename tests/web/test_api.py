@@ -13,6 +13,7 @@ import pytest
 
 from tallystream.clickhouse.errors import StoreUnavailable
 from tallystream.errors import Error
+from tallystream.query import combined
 from tallystream.query.model import Scope
 from tallystream.storage.database import SchemaChanged
 from tallystream.web import api, read_limit
@@ -62,6 +63,61 @@ def test_csv_keeps_text_as_text(shops, local):
     spelling = {"=1+1": "'=1+1", None: ""}
     counts = Counter(event["page"] for event in shops.events)
     assert sorted(rows) == sorted([spelling.get(page, page), str(n)] for page, n in counts.items())
+    assert {f",{counts[None]}", f'"",{counts[""]}'} <= set(reply.text.splitlines())
+    printed = shops.work.cli("query", "actions", "--by", "page", "--format", "csv").out
+    assert printed.splitlines() == reply.text.splitlines()
+
+
+@pytest.mark.parametrize(
+    ("search", "expected"),
+    [
+        ("grain=week&from=2026-03-02&to=2026-03-16", []),
+        ("grain=day&from=2026-03-02&to=2026-03-04", []),
+        (
+            "grain=week&from=2026-03-04&to=2026-03-17",
+            ["2026-03-02 2026-03-04 2026-03-09", "2026-03-16 2026-03-16 2026-03-17"],
+        ),
+        ("grain=month&from=2026-02-10&to=2026-02-12", ["2026-02-01 2026-02-10 2026-02-12"]),
+        ("grain=quarter&from=2025-01-01&to=2025-05-01", ["2025-04-01 2025-04-01 2025-05-01"]),
+        ("grain=year&from=2024-02-29&to=2026-01-01", ["2024-01-01 2024-02-29 2025-01-01"]),
+    ],
+)
+def test_a_series_names_the_buckets_that_its_range_cuts(local, search, expected):
+    for path in ("query/checkout?", "query?metric=actions&metric=revenue&"):
+        partial = local.get(f"/api/v1/{path}{search}").json()["partial"]
+        days = [" ".join(it[key][:10] for key in ("bucket", "from", "to")) for it in partial]
+        assert days == expected
+        assert not any(it["running"] for it in partial)
+
+
+def test_the_running_bucket_and_those_of_the_previous_period_are_partial(shops, local):
+    reply = local.get("/api/v1/query/actions?grain=day&from=today&to=now&compare=true").json()
+    assert [(it["bucket"], it["running"]) for it in reply["partial"]] == [
+        (shops.day(0).isoformat(), True)
+    ]
+    assert [(it["bucket"], it["running"]) for it in reply["previous"]["partial"]] == [
+        (shops.day(-1).isoformat(), False)
+    ]
+    printed = shops.work.cli("query", "actions", "--grain", "day", "--from", "yesterday")
+    assert printed.err.count("is partial") == 1
+    assert f"from {shops.day(0).isoformat()} to now" in printed.err
+
+
+def test_metrics_that_are_read_separately_do_not_wait_for_one_state(shops, local, monkeypatch):
+    monkeypatch.setattr(combined, "read_together", lambda *_: pytest.fail("read together"))
+    names = ["actions", "visitors", "revenue", "internal_total"]
+    reply = local.get("/api/v1/query", params={"metric": names, "separately": True})
+    expected = {**recount(shops.events), "internal_total": len(shops.events)}
+    assert reply.json()["rows"] == [{**expected, "revenue": str(expected["revenue"])}]
+
+
+def test_the_catalogue_says_where_each_fact_starts_and_what_feeds_it(shops, local, guarded):
+    whole = local.get("/api/v1/catalogue").json()
+    assert whole["streams"] == {"actions": ["actions"], "internal": ["actions"]}
+    assert whole["starts"] == dict.fromkeys(whole["streams"], whole["first"])
+    own = guarded.get("/api/v1/catalogue", headers=bearer(token("zenith"))).json()
+    first = min(event["at"] for event in shops.among(shop="zenith"))
+    assert (own["starts"], own["streams"]) == ({"actions": first.isoformat()}, {})
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,8 @@ from tallystream.errors import Error, UsageError
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    from tallystream.query.model import Result
+
 OutputOption = Annotated[
     Path | None,
     typer.Option(metavar="FILE", dir_okay=False, help="Write the rows to a Parquet file."),
@@ -106,6 +108,8 @@ def query(
         result = client.run(asked)
     if result.data_starts:
         note(f"The data starts on {result.data_starts.date()}: older rows are past `retention`.")
+    if format is Format.table and not output:
+        _note_partial_buckets(result)
     if output:
         _write_parquet(result.flattened().to_arrow(), output)
     elif format is Format.json:
@@ -142,6 +146,14 @@ def sql(
         _write_parquet(table, output)
     else:
         print_rows(table.to_pylist(), format, table.column_names)
+
+
+def _note_partial_buckets(result: "Result") -> None:
+    for period in filter(None, (result.previous, result)):
+        for part in period.partial or ():
+            bucket, start, end = (part[key].isoformat() for key in ("bucket", "from", "to"))
+            covered = f"from {start} to {'now' if part['running'] else end}"
+            note(f"The {result.query.grain} of {bucket} is partial: it covers {covered}.")
 
 
 def _check_output(path: Path | None) -> None:

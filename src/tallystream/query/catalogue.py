@@ -13,7 +13,7 @@ from tallystream.query.analyses import ANALYSES, visible_analyses
 from tallystream.query.analyses.cohort import CohortEntry
 from tallystream.query.analyses.funnel import FunnelEntry
 from tallystream.query.analyses.series import MetricEntry
-from tallystream.query.bounds import first_and_last
+from tallystream.query.bounds import spans_by_fact
 from tallystream.query.model import Scope
 from tallystream.query.partials import most_frequent
 from tallystream.query.reader import Reader
@@ -35,6 +35,10 @@ class Catalogue:
     cohorts: list[CohortEntry] = field(default_factory=list, kw_only=True)
     tenant_columns: list[str] = field(default_factory=list, kw_only=True)
     """The columns that hold a tenant's own value and are not exposed. Empty for an operator."""
+    starts: dict[str, datetime] = field(default_factory=dict, kw_only=True)
+    """The time of the scope's earliest row in each fact that has one."""
+    streams: dict[str, list[str]] = field(default_factory=dict, kw_only=True)
+    """The streams that feed each fact, or the dimensions it looks up. Empty for a tenant."""
 
     def to_json(self) -> dict[str, Any]:
         return cast(dict[str, Any], plain(asdict(self)))
@@ -51,7 +55,11 @@ def catalogue(db: Database, scope: Scope) -> Catalogue:
         entry = analysis.entry(name, title, *_columns(db, access, analysis.column_facts))
         sections[analysis.section].append(entry)
     rows = [access.select([fact])[0] for fact in facts.values()]
-    first, last = first_and_last(Reader(db), rows, db.layout.timezone) or (None, None)
+    spans = spans_by_fact(Reader(db), rows, db.layout.timezone)
+    times = [time for span in spans.values() for time in span]
+    first, last = min(times, default=None), max(times, default=None)
+    sections["starts"] = {fact: start for fact, (start, _) in spans.items()}
+    sections["streams"] = {fact: _streams(db, fact) for fact in facts if scope.is_operator}
     sections["tenant_columns"] = access.hidden_tenant_columns()
     return Catalogue(db.project.name, db.layout.timezone, first=first, last=last, **sections)
 
@@ -67,6 +75,15 @@ def column_values(
     reader = Reader(db)
     rows = reader.rows(most_frequent(reader.partials(selection, ALL_ROWS), search, limit))
     return [row["_g0"] for row in rows]
+
+
+def _streams(db: Database, name: str) -> list[str]:
+    fact, streams = db.project.facts[name], set[str | None]()
+    for route_name, route in fact.routes.items():
+        streams.add(route.stream or route_name)
+        for lookup_name, lookup in {**fact.lookups, **route.lookups}.items():
+            streams.add(db.project.dimensions[lookup.dimension or lookup_name].stream)
+    return sorted(filter(None, streams))
 
 
 def _columns(

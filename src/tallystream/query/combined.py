@@ -148,7 +148,8 @@ class CombinedReader:
             order = ", ".join([*partials.group_keys(width), "_part"])
             return f"SELECT * FROM ({union(parts)}) ORDER BY {order} LIMIT {limit + 1}"
 
-        if len(wanted) > 1:
+        formulas = any(len(series.measured) > 1 for series in self._columns.values())
+        if len(wanted) > 1 and (formulas or not self.query.separately):
             rows = read_together(self._db, self._reader, list(self._selections), statement)
         else:
             rows = self._reader.rows(statement(self._reader, "1")) if wanted else []

@@ -69,6 +69,8 @@ class Query:
     """Adds each step's share of a funnel's first step, or each period's share of its cohort."""
     timing: bool = False
     """Adds the median seconds from the step before, to each step of a funnel."""
+    separately: bool = False
+    """Lets several metrics each see their own state of the store, unless one is a formula."""
 
     def __post_init__(self) -> None:
         if not self.names:
@@ -151,6 +153,8 @@ class Result:
     """Where a fact's `retention` begins, if the read reaches back beyond that."""
     incomplete: list[dict[str, Any]] | None = None
     """Only for a cohort: each `cohort` and `period` that the range cuts, or that has not ended."""
+    partial: list[dict[str, Any]] | None = field(default=None, kw_only=True)
+    """Only for a series: each `bucket` that covers only `from` to `to`, or is still `running`."""
     units: dict[str, str] = field(default_factory=dict)
     """The `unit` of each column of values that has one."""
 
@@ -177,7 +181,21 @@ class Result:
         return pa.Table.from_pylist(self.rows, self.schema, notes)
 
     def flattened(self) -> "Result":
-        """Any previous period's rows after the current ones, told apart by a column `period`."""
+        """One table. Any previous period's rows follow the current ones, told apart by a column
+        `period`. A cohort's rows get a column `incomplete`.
+        """
+        if self.incomplete is not None:
+            marked = {(cell["cohort"], cell["period"]) for cell in self.incomplete}
+            return replace(
+                self,
+                rows=[
+                    {**row, "incomplete": (row["cohort"], row["period"]) in marked}
+                    for row in self.rows
+                ],
+                schema=self.schema.append(pa.field("incomplete", pa.bool_())),
+                previous=self.previous and self.previous.flattened(),
+                incomplete=None,
+            ).flattened()
         if not self.previous:
             return self
         column = "_period" if "period" in self.columns else "period"
@@ -188,5 +206,6 @@ class Result:
         return replace(self, rows=rows, schema=schema, previous=None)
 
     def _period(self) -> dict[str, Any]:
-        marks = {} if self.incomplete is None else {"incomplete": self.incomplete}
+        kinds = {"incomplete": self.incomplete, "partial": self.partial}
+        marks = {kind: found for kind, found in kinds.items() if found is not None}
         return {"range": {"from": self.start, "to": self.end}, "rows": self.rows, **marks}

@@ -19,6 +19,7 @@ from tallystream.query.analyses.funnel import Funnel
 from tallystream.query.analyses.series import Series
 from tallystream.query.calendar import Calendar
 from tallystream.query.combined import CombinedReader
+from tallystream.query.coverage import with_partial_buckets
 from tallystream.query.groups import Group, GroupReader
 from tallystream.query.mistyped import refuse_mistyped
 from tallystream.query.model import (
@@ -51,7 +52,7 @@ def run_query(db: Database, query: Query, scope: Scope) -> Result:
     refuse_mistyped(reader, access, analysis.column_facts, query.where)
     now = calendar.local(datetime.now(UTC))
     start, end = _range(query, calendar, now)
-    facts = [fact.name for name in query.names for fact in analyses[name].facts]
+    facts = {fact.name: fact for name in query.names for fact in analyses[name].facts}
     last = reader.last_batch(facts) if scope.is_operator else None
     freshness = Freshness(now, last and calendar.local(last))
     builder: CohortTable | _ResultBuilder
@@ -70,7 +71,8 @@ def run_query(db: Database, query: Query, scope: Scope) -> Result:
     if query.compare and start and end:
         earlier = replace(span, start=calendar.before(start, end), end=start)
         result = replace(result, previous=builder.period(earlier, groups if query.top else None)[0])
-    result = replace(result, data_starts=data_start(db, result, analysis.facts))
+    result = replace(result, data_starts=data_start(db, result, facts.values()))
+    result = with_partial_buckets(result, result.data_starts)
     return with_shares(result) if query.share else result
 
 

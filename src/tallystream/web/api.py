@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 from typing import Annotated, Literal
@@ -127,10 +128,18 @@ def read_metrics(
     scope: Caller,
     metric: Annotated[list[str], Parameter(description="The first one ranks the groups.")],
     options: Options,
+    *,
+    separately: Annotated[
+        bool,
+        Parameter(
+            description="Lets each metric see its own state of the store, which is faster while "
+            "batches are written. It has no effect if one of them is a formula."
+        ),
+    ] = False,
     format: Literal["json", "csv"] = "json",
 ) -> Response:
     """A column for each metric, by its name, all from one state of the store."""
-    return _answer(latest, scope, options(metric), format)
+    return _answer(latest, scope, replace(options(metric), separately=separately), format)
 
 
 def _answer(latest: LatestDatabase, scope: Caller, query: Query, format: str) -> Response:

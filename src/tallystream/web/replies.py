@@ -44,9 +44,19 @@ class CohortPeriod(BaseModel):
     period: int
 
 
+class PartialBucket(BaseModel):
+    """A bucket that the range or a fact's `retention` cuts, or that has not ended."""
+
+    bucket: str
+    start: datetime = Field(alias="from")
+    to: datetime
+    running: bool
+
+
 class Period(BaseModel):
     range: Range
     rows: list[Row]
+    partial: list[PartialBucket] = Field([], description="Only in a series.")
     incomplete: list[CohortPeriod] = Field(
         [], description="Only in a cohort: the periods that are cut short, or have not ended."
     )
@@ -68,6 +78,7 @@ class MetricsPeriod(BaseModel):
     rows: list[dict[str, Any]] = Field(
         description="`bucket` with a grain, the `by` columns, and each metric by its name."
     )
+    partial: list[PartialBucket] = Field([], description="Only with `grain`.")
 
 
 class MetricsReply(MetricsPeriod):
@@ -75,6 +86,9 @@ class MetricsReply(MetricsPeriod):
     grain: Grain | None
     timezone: str
     freshness: Freshness
+    data_starts: datetime | None = Field(
+        None, description="Only if the read reaches back beyond a fact's `retention`."
+    )
     previous: MetricsPeriod | None = Field(None, description="Only with `compare`.")
 
 

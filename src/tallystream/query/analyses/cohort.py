@@ -88,7 +88,7 @@ class CohortTable:
         )
         visible = {it.table: it.visible for it in (self._start, self._back)}
         self._data = first_and_last(reader, list(visible.values()), db.layout.timezone)
-        reserved = {"cohort", "period", "value", *["share"] * query.share}
+        reserved = {"cohort", "period", "value", "incomplete", *["share"] * query.share}
         self._by = [f"by_{column}" if column in reserved else column for column in query.by]
 
     def period(
