@@ -15,7 +15,8 @@ from hypothesis import strategies as st
 from ruamel.yaml import YAML
 
 from tallystream.authoring.columns import MAX_FIELDS
-from tallystream.authoring.init import Servers, draft_of
+from tallystream.authoring.drafting import draft_of
+from tallystream.authoring.init import Servers
 from tallystream.authoring.sample import sample_files
 from tallystream.errors import Error
 from tallystream.project.loader import load_project, parse_project

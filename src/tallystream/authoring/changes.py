@@ -10,7 +10,8 @@ from decimal import Decimal
 from itertools import islice
 from typing import Any
 
-from tallystream.authoring.columns import Column, Profile, profile
+from tallystream.authoring.column import Column
+from tallystream.authoring.columns import Profile, profile
 from tallystream.authoring.sample import Sample
 from tallystream.compiler.change_values import BASE64
 from tallystream.compiler.plans import Encoding
@@ -18,7 +19,8 @@ from tallystream.formats.avro.changes import row_record
 from tallystream.formats.avro.values import to_json
 from tallystream.formats.chunks import Record
 from tallystream.formats.debezium import events
-from tallystream.formats.guess import is_money, parse_object, words
+from tallystream.formats.field_names import is_money, words
+from tallystream.formats.guess import parse_object
 from tallystream.project.model import Field
 from tallystream.project.types import MAX_PLACES, Type
 

@@ -6,8 +6,9 @@ from textwrap import wrap
 
 from tallystream.authoring.avro_samples import has_aliases_or_defaults
 from tallystream.authoring.changes import Changes
-from tallystream.authoring.choices import MIN_FOR_KEY, Choices
-from tallystream.authoring.columns import Profile
+from tallystream.authoring.choices import Choices
+from tallystream.authoring.column import Column, free_name
+from tallystream.authoring.columns import MAX_FIELDS, Profile
 from tallystream.authoring.mapping import Proposal
 from tallystream.authoring.sample import Sample
 from tallystream.formats.avro.resolution import RECORD_NAME
@@ -22,9 +23,9 @@ _FIXED_TIME = (
 )
 
 
-def comment(text: str) -> list[str]:
+def comment(text: str, hanging: str = "") -> list[str]:
     printable = "".join(char if char.isprintable() else " " for char in text)
-    return [f"# {line}" for line in wrap(printable, 88)]
+    return [f"# {line}" for line in wrap(printable, 88, subsequent_indent=hanging)]
 
 
 def section(name: str, lines: Lines) -> list[str]:
@@ -40,10 +41,27 @@ class Draft:
     name: str
     sample: Sample
     profile: Profile
-    choices: Choices
+    facts: list[Choices]
+    """The first has a row for each event."""
     schema_file: str | None = None
     """The name under which the sample's Avro schema is saved beside the project file."""
     changes: Changes | None = None
+    is_segment: bool = False
+    http: str | None = None
+    """The protocol by which events are posted."""
+
+    @property
+    def private(self) -> list[Column]:
+        fields = [*self.profile.columns, *(it for fact in self.facts for it in fact.item_fields)]
+        return [column for column in fields if column.field.private]
+
+    @property
+    def doubts(self) -> list[str]:
+        """What the sample left uncertain."""
+        doubts = [doubt for fact in self.facts for doubt in fact.doubts]
+        if left_out := self.profile.left_out:
+            doubts += [f"{left_out} fields were left out. A draft has the {MAX_FIELDS} most used."]
+        return doubts
 
     @property
     def needs_schema_file(self) -> bool:
@@ -53,10 +71,15 @@ class Draft:
 
     def whole(self, connections: Iterable[Lines]) -> str:
         """`connections` are the `kafka` and `registry` sections."""
+        count, origin = self.profile.messages, self.sample.origin
         head = comment(
-            f"Written by `tallystream init` from {self.profile.messages:,} messages of "
-            f"{self.sample.origin}. Everything below is a guess from them: change what is wrong."
+            f"Written by `tallystream init` from {count:,} messages of {origin}. Everything below "
+            "is a guess from them: change what is wrong."
+            if count
+            else f"Written by `tallystream init` for {origin}. Add your own properties as fields."
         )
+        head += ["#", "# Unsure, so check:"] * bool(self.doubts)
+        head += [line for doubt in self.doubts for line in comment(f"- {doubt}", hanging="  ")]
         zone = comment(
             "Days and hours begin in this zone, and times without a zone are read in it."
         )
@@ -77,11 +100,14 @@ class Draft:
         return document([self._streams(), section("facts", section(fact.name, lines))])
 
     def _sections(self, taken: set[str]) -> list[Lines]:
+        facts = (line for it in self.facts for line in section(it.name, self._fact(it)))
+        metrics = (line for it in self.facts for line in self._metrics(it, taken))
+        cohorts = list(self._cohorts(self.facts[0], taken))
         return [
             self._streams(),
-            section("facts", section(self.name, self._fact())),
-            section("metrics", self._metrics(taken)),
-            section("cohorts", self._cohorts(taken)) if self.choices.cohorts else [],
+            section("facts", facts),
+            section("metrics", metrics),
+            section("cohorts", cohorts) if cohorts else [],
         ]
 
     def _streams(self) -> Lines:
@@ -92,8 +118,14 @@ class Draft:
             yield f"topic: {scalar(self.sample.topic)}"
             if self.sample.avro_schema:
                 yield "format: avro"
-        else:
-            yield from comment("To read Kafka too, add `topic`, and `kafka` at the top level.")
+        elif not self.http:
+            posted = "`http: segment`" if self.is_segment else "`http: true`"
+            yield from comment(
+                "To read Kafka too, add `topic`, and `kafka` at the top level. To take posted "
+                f"events, add {posted}."
+            )
+        if self.http:
+            yield f"http: {'segment' if self.http == 'segment' else 'true'}"
         if self.changes:
             yield from comment(
                 "Each message is a change to a table, and the fields are its columns."
@@ -114,14 +146,17 @@ class Draft:
             "A message that does not fit is rejected, and kept. With ?, the value may be null or "
             "absent."
         )
-        yield from section("fields", self._fields())
+        yield from section("fields", self._fields(self.profile.columns))
 
-    def _fields(self) -> Iterator[str]:
-        for column in self.profile.columns:
-            if column in self.choices.personal:
-                yield "# Looks personal. To store none of it: {type: string, private: true}"
-            elif not self.sample.avro_schema and all(value is None for value in column.values):
+    def _fields(self, columns: Iterable[Column]) -> Iterator[str]:
+        is_guess = not (self.sample.avro_schema or self.is_segment)
+        for column in columns:
+            if column.field.private:
+                yield "# Looks personal, so it is not stored."
+            elif is_guess and all(value is None for value in column.values):
                 yield "# Always empty in the sample, so its type is unknown."
+            elif column.places is not None:
+                yield "# Takes sums such as 0.30000000000000004 too. The metrics round them."
             elif self.sample.avro_schema and column.field.path == [RECORD_NAME]:
                 yield "# The full name of the message's record type, for a route's `where`."
             elif self.changes and column.name in self.changes.assumed_scale:
@@ -130,67 +165,52 @@ class Draft:
                 yield "# Its name and size suggest an epoch number in this unit."
             yield from field_lines(column.name, column.field)
 
-    def _fact(self) -> Iterator[str]:
-        choices, names = self.choices, [column.name for column in self.profile.columns]
+    def _fact(self, choices: Choices) -> Iterator[str]:
+        computed = {column.name: column.expression for column in choices.computed}
         if choices.time:
-            yield f"time: {scalar(choices.time.name)}"
-            yield f"from: {scalar(self.name)}"
+            time = choices.time.name
         else:
-            time = next(n for n in ("time", "sent_at", f"{max(names, key=len)}_") if n not in names)
+            time = free_name("event_time", choices.columns)
+            computed = {time: "_sent_at", **computed}
             yield from comment(
                 "No field holds the time. This is Kafka's timestamp or, for a file, "
                 "the time of the load."
             )
-            yield f"time: {time}"
-            columns = [f"{time}: _sent_at", *(f"{scalar(n)}: {scalar(n)}" for n in names)]
-            yield from section("from", section(self.name, section("columns", columns)))
-        yield from comment(self.why_key())
-        if self.changes:
-            yield f"key: {listed(self.changes.key)}"
-        elif key := choices.key or next(iter(choices.possible_keys), None):
-            yield f"{'' if choices.key else '# '}key: {listed([key.name])}"
-            yield from comment(_FIXED_TIME)
-            yield "# fixed_time: true"
+        yield f"time: {scalar(time)}"
+        route = []
+        if computed:
+            columns = {**computed, **{column.name: column.sql for column in choices.columns}}
+            route += section("columns", (f"{scalar(n)}: {scalar(e)}" for n, e in columns.items()))
+        if route:
+            yield from section("from", section(self.name, route))
         else:
-            yield from comment(
-                "With a key, add `fixed_time: true` if a key's time never changes: ingestion is "
-                "then faster. A sample cannot show that."
-            )
+            yield f"from: {scalar(self.name)}"
+        yield from self._key(choices)
+        if choices.person:
+            yield "# Whose row it is, for `tallystream erase`."
+            yield f"person: {scalar(choices.person.name)}"
         if choices.by:
             yield from comment("The dashboard's breakdowns: columns with few values.")
             yield from section("by", (f"- {scalar(column.name)}" for column in choices.by))
 
-    def why_key(self) -> str:
-        choices, profile = self.choices, self.profile
-        if self.changes and self.changes.key_is_certain:
-            return "The Kafka key names the table's primary key, by which rows change."
-        if self.changes:
-            return "Rows change by this key, which is a guess. It must be the table's primary key."
-        if choices.key:
-            return (
-                f"No two different messages of the sample share a value of {choices.key.name}, so "
-                "it is the key: messages with the same one count once."
-            )
-        why = "no field is named like an id and distinct throughout the sample"
-        if choices.repeating_id:
-            why = (
-                f"different messages share a value of {choices.repeating_id.name}. If they are "
-                "versions of one row, make it the `key` and add `version`"
-            )
-        elif profile.distinct < MIN_FOR_KEY:
-            why = "the sample is too small to bear one out"
-        elif choices.possible_keys:
-            why = (
-                f"{choices.possible_keys[0].name} is distinct in the sample, but perhaps by chance"
-            )
-        return f"There is no key, so every message counts, also one that repeats another: {why}."
+    def _key(self, choices: Choices) -> Iterator[str]:
+        key = choices.key
+        yield from comment(key.why)
+        if key.columns:
+            yield f"key: {listed(key.columns)}"
+        elif key.possible:
+            yield f"# key: {listed([key.possible])}"
+        if (key.columns or key.possible) and not (self.changes or self.is_segment or choices.each):
+            yield from comment(_FIXED_TIME)
+            yield "# fixed_time: true"
 
-    def _metrics(self, taken: set[str]) -> Iterator[str]:
-        for metric in self.choices.metrics:
+    def _metrics(self, choices: Choices, taken: set[str]) -> Iterator[str]:
+        for metric in choices.metrics:
             settings = {
                 "title": metric.title,
-                "fact": None if metric.ratio else self.name,
+                "fact": None if metric.ratio else choices.name,
                 "measure": metric.measure,
+                "where": metric.where,
                 "formula": " / ".join(self._free(name, taken) for name in metric.ratio or ()),
                 "window": metric.window,
                 "unit": metric.unit,
@@ -198,8 +218,8 @@ class Draft:
             lines = (f"{key}: {scalar(text)}" for key, text in settings.items() if text)
             yield from section(self._free(metric.name, taken), lines)
 
-    def _cohorts(self, taken: set[str]) -> Iterator[str]:
-        for cohort in self.choices.cohorts:
+    def _cohorts(self, choices: Choices, taken: set[str]) -> Iterator[str]:
+        for cohort in choices.cohorts:
             yield from comment("Retention: who comes back in the weeks after their first event.")
             settings = {"title": cohort.title, "actor": cohort.actor, "start": self.name}
             lines = (f"{key}: {scalar(text)}" for key, text in settings.items())
@@ -215,15 +235,13 @@ class Draft:
                 f"A row with the same {', '.join(shared)} as one from another route counts once. "
                 "If this stream has ids of its own, give the route its own `key`."
             )
-        elif self.changes:
-            yield f"key: {listed(self.changes.key)}"
-        elif self.choices.key:
-            yield f"key: {listed([self.choices.key.name])}"
+        elif key := self.facts[0].key.columns:
+            yield f"key: {listed(key)}"
         elif shared:
             yield from comment(
                 "No field fits the fact's key, so all fields together identify a row."
             )
-            single = [c for c in self.profile.columns if c.filled == 1]
+            single = [column for column in self.facts[0].columns if column.filled == 1]
             yield f"key: {listed([column.name for column in single])}"
 
 
@@ -231,7 +249,7 @@ def _mapped(proposal: Proposal) -> Iterator[str]:
     fact = proposal.fact
     for column, kind in fact.columns.items():
         if source := proposal.sources.get(column):
-            yield f"{scalar(column)}: {scalar(source.name)}"
+            yield f"{scalar(column)}: {scalar(source.expression or source.sql)}"
         elif column == fact.time:
             yield f"{scalar(column)}: _sent_at  # no field holds the time"
         else:

@@ -3,18 +3,14 @@
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from itertools import chain, count
 from pathlib import Path
 
 from tallystream.authoring import mapping
-from tallystream.authoring.changes import find_changes
-from tallystream.authoring.choices import choose
-from tallystream.authoring.columns import MAX_FIELDS, profile
 from tallystream.authoring.draft import Draft, document, section
-from tallystream.authoring.sample import Sample
 from tallystream.authoring.scratch import scratch_database, scratch_folder
 from tallystream.batch.model import Batch
 from tallystream.batch.report import Report
@@ -65,13 +61,6 @@ class Servers:
         return self.parse_project(text, Path("the command line"))
 
 
-def draft_of(sample: Sample, name: str | None) -> Draft:
-    name = name or sample.name
-    changes = find_changes(sample, name)
-    found = changes.profile if changes else profile(sample)
-    return Draft(name, sample, found, choose(name, found), changes=changes)
-
-
 def with_schema_file(draft: Draft, folder: Path) -> Draft:
     """Chooses a free name for the Avro schema, if the project needs it as a file."""
     if not draft.needs_schema_file:
@@ -84,38 +73,6 @@ def write_schema_file(draft: Draft, folder: Path) -> None:
     if draft.schema_file and draft.sample.avro_schema:
         text = json.dumps(draft.sample.avro_schema.source, indent=2)
         write_new(folder / draft.schema_file, f"{text}\n")
-
-
-def guesses(draft: Draft) -> Iterator[str]:
-    """What a user should check, a line each."""
-    choices, columns = draft.choices, draft.profile.columns
-    source = "its Avro schema" if draft.sample.avro_schema else "their values"
-    yield f"Read {draft.profile.messages:,} messages of {draft.sample.origin}, and guessed:"
-    yield f"  stream   {draft.name}"
-    optional = sum(column.field.type.optional for column in columns)
-    yield f"  fields   {len(columns)} from {source}, {optional} of them optional"
-    if draft.profile.left_out:
-        yield f"           (more were left out: a draft has at most {MAX_FIELDS})"
-    if draft.schema_file:
-        yield f"  schema   saved as {draft.schema_file}, for its aliases and defaults"
-    if time := choices.time:
-        yield f"  time     {time.name}" + (f", in epoch {time.field.unit}" * bool(time.field.unit))
-    else:
-        yield "  time     none found, so the time at which a message was sent or loaded"
-    if changes := draft.changes:
-        yield "  envelope debezium: the messages are changes to a table"
-        yield f"  key      {', '.join(changes.key)}"
-        if changes.assumed_scale:
-            yield f"  decimals 2 places for {', '.join(changes.assumed_scale)}. Check the table"
-    else:
-        yield f"  key      {choices.key.name if choices.key else 'none, so every message counts'}"
-    yield f"  by       {', '.join(column.name for column in choices.by) or 'none'}"
-    yield f"  metrics  {', '.join(metric.name for metric in choices.metrics)}"
-    if choices.cohorts:
-        yield f"  cohorts  {', '.join(cohort.name for cohort in choices.cohorts)}"
-    if choices.personal:
-        names = ", ".join(column.name for column in choices.personal)
-        yield f"These fields look personal, and are stored unless you make them private: {names}."
 
 
 def trial(draft: Draft, project: Project) -> str:
@@ -161,10 +118,9 @@ def additions(draft: Draft, project: Project, fact: str | None) -> tuple[str, st
         raise UsageError(f"There is no fact {fact!r}. {suggest(fact, project.facts)}")
     with scratch_folder() as folder, scratch_database(project, folder) as db:
         layouts = db.layout.facts
+    main = draft.facts[0]
     proposals = {
-        name: mapping.propose(
-            layout, project.facts[name], draft.profile.columns, draft.choices.time
-        )
+        name: mapping.propose(layout, project.facts[name], main.columns, main.time)
         for name, layout in layouts.items()
     }
     chosen = proposals[fact] if fact else proposals.get(draft.name) or mapping.best(proposals)

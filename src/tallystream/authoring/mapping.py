@@ -4,9 +4,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 
-from tallystream.authoring.columns import MOSTLY, Column
+from tallystream.authoring.column import MOSTLY, Column
 from tallystream.compiler.layout import FactLayout
-from tallystream.formats.guess import words
+from tallystream.formats.field_names import words
 from tallystream.project.model import Fact
 from tallystream.project.types import NUMBERS, Type
 

@@ -1,11 +1,20 @@
 """The steps of `init`: read a sample, then write a project file or propose lines for one."""
 
 import re
-from contextlib import nullcontext
+from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
-from tallystream.authoring import init as drafting
+from tallystream.authoring.drafting import draft_of, segment_draft
+from tallystream.authoring.init import (
+    Servers,
+    additions,
+    trial,
+    with_schema_file,
+    write_new,
+    write_schema_file,
+)
+from tallystream.authoring.report import guesses
 from tallystream.authoring.sample import sample_files, sample_topic
 from tallystream.errors import UsageError
 from tallystream.project.loader import load_project
@@ -17,6 +26,7 @@ class Written(NamedTuple):
     stream: str
     guesses: list[str]
     secret_variables: list[str]
+    http: str | None
 
 
 class Proposed(NamedTuple):
@@ -35,8 +45,10 @@ def init_project(
     fact: str | None,
     kafka: list[str] | None,
     registry: list[str] | None,
+    http: str | None = None,
 ) -> Written | Proposed:
-    _check_usage(samples, topic, name)
+    """`http` is the protocol by which events are posted. `segment` needs no sample."""
+    _check_usage(samples, topic, name, http)
     if file.exists() and (kafka or registry):
         raise UsageError(f"{file} exists. Put the `kafka` and `registry` settings there.")
     if not file.exists() and fact:
@@ -46,25 +58,29 @@ def init_project(
     for path in samples or ():
         check_readable(path)
     existing = load_project(file) if file.exists() else None
-    servers = drafting.Servers.parse({"kafka": kafka or (), "registry": registry or ()})
-    with (
-        nullcontext(sample_topic(existing or servers.as_project(), topic))
-        if topic
-        else sample_files(samples or ())
-    ) as sample:
-        draft = drafting.draft_of(sample, name)
+    servers = Servers.parse({"kafka": kafka or (), "registry": registry or ()})
+    with ExitStack() as held:
+        if topic:
+            draft = draft_of(sample_topic(existing or servers.as_project(), topic), name, http=http)
+        elif samples:
+            draft = draft_of(held.enter_context(sample_files(samples)), name, http=http)
+        else:
+            draft = segment_draft(name)
         if existing:
-            return Proposed(sample.origin, *drafting.additions(draft, existing, fact))
-        draft = drafting.with_schema_file(draft, file.parent)
+            return Proposed(draft.sample.origin, *additions(draft, existing, fact))
+        draft = with_schema_file(draft, file.parent)
         text = draft.whole(servers.written)
-        classified = drafting.trial(draft, servers.parse_project(text, file))
-    drafting.write_schema_file(draft, file.parent)
-    drafting.write_new(file, text)
-    return Written(draft.name, [*drafting.guesses(draft), classified], list(servers.variables))
+        classified = trial(draft, servers.parse_project(text, file))
+    write_schema_file(draft, file.parent)
+    write_new(file, text)
+    lines = [*guesses(draft), *[classified] * bool(draft.profile.messages)]
+    return Written(draft.name, lines, list(servers.variables), draft.http)
 
 
-def _check_usage(samples: list[str] | None, topic: str | None, name: str | None) -> None:
-    if bool(samples) == bool(topic):
+def _check_usage(
+    samples: list[str] | None, topic: str | None, name: str | None, http: str | None
+) -> None:
+    if (samples and topic) or not (samples or topic or http == "segment"):
         raise UsageError("Name a sample file, or a topic with --topic, but not both.")
     if topic and not re.fullmatch(r"[A-Za-z0-9._-]{1,249}", topic):
         raise UsageError(f"{topic!r} cannot be a topic. Use letters, digits and . _ - only.")

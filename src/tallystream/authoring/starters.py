@@ -4,35 +4,23 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from tallystream.authoring.columns import Column
-from tallystream.formats.guess import is_money, words
-from tallystream.project.types import NUMBERS
+from tallystream.authoring.amounts import (
+    DURATIONS,
+    ORDERS,
+    Money,
+    amount_sql,
+    is_level,
+    measurable,
+    unit_of,
+)
+from tallystream.authoring.column import ITEM, Column
+from tallystream.authoring.keys import subject_of
+from tallystream.authoring.people import Person
+from tallystream.formats.field_names import words
 
-_PEOPLE = re.compile(
-    "user|username|customer|visitor|client|account|member|student|player|author|buyer|anonymous|"
-    "device"
-)
-_ACTORS = re.compile(f"{_PEOPLE.pattern}|session|visit|invoice|order")
-_ORDERS = re.compile("(order|invoice|purchase|payment|checkout|transaction)s?")
-_PAID = re.compile(
-    f"(({_ORDERS.pattern}|grand) )?(total|revenue|amount|total amount|total price)( usd| eur| gbp)?"
-)
-_QUANTITIES = re.compile("quantity|qty|units")
-_LEVELS = re.compile(
-    "price|temp|temperature|duration|latency|score|rating|rate|ratio|percent|age|speed|elapsed|ms"
-)
-_DURATIONS = re.compile("duration|latency|elapsed|ms|millis|milliseconds|seconds|secs")
-_NO_AMOUNT = re.compile(
-    "year|month|day|hour|status|type|lat|lon|lng|latitude|longitude|port|offset"
-)
-_UNITS = {
-    **dict.fromkeys(("ms", "millis", "milliseconds"), "ms"),
-    **dict.fromkeys(("s", "sec", "secs", "seconds"), "s"),
-    "bytes": "bytes",
-    **{code: code.upper() for code in ("usd", "eur", "gbp")},
-}
-"""By the last word of a column's name."""
-_SQL_WORDS = re.compile("null|true|false|not|case|select|interval|distinct|all|inf|nan|cast|with")
+_GROUPS = re.compile("session|visit|invoice|order|transaction")
+"""What several events can belong to."""
+_MAX_AMOUNTS = 4
 
 
 @dataclass(frozen=True)
@@ -46,6 +34,7 @@ class Starter:
     window: str | None = None
     ratio: tuple[str, str] | None = None
     """The names of two other metrics."""
+    where: str | None = None
 
 
 @dataclass(frozen=True)
@@ -55,112 +44,115 @@ class StarterCohort:
     actor: str
 
 
-def in_sql(name: str) -> str:
-    plain = re.fullmatch(r"[\w.]+", name, re.ASCII) and not _SQL_WORDS.fullmatch(name.lower())
-    return name if plain else f"`{name}`"
-
-
-def is_actor(column: Column) -> bool:
-    named = column.words[:-1] if column.is_label or column.words[-1] == "name" else column.words
-    is_id = column.kind in ("string", "uuid", "int", "uint")
-    return bool(is_id and named and column.counts and _ACTORS.fullmatch(named[-1]))
+def group_of(column: Column) -> str | None:
+    """`session` for the id of a session."""
+    named = column.terms[:-1] if column.is_label else column.terms
+    is_id = column.kind in ("string", "uuid", "int", "uint") and (
+        column.counts or not column.values
+    )
+    return named[-1] if is_id and named and _GROUPS.fullmatch(named[-1]) else None
 
 
 def starters(
-    stream: str, columns: Sequence[Column], *, timed: bool
-) -> tuple[list[Starter], list[StarterCohort]]:
-    """`timed` says whether the messages hold their own time, which activity over time needs."""
-    actors = [column for column in columns if is_actor(column)]
-    count = Starter(stream, _title(words(stream)), "count")
-    metrics = [count, *(_unique(stream, column) for column in actors[:2])]
-    metrics += _amounts(columns)
-    if revenue := _revenue(metrics, columns):
-        orders = [_unique(stream, it) for it in actors if _ORDERS.fullmatch(_actor_word(it))]
-        orders += [count] * any(map(_ORDERS.fullmatch, words(stream)[-1:]))
+    fact: str, columns: Sequence[Column], people: Sequence[Person], money: Money | None
+) -> list[Starter]:
+    count = Starter(fact, _title(words(fact)), "count")
+    counted: dict[str, Column] = {}
+    for person in people:
+        if not counted or person.column.is_of_message or person.column.filled >= 0.5:
+            counted.setdefault(person.plural, person.column)
+    groups = {f"{group}s": it for it in reversed(columns) if (group := group_of(it))}
+    # A `balance_transaction_id` or an `original_order_id` is not the event's own.
+    groups = {
+        name: it for name, it in groups.items() if name == "sessions" or len(it.own_terms) < 3
+    }
+    counted = dict([*counted.items()][: 3 if people and people[0].column.expression else 2])
+    counted |= {name: it for name, it in groups.items() if it.filled >= 0.5}
+    metrics = [count, *(_unique(fact, plural, it) for plural, it in counted.items())]
+    metrics += _amounts(columns, money)
+    if money:
+        revenue = _revenue(money, columns)
+        orders = [
+            _unique(fact, plural, column, money.where)
+            for plural, column in groups.items()
+            if ORDERS.fullmatch(plural)
+        ]
+        orders += [count] * bool(ORDERS.fullmatch(subject_of(fact)) and not money.where)
         for each in orders[:1]:
             ratio = revenue.name, each.name
             metrics += [
                 each,
                 Starter("order_value", "Average order value", None, revenue.unit, ratio=ratio),
             ]
-    cohorts = []
-    people = [it for it in actors if _PEOPLE.fullmatch(_actor_word(it))]
-    if timed and (person := next((it for it in people if max(it.counts.values()) > 1), None)):
-        metrics += _activity(person)
-        name = f"returning_{_plural(person)}"
-        cohorts += [StarterCohort(name, _title(words(name)), person.name)] * (name != stream)
     by_name = {metric.name: metric for metric in metrics}
-    # The stream's own name can be one of those above, which then replaces its count.
-    return [it for it in by_name.values() if it.name not in (it.ratio or ())], cohorts
+    # The fact's own name can be one of those above, which then replaces its count.
+    return [it for it in by_name.values() if it.name not in (it.ratio or ())]
 
 
-def _actor_word(column: Column) -> str:
-    return next(word for word in reversed(column.words) if _ACTORS.fullmatch(word))
-
-
-def _plural(column: Column) -> str:
-    actor = _actor_word(column)
-    return "visitors" if actor == "anonymous" else f"{actor.removesuffix('name')}s"
-
-
-def _unique(stream: str, column: Column) -> Starter:
-    plural = _plural(column)
-    name = f"unique_{plural}" if plural == stream else plural
-    return Starter(name, f"Unique {plural}", f"unique({in_sql(column.name)})")
-
-
-def _activity(person: Column) -> Iterator[Starter]:
-    plural, measure = _plural(person), f"unique({in_sql(person.name)})"
-    daily, monthly = f"daily_{plural}", f"monthly_{plural}"
-    yield Starter(daily, f"Daily active {plural}", measure, window="1d")
-    yield Starter(monthly, f"Monthly active {plural}", measure, window="30d")
-    yield Starter("stickiness", "Stickiness", unit="percent", ratio=(daily, monthly))
-
-
-def _numbers(columns: Sequence[Column]) -> list[Column]:
-    return [
-        column
-        for column in columns
-        if column.kind in NUMBERS
-        and not (column.is_label or is_actor(column) or _NO_AMOUNT.fullmatch(column.words[-1]))
+def activity(fact: str, person: Person) -> tuple[list[Starter], list[StarterCohort]]:
+    """Active people and their retention."""
+    plural, measure = person.plural, _count_of(person.column)
+    daily, monthly, name = f"daily_{plural}", f"monthly_{plural}", f"returning_{plural}"
+    metrics = [
+        Starter(daily, f"Daily active {plural}", measure, window="1d"),
+        Starter(monthly, f"Monthly active {plural}", measure, window="30d"),
+        Starter("stickiness", "Stickiness", unit="percent", ratio=(daily, monthly)),
     ]
+    if fact in (name, *(metric.name for metric in metrics)):
+        return [], []
+    return metrics, [StarterCohort(name, _title(words(name)), _id_sql(person.column))]
 
 
-def _amounts(columns: Sequence[Column]) -> Iterator[Starter]:
-    numbers = _numbers(columns)
-    prices = [column for column in numbers if column.words[-1] == "price"]
-    units = [column for column in numbers if _QUANTITIES.fullmatch(column.words[-1])]
-    if prices and units and "total" not in prices[0].words:
-        product = f"{in_sql(units[0].name)} * {in_sql(prices[0].name)}"
-        yield Starter("revenue", "Revenue", f"sum({product})", _unit(prices[0], columns))
-    for column in sorted(numbers, key=lambda column: not is_money(column.name))[:4]:
-        is_level = any(map(_LEVELS.fullmatch, column.words)) and "total" not in column.words
-        said = ["average" if is_level else "total", *(w for w in column.words if w != "total")]
-        measure = f"{'avg' if is_level else 'sum'}({in_sql(column.name)})"
-        yield Starter(_name(said), _title(said), measure, _unit(column, columns))
-    for column in [it for it in numbers if any(map(_DURATIONS.fullmatch, it.words))][:1]:
-        said, measure = ["p95", *column.words], f"percentile({in_sql(column.name)}, 95)"
-        yield Starter(_name(said), _title(said), measure, _unit(column, columns))
+def item_starters(fact: str, columns: Sequence[Column], money: Money | None) -> list[Starter]:
+    """For the elements of a list. The names begin with the fact's, beside the message's own."""
+    named = [
+        Starter(_name([fact, it.name]), f"{it.title} of items", it.measure, it.unit, where=it.where)
+        for it in _amounts(columns, money)
+    ]
+    return [Starter(fact, _title(words(fact)), "count"), *named]
 
 
-def _revenue(metrics: Sequence[Starter], columns: Sequence[Column]) -> Starter | None:
-    """The metric that adds up what was paid, and not a part of it such as a tax or a discount."""
-    found = [metric for metric in metrics if metric.name == "revenue" and metric.measure != "count"]
-    for column in columns:
-        if _PAID.fullmatch(" ".join(column.words)):
-            found += [it for it in metrics if it.measure == f"sum({in_sql(column.name)})"]
-    return next(iter(found), None)
+def _id_sql(column: Column) -> str:
+    is_blank = "" in column.counts and not column.expression
+    return f"nullIf({column.sql}, '')" if is_blank else column.sql
 
 
-def _unit(column: Column, columns: Sequence[Column]) -> str | None:
-    if unit := _UNITS.get(column.words[-1]):
-        return unit
-    # A whole number of money may be cents.
-    if is_money(column.name) and column.kind in ("decimal", "float"):
-        codes = {str(v).upper() for it in columns if "currency" in it.words for v in it.counts}
-        if len(codes) == 1 and re.fullmatch("[A-Z]{3}", code := codes.pop()):
-            return code
-    return None
+def _count_of(column: Column) -> str:
+    return f"unique({_id_sql(column)})"
+
+
+def _unique(fact: str, plural: str, column: Column, where: str | None = None) -> Starter:
+    name = f"unique_{plural}" if plural == fact else plural
+    return Starter(name, f"Unique {plural}", _count_of(column), where=where)
+
+
+def _revenue(money: Money, columns: Sequence[Column]) -> Starter:
+    paid = money.columns[-1]
+    is_named = len(money.columns) == 1 and not is_level(paid) and "revenue" not in paid.terms
+    said = _said("total", paid) if is_named and not money.where else ["revenue"]
+    unit = unit_of(paid, columns)
+    return Starter(_name(said), _title(said), f"sum({money.sql})", unit, where=money.where)
+
+
+def _amounts(columns: Sequence[Column], money: Money | None) -> Iterator[Starter]:
+    numbers = measurable(columns)
+    revenue = [_revenue(money, columns)] if money else []
+    yield from revenue
+    summed = money.columns if money and len(money.columns) == 1 else []
+    for column in [it for it in numbers if it not in summed or is_level(it)][:_MAX_AMOUNTS]:
+        function, word = ("avg", "average") if is_level(column) else ("sum", "total")
+        said, measure = _said(word, column), f"{function}({amount_sql(column)})"
+        if all(_name(said) != it.name for it in revenue):
+            where = money.where if money and column.kind == "decimal" else None
+            yield Starter(_name(said), _title(said), measure, unit_of(column, columns), where=where)
+    for column in [it for it in numbers if it.has(DURATIONS)][:1]:
+        said, measure = _said("p95", column), f"percentile({column.sql}, 95)"
+        yield Starter(_name(said), _title(said), measure, unit_of(column, columns))
+
+
+def _said(first: str, column: Column) -> list[str]:
+    name = column.name.removeprefix(f"{ITEM}.").removeprefix("properties.")
+    return [first, *(word for word in words(name) or [name] if word != "total")]
 
 
 def _name(parts: Sequence[str]) -> str:

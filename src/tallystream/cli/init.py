@@ -15,6 +15,8 @@ from tallystream.cli.output import note
         "tallystream init exports/*.csv --name orders",
         "tallystream init --topic shop.actions --kafka localhost:9092",
         "tallystream init --topic app.actions --fact actions",
+        "tallystream init events.jsonl --http",
+        "tallystream init --segment",
     )
 )
 def init(
@@ -36,6 +38,12 @@ def init(
             "--fact", metavar="FACT", help="The existing fact to feed. Default: one that fits."
         ),
     ] = None,
+    http: Annotated[
+        bool, typer.Option("--http", help="Also take events like the sample's over HTTP.")
+    ] = False,
+    segment: Annotated[
+        bool, typer.Option("--segment", help="Take the calls of Segment's SDKs. Needs no sample.")
+    ] = False,
     kafka: Annotated[
         list[str] | None,
         typer.Option(
@@ -59,7 +67,14 @@ def init(
 
     file = project_file(project)
     done = init_project(
-        file, samples=samples, topic=topic, name=name, fact=fact, kafka=kafka, registry=registry
+        file,
+        samples=samples,
+        topic=topic,
+        name=name,
+        fact=fact,
+        kafka=kafka,
+        registry=registry,
+        http="segment" if segment else "json" if http else None,
     )
     if isinstance(done, Proposed):
         target = f"the fact {done.fact}" if done.fact else "a new fact"
@@ -76,3 +91,9 @@ def init(
         named = samples if len(samples) <= 3 else ["FILE..."]
         print(f"  {shlex.join(['tallystream', 'load', done.stream, *named, *where])}")
     print(f"  {shlex.join(['tallystream', 'run', *where])}")
+    if done.http == "segment":
+        print("Then give Segment's SDKs the address that `run` prints as their host.")
+    elif done.http:
+        print(
+            f"Then post events to /api/v1/events/{done.stream}, at the address that `run` prints."
+        )

@@ -2,13 +2,14 @@
 
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from datetime import date, datetime
 from decimal import Decimal
 from functools import reduce
 from typing import Any, Literal
 
+from tallystream.formats.field_names import is_moment, is_money
 from tallystream.project.model import Field
 from tallystream.project.types import MAX_PLACES, NUMBERS, SCALARS, Type
 
@@ -22,49 +23,33 @@ _TIME = re.compile(
 )
 _FRACTION = re.compile(r"-?(?:0|[1-9]\d*)\.\d+", re.ASCII)
 _WHOLE = re.compile(r"-?(?:0|[1-9]\d{0,17})", re.ASCII)
-_MONEY = re.compile(
-    "amount|balance|charge|cost|delivery|discount|fare|fee|mrr|paid|payment|price|profit|refund|"
-    "revenue|salary|sales|shipping|spend|subtotal|tax|tip|total|vat|usd|eur|gbp"
-)
-_MOMENT = re.compile(
-    "at|created|date|epoch|modified|occurred|received|sent|.*time|.*timestamp|ts|updated|when"
-)
-_PER_SECOND: dict[Unit, int] = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+_NUMBER = re.compile(r"[1-9]\d{0,18}(?:\.\d+)?(?:[eE]\+?\d\d?)?|0", re.ASCII)
+PER_SECOND: dict[Unit, int] = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 # A unit is a thousand times the next, so only one puts a number within these years.
 _EPOCH_SECONDS = (10**8, 5 * 10**9)
 
+_STRING, _TIMESTAMP = Type("string"), Type("timestamp")
 _decode = json.JSONDecoder(parse_float=Decimal).decode
 
 
 def parse_object(text: bytes | None) -> dict[str, Any] | None:
     """A message's object, with every digit of its numbers, or None if it holds none."""
     try:
-        value = _decode((text or b"").decode("utf-8-sig"))
+        value = _decode((text or b"").decode().removeprefix("\ufeff"))
     except (ValueError, ArithmeticError, RecursionError):
         return None
     return value if isinstance(value, dict) else None
 
 
-def words(name: str) -> list[str]:
-    """`CustomerID` and `customer_id` are both customer, id."""
-    return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+", name)]
-
-
-def is_money(name: str) -> bool:
-    return any(map(_MONEY.fullmatch, words(name)[-2:]))
-
-
-def is_moment(name: str) -> bool:
-    return any(map(_MOMENT.fullmatch, words(name)))
-
-
 def guess_field(name: str, values: Sequence[object]) -> Field:
     """`values` are as `parse_object` gives them; None is a null or an absent key."""
     given = [value for value in values if value is not None]
+    forms = set(map(type, given))
     # Each distinct value is looked at once, however often it occurs.
-    distinct = {repr(value): value for value in given}.values()
-    kind = common_type(type_in(name, value) for value in distinct) or Type("string")
-    unit = _epoch_unit(name, given) if kind.kind in NUMBERS else None
+    is_plain = forms in ({str}, {int}, {bool})
+    distinct = set(given) if is_plain else {repr(value): value for value in given}.values()
+    kind = _type_of_all(name, distinct, forms)
+    unit = epoch_unit(distinct) if kind.kind in (*NUMBERS, "string") and is_moment(name) else None
     if unit:
         kind = Type("timestamp")
     elif kind.kind == "decimal" and is_money(name) and kind.places <= 6:
@@ -75,6 +60,18 @@ def guess_field(name: str, values: Sequence[object]) -> Field:
     elif kind.item and kind.item.kind == "decimal":
         kind = Type("array", item=Type("float"))
     return Field(type=replace(kind, optional=len(given) < len(values) or not given), unit=unit)
+
+
+def _type_of_all(name: str, values: Collection[Any], forms: set[type]) -> Type:
+    if forms == {int}:
+        values = (min(values), max(values))
+    found, money = set(), is_money(name)
+    for value in values:
+        kind = type_in(name, value) if money else type_of(value)
+        if kind is _STRING and forms == {str}:
+            return kind
+        found.add(kind)
+    return common_type(found) or _STRING
 
 
 def type_in(name: str, value: object) -> Type:
@@ -115,10 +112,10 @@ def _type_of_text(text: str) -> Type:
                 date.fromisoformat(text)
                 return Type("date")
             datetime.fromisoformat(text[:16])
-            return Type("timestamp")
+            return _TIMESTAMP
         except ValueError:
             pass
-    return Type("string")
+    return _STRING
 
 
 def common_type(types: Iterable[Type]) -> Type | None:
@@ -146,12 +143,16 @@ def _wider(one: Type, other: Type) -> Type:
     return replace(kind, optional=one.optional or other.optional)
 
 
-def _epoch_unit(name: str, numbers: Sequence[Any]) -> Unit | None:
-    if not is_moment(name):
-        return None
-    sizes = [abs(Decimal(number)) for number in numbers]
+def epoch_unit(values: Collection[Any]) -> Unit | None:
+    """The unit in which numbers, quoted or not, are likely times. 0 often stands for no time."""
+    sizes = []
+    for value in values:
+        if not (type(value) in (int, Decimal) or _NUMBER.fullmatch(str(value))):
+            return None
+        sizes.append(abs(value) if type(value) is int else Decimal(value).copy_abs())
+    sizes = list(filter(None, sizes))
     low, high = _EPOCH_SECONDS
-    for unit, factor in _PER_SECOND.items():
-        if low * factor <= min(sizes) and max(sizes) < high * factor:
+    for unit, factor in PER_SECOND.items():
+        if sizes and low * factor <= min(sizes) and max(sizes) < high * factor:
             return unit
     return None

@@ -1,0 +1,60 @@
+"""Times in forms that a contract does not read, and the expressions that do."""
+
+from datetime import datetime
+from itertools import islice
+
+from tallystream.authoring.column import Column
+from tallystream.clickhouse.quoting import literal
+from tallystream.formats.field_names import is_moment
+from tallystream.project.model import Field
+from tallystream.project.types import Type
+
+_DAYS = {
+    "%Y/%m/%d": "yyyy/M/d",
+    "%m/%d/%Y": "M/d/yyyy",
+    "%d/%m/%Y": "d/M/yyyy",
+    "%d.%m.%Y": "d.M.yyyy",
+    "%b %d, %Y": "MMM d, yyyy",
+    "%b %d %Y": "MMM d yyyy",
+    "%d %b %Y": "d MMM yyyy",
+}
+_CLOCKS = {"": "", " %H:%M": " H:mm", " %H:%M:%S": " H:mm:ss"}
+FORMATS = {
+    **{day + clock: _DAYS[day] + _CLOCKS[clock] for day in _DAYS for clock in _CLOCKS},
+    "%d/%b/%Y:%H:%M:%S %z": "dd/MMM/yyyy:HH:mm:ss Z",
+    "%a %b %d %H:%M:%S %z %Y": "EEE MMM dd HH:mm:ss Z yyyy",
+    "%a, %d %b %Y %H:%M:%S %z": "EEE, d MMM yyyy HH:mm:ss Z",
+    "%Y%m%d%H%M%S": "yyyyMMddHHmmss",
+    "%Y%m%d": "yyyyMMdd",
+    "%Y-%m": "yyyy-MM",
+    "%Y%m": "yyyyMM",
+}
+"""Python's pattern, and the engine's in Joda syntax."""
+_TRIED = 500
+"""Distinct values. `init` sends the whole sample through the expression afterwards."""
+
+
+def parsed_time(column: Column, name: str) -> Column | None:
+    """A column that reads the time in another. There is none if two formats fit, as on 1/2/2026."""
+    is_named = is_moment(column.name) or column.terms[-1] in ("month", "day")
+    if column.kind not in ("string", "int") or column.field.private or not is_named:
+        return None
+    texts = [str(value) for value in islice(column.counts, _TRIED) if value != ""]
+    fitting = [it for it in FORMATS if texts and all(_read(text, it) for text in texts)]
+    if len(fitting) != 1:
+        return None
+    times = {text: _read(text, fitting[0]) for text in texts}
+    text = column.sql if column.kind == "string" else f"toString({column.sql})"
+    expression = f"parseDateTime64InJodaSyntaxOrNull({text}, {literal(FORMATS[fitting[0]])})"
+    values = [None if v in (None, "") else times.get(str(v), v) for v in column.values]
+    return Column(name, Field(type=Type("timestamp", None in values)), values, expression)
+
+
+def _read(text: str, pattern: str) -> datetime | None:
+    try:
+        time = datetime.strptime(text, pattern)
+    except ValueError:
+        return None
+    # Without separators, Python would read 201911 as the first of January.
+    is_whole = not text.isdecimal() or time.strftime(pattern) == text
+    return time if is_whole and 1900 <= time.year < 2200 else None
