@@ -1,9 +1,8 @@
 // Requests to the server, with the token of this tab.
 
 import { setClock } from "./clock.js";
-import { tabStorage } from "./storage.js";
+import { currentToken, noteAccepted, tokenCount } from "./token.js";
 
-const KEY = "tallystream.token";
 /** The server ends a query after 60 seconds, and says so. */
 const TIMEOUT = 70_000;
 /** The server runs three of a caller's queries at once. A browser opens six connections. */
@@ -11,9 +10,15 @@ const AT_ONCE = 4;
 
 export class ApiError extends Error {
   /** A `status` of 0 means that no reply came. */
-  constructor(status, message) {
+  constructor(status, message, tokenNumber = tokenCount) {
     super(message);
     this.status = status;
+    this.tokenNumber = tokenNumber;
+  }
+
+  /** Whether the page still has the token that the request had. */
+  get sameToken() {
+    return this.tokenNumber === tokenCount;
   }
 
   /** Whether it concerns the whole page, not one query. */
@@ -22,22 +27,8 @@ export class ApiError extends Error {
   }
 }
 
-export function hasToken() {
-  return tabStorage.getItem(KEY) !== null;
-}
-
-export function setToken(token) {
-  // A character that no token has could not be sent in a header.
-  if (token) tabStorage.setItem(KEY, token.replace(/[^\w.-]/g, ""));
-  else tabStorage.removeItem(KEY);
-}
-
-/** Takes `#token=...` out of the address, so that a copied link holds none. */
-export function adoptToken() {
-  const token = new URLSearchParams(location.hash.slice(1)).get("token");
-  if (token === null) return;
-  setToken(token);
-  history.replaceState(null, "", location.pathname + location.search);
+function authorization() {
+  return currentToken() ? { Authorization: `Bearer ${currentToken()}` } : {};
 }
 
 /** A list repeats its parameter. Null, undefined and false leave it out. */
@@ -64,7 +55,7 @@ async function inTurn(send) {
 }
 
 async function request(url, signal, timeout) {
-  const headers = hasToken() ? { Authorization: `Bearer ${tabStorage.getItem(KEY)}` } : {};
+  const [headers, tokenNumber] = [authorization(), tokenCount];
   const late = AbortSignal.timeout(timeout);
   let reply;
   let body;
@@ -79,9 +70,10 @@ async function request(url, signal, timeout) {
   }
   const isJson = reply.headers.get("Content-Type")?.startsWith("application/json");
   const answer = isJson && JSON.parse(body, exactly);
+  if (reply.ok) noteAccepted(tokenNumber);
   if (reply.ok && answer) return answer;
   const other = `The server answered with status ${reply.status}, and with no figures.`;
-  throw new ApiError(reply.status, answer?.error || other);
+  throw new ApiError(reply.status, answer?.error || other, tokenNumber);
 }
 
 /** An integer that a double cannot hold, such as a 64-bit id, keeps its digits as text. */
@@ -97,7 +89,7 @@ export function get(path, parameters = {}, signal = undefined, { timeout = TIMEO
 }
 
 export async function downloadCsv(path, parameters, fileName) {
-  const headers = hasToken() ? { Authorization: `Bearer ${tabStorage.getItem(KEY)}` } : {};
+  const headers = authorization();
   const reply = await fetch(path + searchOf({ ...parameters, format: "csv" }), { headers });
   if (!reply.ok) throw new ApiError(reply.status, (await reply.json()).error);
   const link = document.createElement("a");

@@ -1,46 +1,19 @@
-// What surrounds every page: the header, with the state of the figures, and signing in.
+// What surrounds every page: the header, with the state of the figures.
 
-import { adoptToken, hasToken, setToken } from "./api.js";
 import { setZone } from "./clock.js";
 import { el, fill, iconButton } from "./dom.js";
 import { keepFocus } from "./focus.js";
 import { Refresher } from "./refresh.js";
+import { inSession, showRefusal, signOutButton, startSession } from "./session.js";
 import { indicator, notice } from "./status.js";
 import { toggleTheme } from "./theme.js";
+import { claims } from "./token.js";
 
 const PAGES = { Metrics: "./", "Data health": "health", API: "docs" };
 
 const main = document.querySelector("main");
 const heading = el("h1");
 const nav = el("nav", { "aria-label": "Pages", hidden: true });
-
-function signIn(token) {
-  setToken(token);
-  location.reload();
-}
-
-function showSignIn(reason) {
-  const input = el("input", { type: "password", required: true, "aria-label": "Token" });
-  const submit = (event) => {
-    event.preventDefault();
-    signIn(input.value);
-  };
-  const help = ["Paste a token. An operator makes one with ", el("code", {}, "tallystream token")];
-  main.replaceChildren(
-    el(
-      "form",
-      { class: "card sign-in", onsubmit: submit },
-      el("h2", {}, "Sign in"),
-      el("p", { class: "muted" }, help, "."),
-      hasToken() && el("p", { role: "alert" }, reason),
-      input,
-      el("button", { class: "primary" }, "Sign in"),
-    ),
-  );
-  indicator.hidden = true;
-  notice.hidden = true;
-  input.focus();
-}
 
 /** Names the project in the header. A tenant gets no links to the operator's pages. */
 export function showProject({ project, tenant = null, timezone }) {
@@ -59,8 +32,7 @@ function showFrame() {
     "div",
     { class: "tools" },
     iconButton("theme", "Switch between light and dark", toggleTheme),
-    hasToken() &&
-      el("button", { type: "button", class: "quiet", onclick: () => signIn(null) }, "Sign out"),
+    signOutButton,
   );
   const header = el("header", { class: "frame" }, heading, nav, indicator, tools, notice);
   main.before(header);
@@ -68,7 +40,6 @@ function showFrame() {
     document.documentElement.style.setProperty("--frame-height", `${header.offsetHeight}px`);
   new ResizeObserver(measure).observe(header);
   showProject({ project: "Tallystream" });
-  nav.hidden = hasToken();
 }
 
 /**
@@ -76,12 +47,10 @@ function showFrame() {
  * visible. Returns the function to call when the address has changed.
  */
 export function startPage(refresh, seconds = 5) {
-  addEventListener("hashchange", () => location.hash.includes("token=") && location.reload());
-  adoptToken();
+  const refresher = new Refresher(inSession(refresh), seconds, showRefusal);
   showFrame();
   keepFocus(main);
-  const refresher = new Refresher(refresh, seconds, ({ message }) => showSignIn(message));
-  const restart = () => refresher.restart();
-  queueMicrotask(restart);
-  return restart;
+  startSession(refresher);
+  nav.hidden = claims()?.role === "tenant";
+  return () => refresher.restart();
 }

@@ -20,15 +20,21 @@ export class Refresher {
   #due = { round: 0, server: 0 };
   #page = { paused: false, failure: null, refreshed: undefined };
 
-  /** `refused(error)` is called once, when the server does not accept the caller. */
+  /** `refused(error)` is called when the server does not accept the caller. It is stopped then. */
   constructor(refresh, seconds, refused) {
     [this.#refresh, this.#rest, this.#refused] = [refresh, seconds * 1000, refused];
-    this.#timer = setInterval(() => this.#tick(), 1000);
     indicator.addEventListener("click", () => {
       this.#page.paused = !this.#page.paused;
       this.#tick();
     });
     document.addEventListener("visibilitychange", () => this.#tick());
+  }
+
+  start() {
+    this.#timer ??= setInterval(() => this.#tick(), 1000);
+    this.#due.server = 0;
+    this.#page.failure = null;
+    this.restart();
   }
 
   /** For a new address: drops any round in progress and starts another, also while paused. */
@@ -93,7 +99,9 @@ export class Refresher {
     if (!this.#timer) return;
     const { failure } = this.#page;
     const errors = [failure, server.error, ...shownPanels().map(({ error }) => error)];
-    const refusal = failure?.status === 403 ? failure : errors.find((it) => it?.status === 401);
+    const refuses = (it) =>
+      it?.sameToken && (it.status === 401 || (it.status === 403 && it === failure));
+    const refusal = errors.find(refuses);
     if (!refusal) return showStatus(this.#page);
     this.stop();
     this.#refused(refusal);

@@ -9,6 +9,7 @@ import { Cohorts } from "./cohorts.js";
 import { CLOCK, DATE, dayOf, timeText } from "./days.js";
 import { Funnels } from "./funnels.js";
 import { Headlines } from "./headlines.js";
+import { dropOwnFilter } from "./own-filter.js";
 import { CumulativeSeries, MainSeries, YearSeries } from "./series.js";
 import { Toolbar } from "./toolbar.js";
 import { View } from "./view.js";
@@ -96,6 +97,7 @@ function showFreshness({ freshness, catalogue }) {
 async function refresh(signal) {
   const catalogue = await readCatalogue(signal);
   showProject(catalogue);
+  dropOwnFilter(catalogue);
   document.title = `${catalogue.project} · Tallystream`;
   const instead = welcome(catalogue);
   board.hidden = Boolean(instead);
