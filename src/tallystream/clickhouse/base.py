@@ -126,6 +126,10 @@ class Store(ABC):
     @abstractmethod
     def close(self) -> None: ...
 
+    def is_silent(self, seconds: int) -> bool:
+        """Whether a new connection gets no answer in this time. Only a server can be silent."""
+        return False
+
     def execute(self, sql: str, settings: Settings | None = None) -> None:
         self.fetch(sql, "Null", settings)
 

@@ -6,6 +6,7 @@ import re
 import ssl
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from datetime import timedelta
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -69,6 +70,7 @@ class ServerStore(Store):
         self.address = f"{url.scheme}://{url.netloc.rpartition('@')[2]}"
         """The URL without its credentials."""
         self._compress = settings.compress
+        self._connection = settings, folder
         with self._errors():
             self._client = _client(settings, folder)
         try:
@@ -106,6 +108,16 @@ class ServerStore(Store):
 
     def engine(self) -> Engine:
         return Engine()
+
+    def is_silent(self, seconds: int) -> bool:
+        settings, folder = self._connection
+        impatient = settings.model_copy(update={"timeout": timedelta(seconds=seconds)})
+        try:
+            # A new client begins with a query. A server that hangs may still answer a ping.
+            _client(impatient, folder).close()
+        except (ClickHouseError, Error) as error:
+            return "timed out" in str(error)
+        return False
 
     def close(self) -> None:
         self._client.close()
@@ -148,6 +160,7 @@ class ServerStore(Store):
 def _client(settings: StoreSettings, folder: Path) -> Client:
     url = urlsplit(settings.url or "")
     authorities, certificate, key = _tls_files(settings, folder)
+    timeout = math.ceil(settings.timeout.total_seconds())
     return clickhouse_connect.get_client(
         interface=url.scheme,
         host=url.hostname,
@@ -159,8 +172,8 @@ def _client(settings: StoreSettings, folder: Path) -> Client:
         client_cert_key=key,
         # With a password, a client certificate only secures the connection.
         tls_mode="strict" if settings.password or url.password else None,
-        connect_timeout=CONNECT_SECONDS,
-        send_receive_timeout=math.ceil(settings.timeout.total_seconds()),
+        connect_timeout=min(CONNECT_SECONDS, timeout),
+        send_receive_timeout=timeout,
         client_name="tallystream",
         compress=False,
         autogenerate_session_id=False,

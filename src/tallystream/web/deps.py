@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Annotated
 
 from fastapi import Depends, HTTPException, Request
@@ -12,6 +13,7 @@ from tallystream.query.model import Scope
 from tallystream.runtime.workspace import reopen_for_reading
 from tallystream.storage.database import Database
 from tallystream.web.read_limit import Busy, ReadLimit
+from tallystream.web.store_watch import StoreWatch
 from tallystream.web.tokens import VARIABLE, BadToken, verify
 
 _bearer = HTTPBearer(
@@ -28,6 +30,10 @@ class Context:
     ready: Callable[[], list[str]]
     secret: bytes | None = field(repr=False)
     read_limit: ReadLimit = field(default_factory=ReadLimit)
+
+    @cached_property
+    def store_watch(self) -> StoreWatch:
+        return StoreWatch(self.current)
 
 
 def _context(request: Request) -> Context:
@@ -60,7 +66,8 @@ async def operator_only(scope: Caller) -> None:
 
 async def limit_read(request: Request, scope: Caller) -> AsyncIterator[None]:
     """For every route that reads the store."""
-    async with _context(request).read_limit.take(scope):
+    watch, limit = _context(request).store_watch, _context(request).read_limit
+    async with watch.while_store_answers(), limit.take(scope), watch.within_longest_read():
         if await request.is_disconnected():
             raise Busy("The caller left while the query waited.")
         yield

@@ -15,6 +15,7 @@ from tallystream.query.access import WrongTenant
 from tallystream.query.model import UnknownName
 from tallystream.storage.database import SchemaChanged
 from tallystream.web.read_limit import Busy
+from tallystream.web.store_watch import StoreHangs
 from tallystream.web.tokens import BadToken
 
 log = structlog.get_logger()
@@ -69,7 +70,8 @@ async def _reply(request: Request, error: Exception) -> JSONResponse:
     route = getattr(request.scope.get("route"), "path", None)
     if isinstance(error, Unavailable):
         log.warning("request failed", route=route, error=str(error))
-        return failure(503, "The store cannot answer now. Try again.", _RETRY)
+        unreachable = "The store cannot answer now. Try again."
+        return failure(503, str(error) if isinstance(error, StoreHangs) else unreachable, _RETRY)
     cause = {"error": str(error)} if isinstance(error, Error) else {"exc_info": error}
     log.error("request failed", route=route, **cause)
     # The server drops the connection after an unexpected error, so the caller must not reuse it.
