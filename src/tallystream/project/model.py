@@ -14,6 +14,7 @@ from pydantic import AfterValidator
 
 from tallystream.errors import ProjectError, UsageError, suggest
 from tallystream.project.definition import without_defaults
+from tallystream.project.embed import Embed
 from tallystream.project.facts import (
     Cohort,
     Dimension,
@@ -121,6 +122,9 @@ class Project(Section):
     """The funnels, by name."""
     cohorts: dict[Name, Cohort] = {}
     """The cohorts, by name."""
+    # Like the connections, it is no part of what a store records or compares.
+    embed: Embed = pydantic.Field(Embed(), exclude=True)
+    """Showing the dashboard inside another product."""
 
     _file: Path = pydantic.PrivateAttr(Path("tallystream.yaml"))
     _lines: dict[Location, int] = pydantic.PrivateAttr(default_factory=dict)

@@ -12,6 +12,7 @@ from tallystream.web import api, health, pages, state
 from tallystream.web.deps import Context
 from tallystream.web.failures import handle_failures
 from tallystream.web.guards import Guards
+from tallystream.web.redirects import RelativeRedirects
 
 
 def create_app(
@@ -36,5 +37,8 @@ def create_app(
     app.add_middleware(GZipMiddleware, compresslevel=1)
     if secret:
         app.add_middleware(CORSMiddleware, allow_origins=["*"], allow_headers=["Authorization"])
-    app.add_middleware(Guards, has_secret=bool(secret))
+    app.add_middleware(RelativeRedirects)
+    app.add_middleware(
+        Guards, has_secret=bool(secret), embedders=lambda: current().project.embed.origins
+    )
     return app

@@ -2,6 +2,7 @@
 
 import ipaddress
 import re
+from collections.abc import Callable
 
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -26,13 +27,14 @@ def is_loopback(host: str) -> bool:
 
 
 class Guards:
-    """With a secret a request has no authority but its token, so any site may send or frame one."""
+    """With a secret a request has no authority but its token, so any site may send one."""
 
-    def __init__(self, app: ASGIApp, has_secret: bool) -> None:
+    def __init__(self, app: ASGIApp, has_secret: bool, embedders: Callable[[], list[str]]) -> None:
+        """`embedders` lists the sites that may frame a page."""
+        self._embedders = embedders
         self._app = app
         self._has_secret = has_secret
         self._headers = {
-            "Content-Security-Policy": _POLICY + ("" if has_secret else "; frame-ancestors 'none'"),
             "Cache-Control": "no-store",
             "Referrer-Policy": "no-referrer",
             "X-Content-Type-Options": "nosniff",
@@ -44,6 +46,10 @@ class Guards:
                 headers = MutableHeaders(scope=message)
                 for name, value in self._headers.items():
                     headers.setdefault(name, value)
+                is_page = headers.get("content-type", "").startswith("text/html")
+                sites = self._embedders() if is_page and self._has_secret else []
+                ancestors = " ".join(sites) or "'none'"
+                headers["Content-Security-Policy"] = f"{_POLICY}; frame-ancestors {ancestors}"
             await send(message)
 
         guarded = scope["type"] == "http" and not self._has_secret

@@ -6,11 +6,16 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+import structlog
+
 from tallystream.clickhouse.shared import share
 from tallystream.runtime.reporting import reporting
 from tallystream.runtime.service import Service, open_with_retries
 from tallystream.sources.kafka.topics import check_topics
 from tallystream.web.server import serving
+from tallystream.web.tokens import VARIABLE, read_secret
+
+log = structlog.get_logger()
 
 
 @contextmanager
@@ -28,6 +33,8 @@ def running(
         service = Service(open_with_retries(project, held, stop), consuming)
         held.enter_context(share(service.db.store))
         held.enter_context(reporting(lambda: service.db, service.roles))
+        if service.db.project.embed.origins and not read_secret():
+            log.warning("no site can embed the dashboard", fix=f"set {VARIABLE}")
         check_topics(service.db, service.streams())
         service.url = held.enter_context(
             serving(lambda: service.db, host, port, service.reasons_not_ready)
