@@ -114,6 +114,12 @@ def _check_fields(
 def _sharing(project: "Project", stream: str) -> set[str]:
     topics = {each.topic for each in project.streams.values() if each.topic}
     reached = [_reached_from(project, topic) for topic in topics]
+    # Posted events come from no topic, but can become dead letters too.
+    reached += [
+        {name, *_reached_from(project, each.dead_letters)}
+        for name, each in project.streams.items()
+        if each.dead_letters and each.http
+    ]
     return {other for streams in reached if stream in streams for other in streams}
 
 

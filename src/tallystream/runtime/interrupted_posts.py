@@ -4,6 +4,7 @@ Their senders got no answer, but may never send them again, so some rows would h
 Taking over from a worker that is only slow does no harm.
 """
 
+import math
 import time
 from collections import defaultdict
 from datetime import UTC, datetime, timedelta
@@ -12,10 +13,11 @@ import numpy as np
 import pyarrow as pa
 import structlog
 
-from tallystream.audit.key_index import repair_key_index
 from tallystream.audit.targets import targets
 from tallystream.batch import outcomes
+from tallystream.batch.staging import array_of
 from tallystream.clickhouse.errors import reason
+from tallystream.clickhouse.quoting import name
 from tallystream.errors import Error
 from tallystream.ingest.pipeline import Pipeline
 from tallystream.sources.http import positions_at
@@ -30,13 +32,17 @@ from tallystream.storage.reservations import (
     INCOMPLETE,
     Reservation,
     open_reservations,
+    reserved_end,
     write_reservations,
 )
+from tallystream.storage.retraction import Retraction
 
 log = structlog.get_logger()
 
 LOOK_SECONDS = 20
 """A reservation that is open at two looks in a row is taken over."""
+FULL_LOOKS = 100
+"""One in this many reads all reservations, since a retry can open old offsets again."""
 WATCHED_FOR = timedelta(days=1)
 """For this long, a worker may still store events at reserved offsets that have none."""
 
@@ -46,26 +52,30 @@ class InterruptedPosts:
 
     def __init__(self, stream: str) -> None:
         self._stream = stream
-        self._looked_at: float | None = None
-        self._seen: set[int] = set()
+        self._looks = self._since = 0
+        self._looked_at = -math.inf
+        self._seen: dict[int, int] = {}
+        """For each open reservation, how many of its events were last taken over."""
 
     def look(self, db: Database, pipeline: Pipeline) -> None:
         """Does nothing if it is too soon. A failure is logged, and the next look tries again."""
-        is_first = self._looked_at is None
-        if self._looked_at is not None and time.monotonic() < self._looked_at + LOOK_SECONDS:
+        if time.monotonic() < self._looked_at + LOOK_SECONDS:
             return
         try:
-            found = open_reservations(db.store, self._stream)
-            seen, self._seen = self._seen, {each.id for each in found}
+            end = reserved_end(db.store, self._stream, self._since)
+            since = self._since if self._looks % FULL_LOOKS else 0
+            found = open_reservations(db.store, self._stream, since)
+            self._since = min([end, *(each.first for each in found)])
+            seen, self._seen = self._seen, {each.id: self._seen.get(each.id, 0) for each in found}
             for each in found:
-                if each.id in seen or (is_first and db.store.exclusive):
+                if each.id in seen or (db.store.exclusive and not self._looks):
                     self._take_over(db, pipeline, each)
         except SchemaChanged:
             raise
         except Error as error:
             why = reason(error, db.plans[self._stream].private)
             log.warning("cannot finish an interrupted batch", stream=self._stream, why=why)
-        self._looked_at = time.monotonic()
+        self._looks, self._looked_at = self._looks + 1, time.monotonic()
 
     def _take_over(self, db: Database, pipeline: Pipeline, reservation: Reservation) -> None:
         stream, offsets = self._stream, np.arange(reservation.first, reservation.until)
@@ -73,11 +83,12 @@ class InterruptedPosts:
         missing = _without_outcome(db, stream, offsets)
         # Rows are written only after raw is. Those of an old batch may have outlived it.
         begun = missing if is_old else _among(db, arrivals(RAW, stream, "true"), stream, missing)
-        if len(begun):
+        if len(begun) not in (0, self._seen[reservation.id]):
             if stored := store_from_raw(db, pipeline, stream, begun):
                 log.info("finished an interrupted batch", stream=stream, messages=stored)
             if len(_entries_from_rows(db, stream, begun)):
                 _record_rows(db, stream, reservation, begun)
+            self._seen[reservation.id] = len(begun)
         if is_old or len(begun) == len(missing):
             write_reservations(db.store, stream, [reservation.closed()])
 
@@ -97,8 +108,13 @@ def _record_rows(db: Database, stream: str, reservation: Reservation, offsets: n
     note = Reservation(reservation.first, reservation.until, INCOMPLETE)
     write_reservations(db.store, stream, [note])
     entries = _entries_from_rows(db, stream, offsets)
-    for fact in {target.route.target for target in targets(db, stream) if target.indexed}:
-        repair_key_index(db, db.layout.facts[fact])
+    for target in (each for each in targets(db, stream) if each.indexed):
+        # The key index is written first, and the fact's table may lack its rows.
+        found = db.store.query(f"""
+            SELECT groupUniqArray(_key_hash) AS hashes FROM {name(target.table)}
+            WHERE {target.own} AND {rows_at(entries)}""")
+        fact = Retraction(db, target.route.target)
+        fact.show_winners(array_of(found, "hashes"), ranks_fell=False)
     db.check_current()
     with db.store.engine() as engine:
         db.ledger.write(stream, entries, (), engine)
