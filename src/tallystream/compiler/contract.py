@@ -61,6 +61,8 @@ class DecodedValue:
     """What NULL means for a required field."""
     quoted: bool = True
     """For a field with an `encoding`, whether the text was a JSON string."""
+    printed_times: bool = True
+    """False if the decoder has proved that no text is a time in another form than ISO 8601."""
 
 
 PRESENT = DecodedValue("''", Type("string"))
@@ -370,10 +372,14 @@ def json_forms(kind: Type, slot: Slot, contract: Contract) -> tuple[str, ...]:
     return ("bool",) if kind.kind == "bool" else ("string",)
 
 
-def _read_text(text: str, kind: Type, slot: Slot, contract: Contract) -> str:
+def _read_text(
+    text: str, kind: Type, slot: Slot, contract: Contract, printed_times: bool = True
+) -> str:
     field = slot.field
     coerce = contract.coerce or not slot.keys
-    value = from_text(text, kind, contract.timezone, unit=field.unit, coerce=coerce)
+    value = from_text(
+        text, kind, contract.timezone, unit=field.unit, coerce=coerce, printed_times=printed_times
+    )
     return when(f"match({text}, {literal(field.pattern)})", value) if field.pattern else value
 
 
@@ -394,10 +400,13 @@ def _from_decoded(slot: Slot, decoded: DecodedValue, contract: Contract) -> list
         if slot.encoding and source.kind == "int":
             return from_integer(slot.encoding, value, wanted, contract.timezone)
         if slot.encoding:
-            quoted, plain = literal(decoded.quoted), _read_text(value, wanted, slot, contract)
+            quoted, plain = (
+                literal(decoded.quoted),
+                _read_text(value, wanted, slot, contract, decoded.printed_times),
+            )
             return from_encoded(slot.encoding, value, quoted, wanted, contract.timezone, plain)
         if source.kind == "string":
-            return _read_text(value, wanted, slot, contract)
+            return _read_text(value, wanted, slot, contract, decoded.printed_times)
         if slot.field.pattern:
             return _read_text(as_text(value, source), wanted, slot, contract)
         return convert(value, source, wanted, contract.timezone, unit=slot.field.unit)

@@ -576,11 +576,16 @@ def compile_checks(
 
 def epoch_warnings(slots: list[Slot]) -> list[tuple[str, str]]:
     """Notices a recent time in a coarser unit than the declared one. It would be read as 1970."""
-    coarser = {"ms": {"seconds": 10**3}, "us": {"seconds": 1, "milliseconds": 10**3}}
+    # A second of the true time is read as this many nanoseconds.
+    coarser = {
+        "ms": {"seconds": 10**6},
+        "us": {"seconds": 10**3, "milliseconds": 10**6},
+        "ns": {"seconds": 1, "milliseconds": 10**3, "microseconds": 10**6},
+    }
     return [
         (
             f"ifNull(toUnixTimestamp64Micro({slot.column}) "
-            f"BETWEEN {10**9 * factor} AND {4 * 10**9 * factor}, false)",
+            f"BETWEEN {10**6 * factor} AND {4 * 10**6 * factor}, false)",
             f"{slot.name} is read as epoch {slot.field.unit}, but looks like {unit}",
         )
         for slot in slots

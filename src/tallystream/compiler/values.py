@@ -5,6 +5,7 @@ The engine's own parsers round, wrap and guess, so a pattern admits each text be
 
 from tallystream.clickhouse.quoting import literal
 from tallystream.clickhouse.types import TIME, sql_type
+from tallystream.compiler.printed_times import DOTNET_TIME, as_iso
 from tallystream.project.types import Type
 
 FIRST_MICRO = -2_208_988_800 * 10**6
@@ -36,9 +37,18 @@ def when(condition: str, value: str) -> str:
 
 
 def from_text(
-    text: str, kind: Type, timezone: str, *, unit: str | None = None, coerce: bool = True
+    text: str,
+    kind: Type,
+    timezone: str,
+    *,
+    unit: str | None = None,
+    coerce: bool = True,
+    printed_times: bool = False,
 ) -> str:
-    """Reads a String as a single value of a type."""
+    """Reads a String as a single value of a type.
+
+    With `printed_times`, a timestamp need not be in ISO 8601. That SQL takes much longer to plan.
+    """
     match kind.kind:
         case "int" | "uint":
             plain = matches(text, r"-?\d{1,20}")
@@ -59,12 +69,13 @@ def from_text(
         case "date":
             return when(matches(text, _DATE), f"toDate32OrNull({text})")
         case "timestamp" if unit:
-            spelled = _timestamp(text, timezone, coerce) if coerce else "NULL"
-            if unit == "ns":
-                number = convert(f"toInt64OrNull({text})", Type("int"), kind, timezone, unit=unit)
-                return f"if({matches(text, '-?[0-9]{1,19}')}, {number}, {spelled})"
-            is_number = matches(text, r"-?\d{1,18}(?:\.\d+)?")
-            return f"if({is_number}, {_epoch_text(text, unit)}, {spelled})"
+            spelled = (
+                from_text(text, kind, timezone, printed_times=printed_times) if coerce else "NULL"
+            )
+            forms = [r"-?\d{1,20}(?:\.\d+)?", *[r"\d\.\d{1,30}[eE]\+?[01]?\d"] * coerce]
+            return f"if({matches(text, '|'.join(forms))}, {_epoch_text(text, unit)}, {spelled})"
+        case "timestamp" if coerce and printed_times:
+            return _any_timestamp(text, timezone)
         case "timestamp":
             return _timestamp(text, timezone, coerce)
     return text
@@ -114,10 +125,25 @@ def _if_in_range(moment: str) -> str:
 
 
 def _epoch_text(text: str, unit: str) -> str:
-    places = UNIT_PLACES[unit]
-    micro = f"toInt128(toDecimal128OrZero({text}, {places}) * {10**places})"
+    if unit == "ns":
+        nano = f"toInt128(toDecimal128OrZero({text}, 0))"
+        micro = f"(intDiv({nano}, 1000) - ({nano} % 1000 < 0))"
+    else:
+        places = UNIT_PLACES[unit]
+        micro = f"toInt128(toDecimal128OrZero({text}, {places}) * {10**places})"
     in_range = f"{micro} >= {FIRST_MICRO} AND {micro} < {END_MICRO}"
     return when(in_range, f"fromUnixTimestamp64Micro(toInt64({micro}), 'UTC')")
+
+
+def _any_timestamp(text: str, timezone: str) -> str:
+    """The engine rewrites only those texts that are not in ISO 8601 already."""
+    millis = f"toInt64OrNull(extract({text}, {literal(DOTNET_TIME)}))"
+    from_millis = convert(millis, Type("int"), Type("timestamp"), timezone, unit="ms")
+    rewritten = (
+        f"arrayMap(iso -> {_timestamp('iso', timezone, True)}, [{as_iso(text, timezone)}])[1]"
+    )
+    return f"""multiIf({matches(text, _LOOSE_TIME)}, {_timestamp(text, timezone, True)},
+        {matches(text, DOTNET_TIME)}, {from_millis}, {rewritten})"""
 
 
 def _timestamp(text: str, timezone: str, coerce: bool) -> str:

@@ -6,6 +6,7 @@ engine's typed parser reads without change. Other messages take `contract.full_s
 """
 
 import json
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -13,6 +14,7 @@ from typing import Any
 from tallystream.clickhouse.quoting import literal, name
 from tallystream.compiler.contract import MAX_BYTES, PRESENT, DecodedValue, json_forms, typed_select
 from tallystream.compiler.plans import Contract, Slot
+from tallystream.compiler.printed_times import PLAIN_TIME, is_printed_time
 from tallystream.project.types import Type
 
 MAX_KEYS = 300
@@ -29,6 +31,8 @@ _STRING = rf'"(?:[^"\\\x00-\x1f]|{_ESCAPE})*"'
 _INTEGER = r"0|-?[1-9]\d{0,17}"
 _TOKENS = {
     "string": _STRING,
+    # No such string is a time in another form than ISO 8601.
+    "plain time": rf'"(?:{PLAIN_TIME})"',
     "bool": "true|false",
     "null": "null",
     "integer": _INTEGER,
@@ -40,6 +44,7 @@ _TOKENS = {
     # and these as the nearest double.
     "number": r"(?:0|-?[1-9]\d{0,17})(?:\.\d+)?(?:[eE][+-]?\d\d?)?|-0\.0*[1-9]\d*",
 }
+_is_plain_time = re.compile(PLAIN_TIME, re.ASCII).fullmatch
 _VERBATIM = ("string", "bool", "null", "integer", "fraction")
 _SIMPLE_KEY = frozenset(map(chr, range(32, 0x250))) - set('"\\`')
 
@@ -51,10 +56,15 @@ class Shape:
     keys: dict[str, "Shape"] = field(default_factory=dict)
     types: set[type] = field(default_factory=set)
     nesting: int = 0
+    printed_times: bool = False
 
     def learn(self, value: Any, path: Path, contract: Contract) -> None:
         self.types.add(type(value))
         self.nesting = max(self.nesting, _nesting(value))
+        texts = (
+            it for it in (value if isinstance(value, list) else [value]) if isinstance(it, str)
+        )
+        self.printed_times |= any(not _is_plain_time(it) and is_printed_time(it) for it in texts)
         if isinstance(value, list):
             self.types.update(map(type, value))
         if not isinstance(value, dict) or path not in contract.children:
@@ -92,7 +102,7 @@ def fast_select(contract: Contract, shape: Shape, rows: str) -> str | None:
     parsed = f"JSONExtract(_body, {literal(parsed_type)})" if parsed_type else "0"
     inner = f"""SELECT *, assumeNotNull(_value) AS _body, {parsed} AS _parsed FROM ({rows})
         WHERE isNotNull(_value) AND {proved}"""
-    absent = DecodedValue("CAST(NULL, 'Nullable(String)')", Type("string"))
+    absent = DecodedValue("CAST(NULL, 'Nullable(String)')", Type("string"), printed_times=False)
     carriers = {slot.column: builder.carriers.get(slot.column, absent) for slot in contract.slots}
     for slot in contract.slots:
         if slot.field.type.item and slot.column not in builder.carriers:
@@ -201,13 +211,16 @@ class _Builder:
 
     def _field(self, slots: list[Slot], seen: Shape, parsed: str) -> tuple[str, str]:
         slot, kind = slots[0], slots[0].field.type
+        plain_times = (kind.item or kind).kind == "timestamp" and not seen.printed_times
         if kind.item:
-            item, element = self._single(slots, *self._forms(kind.item, slot, seen), parsed)
+            item, element = self._single(
+                slots, *self._forms(kind.item, slot, seen), parsed, plain_times
+            )
             single = self.carriers[slot.column]
             self._carry(slots, replace(single, type=Type("array", item=single.type)))
             return rf"\[{_list_of(item)}\]", f"Array({element[len('Nullable(') : -1]})"
         if kind.kind not in ("array", "object", "any"):
-            return self._single(slots, *self._forms(kind, slot, seen), parsed)
+            return self._single(slots, *self._forms(kind, slot, seen), parsed, plain_times)
         read = any(self.contract.keeps(s) or s.field.pattern for s in slots)
         tokens = _VERBATIM if read else ("string", "bool", "null", "number")
         if kind.kind == "any":
@@ -244,14 +257,23 @@ class _Builder:
         return ("string", "bool", "integer", "unsigned", fraction), Type("string")
 
     def _single(
-        self, slots: list[Slot], tokens: tuple[str, ...], source: Type, parsed: str
+        self,
+        slots: list[Slot],
+        tokens: tuple[str, ...],
+        source: Type,
+        parsed: str,
+        plain_times: bool = False,
     ) -> tuple[str, str]:
         for slot in slots:
             forms = json_forms(slot.field.type.item or slot.field.type, slot, self.contract)
             tokens = tuple(
                 t for t in tokens if (t if t in ("string", "bool") else "number") in forms
             )
-        self._carry(slots, DecodedValue(parsed, source, quoted="string" in tokens))
+        self._carry(
+            slots,
+            DecodedValue(parsed, source, quoted="string" in tokens, printed_times=not plain_times),
+        )
+        tokens = tuple("plain time" if plain_times and t == "string" else t for t in tokens)
         element = {"int": "Int64", "float": "Float64"}.get(source.kind, "String")
         return _either(
             [_TOKENS[t] for t in tokens] or [r"[^\x00-\x{10ffff}]"]
