@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, repeat
 from typing import Any
 
 from tallystream.authoring.column import Column
@@ -12,7 +12,7 @@ from tallystream.batch.model import JSON_FROM_CSV
 from tallystream.errors import Error
 from tallystream.formats.avro.fields import schema_fields
 from tallystream.formats.csv.spellings import typed_cell
-from tallystream.formats.guess import parse_object
+from tallystream.formats.guess import parse_all
 from tallystream.project.model import Field
 from tallystream.project.writing import named_field
 
@@ -38,12 +38,11 @@ class Profile:
 
 
 def profile(sample: Sample) -> Profile:
-    messages, texts, cells = [], set(), False
-    for record in sample.records({}):
-        if not record.fault and (message := parse_object(record.value)):
-            messages.append(message)
-            texts.add(hash(record.value))
-            cells |= record.encoding == JSON_FROM_CSV
+    records = [record for record in sample.records({}) if not record.fault]
+    values = parse_all([record.value for record in records])
+    messages = [value for value in values if value and type(value) is dict]
+    texts = {it.value for it, value in zip(records, values, strict=True) if type(value) is dict}
+    cells = any(record.encoding == JSON_FROM_CSV for record in records)
     if not messages:
         raise Error(
             f"There is no JSON object, CSV row or Avro record in {sample.origin}. Give a sample "
@@ -51,6 +50,8 @@ def profile(sample: Sample) -> Profile:
         )
     if sample.avro_schema:
         found = list(_declared(schema_fields(sample.avro_schema), messages))
+    elif sample.file_fields:
+        found = list(_declared(sample.file_fields, messages))
     else:
         found = list(guess(messages, cells))
     values_in_header = sum(not isinstance(typed_cell(".".join(path)), str) for path, _ in found)
@@ -86,7 +87,9 @@ def guess(nodes: Sequence[Any], cells: bool, at: Path = ()) -> Iterator[Found]:
     )
     if not at or (forms == {dict} and len(at) < MAX_DEPTH and keys and is_record):
         for key in list(filter(str.isprintable, keys))[: 2 * MAX_FIELDS]:
-            yield from guess(_child(nodes, key), cells, (*at, key))
+            is_whole = len(objects) == len(nodes)
+            values = list(map(dict.get, objects, repeat(key))) if is_whole else _child(nodes, key)
+            yield from guess(values, cells, (*at, key))
     else:
         yield at, (from_cells if cells and not keys else from_values)(_telling_name(at), nodes)
 

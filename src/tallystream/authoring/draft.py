@@ -12,7 +12,7 @@ from tallystream.authoring.columns import MAX_FIELDS, Profile
 from tallystream.authoring.mapping import Proposal
 from tallystream.authoring.sample import Sample
 from tallystream.formats.avro.resolution import RECORD_NAME
-from tallystream.project.model import Project
+from tallystream.project.model import Csv, Project
 from tallystream.project.writing import field_lines, listed, scalar
 
 Lines = Iterable[str]
@@ -58,7 +58,7 @@ class Draft:
     @property
     def doubts(self) -> list[str]:
         """What the sample left uncertain."""
-        doubts = [doubt for fact in self.facts for doubt in fact.doubts]
+        doubts = [*self.sample.doubts, *(doubt for fact in self.facts for doubt in fact.doubts)]
         if left_out := self.profile.left_out:
             doubts += [f"{left_out} fields were left out. A draft has the {MAX_FIELDS} most used."]
         return doubts
@@ -126,6 +126,8 @@ class Draft:
             )
         if self.http:
             yield f"http: {'segment' if self.http == 'segment' else 'true'}"
+        if csv := list(self._csv()):
+            yield from section("csv", csv)
         if self.changes:
             yield from comment(
                 "Each message is a change to a table, and the fields are its columns."
@@ -148,8 +150,16 @@ class Draft:
         )
         yield from section("fields", self._fields(self.profile.columns))
 
+    def _csv(self) -> Iterator[str]:
+        csv = self.sample.csv
+        if csv.encoding != Csv().encoding:
+            yield f"encoding: {csv.encoding}"
+        if csv.null:
+            yield "# These words stand for no value, also in a column of text."
+            yield f"null: {listed(csv.null)}"
+
     def _fields(self, columns: Iterable[Column]) -> Iterator[str]:
-        is_guess = not (self.sample.avro_schema or self.is_segment)
+        is_guess = not (self.sample.avro_schema or self.sample.file_fields or self.is_segment)
         for column in columns:
             if column.field.private:
                 yield "# Looks personal, so it is not stored."

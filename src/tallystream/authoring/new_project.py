@@ -27,6 +27,8 @@ class Written(NamedTuple):
     guesses: list[str]
     secret_variables: list[str]
     http: str | None
+    records: str | None
+    """The value that `load` needs for --records."""
 
 
 class Proposed(NamedTuple):
@@ -46,9 +48,12 @@ def init_project(
     kafka: list[str] | None,
     registry: list[str] | None,
     http: str | None = None,
+    records: str | None = None,
 ) -> Written | Proposed:
     """`http` is the protocol by which events are posted. `segment` needs no sample."""
     _check_usage(samples, topic, name, http)
+    if records and not samples:
+        raise UsageError("--records is for sample files. For a topic, `init` proposes `each`.")
     if file.exists() and (kafka or registry):
         raise UsageError(f"{file} exists. Put the `kafka` and `registry` settings there.")
     if not file.exists() and fact:
@@ -63,7 +68,7 @@ def init_project(
         if topic:
             draft = draft_of(sample_topic(existing or servers.as_project(), topic), name, http=http)
         elif samples:
-            draft = draft_of(held.enter_context(sample_files(samples)), name, http=http)
+            draft = draft_of(held.enter_context(sample_files(samples, records)), name, http=http)
         else:
             draft = segment_draft(name)
         if existing:
@@ -74,7 +79,9 @@ def init_project(
     write_schema_file(draft, file.parent)
     write_new(file, text)
     lines = [*guesses(draft), *[classified] * bool(draft.profile.messages)]
-    return Written(draft.name, lines, list(servers.variables), draft.http)
+    return Written(
+        draft.name, lines, list(servers.variables), draft.http, draft.sample.records_path
+    )
 
 
 def _check_usage(

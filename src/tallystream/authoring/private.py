@@ -34,7 +34,7 @@ _HANDLE = re.compile("(.* )?(user|account|client) name")
 _POSITION = re.compile("(.* )?(lat|latitude|lon|lng|long|longitude|zip|(zip|postal|post) ?code)")
 _PLACES = re.compile("venue|store|shop|station|group|restaurant|airport|merchant|merch|seller")
 _WITHIN = re.compile("address|traits")
-_REGIONS = re.compile("city|country|state|province|region|type")
+_REGIONS = re.compile("city|country|state|province|region|type|count")
 _EMAIL = re.compile(r"[^@\s/:]{1,64}@[\w-]+(\.[\w-]+)*\.[A-Za-z]{2,}")
 _BYTE = r"(25[0-5]|2[0-4]\d|1?\d?\d)"
 _IP = re.compile(
@@ -82,7 +82,10 @@ def _is_private(column: Column, has_people: bool) -> bool:
         return "traits" in column.terms or not column.has(_REGIONS)
     if _POSITION.fullmatch(said) or (said == "name" and has_people and _has_full_names(column)):
         return has_people and not column.has(_PLACES)
-    inner = (text for value in column.values[:_SEARCHED] for text in _private_members(value))
+    if column.kind not in ("string", "any", "object", "array"):
+        return False
+    values = islice(column.counts if column.kind == "string" else column.values, _SEARCHED)
+    inner = (is_personal for value in values for is_personal in _private_members(value))
     return holds_addresses(column) or any(inner)
 
 

@@ -16,8 +16,12 @@ def guesses(draft: Draft) -> Iterator[str]:
     else:
         yield "With no sample, the project has the fields that Segment's calls share:"
     yield f"  stream   {draft.name}" + ", of Segment's calls" * draft.is_segment
+    if sample.records_path:
+        yield f"  records  the items of {sample.records_path}, so `load` needs --records"
+    if sample.csv.null:
+        yield f"  null     {', '.join(sample.csv.null)}"
     optional = sum(column.field.type.optional for column in columns)
-    source = " from its Avro schema" if sample.avro_schema else ""
+    source = " from its schema" * bool(sample.avro_schema or sample.file_fields)
     yield f"  fields   {len(columns)}{source}, {optional} of them optional"
     if private := draft.private:
         yield f"  private  {names(private, 20)}"

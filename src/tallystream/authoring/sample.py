@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
 from typing import BinaryIO
@@ -14,7 +14,8 @@ from tallystream.authoring.avro_samples import (
     read_topic,
     schema_of_files,
 )
-from tallystream.batch.model import AVRO, JSON
+from tallystream.authoring.csv_settings import encoding_of, null_words
+from tallystream.batch.model import AVRO, CSV, JSON, JSON_FROM_CSV
 from tallystream.errors import Error
 from tallystream.formats.avro.changes import row_record
 from tallystream.formats.avro.files import writer_schema
@@ -24,7 +25,7 @@ from tallystream.formats.base import FileOptions
 from tallystream.formats.chunks import Record
 from tallystream.formats.debezium.events import payload_of
 from tallystream.formats.guess import common_type, parse_object
-from tallystream.formats.json.wrapped import likely_records
+from tallystream.formats.json.wrapped import likely_records, records_with
 from tallystream.formats.known import format_of_file
 from tallystream.formats.records import read_records, unpacked
 from tallystream.project.model import Csv, Field, Project
@@ -35,6 +36,8 @@ from tallystream.sources.files.opening import STANDARD_INPUT, display_name, open
 FILE_ROWS = 50_000
 FILE_BYTES = 32 * 2**20
 TOPIC_ROWS = 5_000
+_SEGMENT_CALL = {"messageId": Field(type=Type("string"))}
+"""Tells the calls in the body of a request to Segment from the keys around them."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,9 @@ class Sample:
     """The types that the files give their own columns, if all of them do, as Parquet files do."""
     records_path: str | None = None
     """For `load --records`: the array that the messages were taken from."""
+    csv: Csv = field(default_factory=Csv)
+    doubts: Sequence[str] = ()
+    """What is uncertain about how the files are read."""
 
 
 @contextmanager
@@ -70,16 +76,37 @@ def sample_files(paths: Sequence[str], records_path: str | None = None) -> Itera
                 return writer
             return by_reader(writer, reader, fields_wanted(reader, origin)).schema
 
-        def records(fields: Mapping[str, Field]) -> Iterator[Record]:
-            options = FileOptions(fields, Csv(), resolve=resolve, records=records_path)
+        def read(fields: Mapping[str, Field], csv: Csv) -> Iterator[Record]:
+            options = FileOptions(fields, csv, resolve=resolve, records=records_path)
             return chain.from_iterable(
                 _beginning(read_records(file, name, options), len(files)) for file, name in files
             )
 
+        def records(fields: Mapping[str, Field]) -> Iterator[Record]:
+            return read(fields, csv) if is_csv and (fields or csv.null) else iter(plain)
+
         first = Path(files[0][1]).name
         origin = first if len(files) == 1 else f"{first} and {len(files) - 1} more"
-        name, typed = _name_of_file(paths[0]), _file_fields(files)
-        yield Sample(origin, name, records, reader, file_fields=typed, records_path=records_path)
+        csv, doubts = Csv(), []
+        if encoding := next(filter(None, (_csv_encoding(*each) for each in files)), None):
+            csv = Csv(encoding=encoding)
+            doubts += [f"The text is not UTF-8, and is read as {encoding}."] * (
+                encoding != "utf-16"
+            )
+        plain = list(read({}, csv))
+        if is_csv := any(record.encoding == JSON_FROM_CSV for record in plain):
+            nulls, about_nulls = null_words(it for it in plain if it.encoding == JSON_FROM_CSV)
+            csv, doubts = csv.model_copy(update={"null": nulls or None}), doubts + about_nulls
+        yield Sample(
+            origin,
+            _name_of_file(paths[0]),
+            records,
+            reader,
+            file_fields=_file_fields(files),
+            records_path=records_path,
+            csv=csv,
+            doubts=doubts,
+        )
 
 
 def _beginning(records: Iterator[Record], files: int) -> Iterator[Record]:
@@ -98,7 +125,15 @@ def _avro_schema(file: BinaryIO, name: str) -> Schema | None:
 
 def _wrapped_array(file: BinaryIO, name: str) -> str | None:
     with unpacked(file, name) as content:
-        return likely_records(content) if format_of_file(content, name).name == JSON else None
+        if format_of_file(content, name).name != JSON:
+            return None
+        return likely_records(content) or records_with(content, _SEGMENT_CALL)
+
+
+def _csv_encoding(file: BinaryIO, name: str) -> str | None:
+    with unpacked(file, name) as content:
+        is_csv = format_of_file(content, name).name == CSV
+        return encoding_of(content.read(FILE_BYTES)) if is_csv else None
 
 
 def _file_fields(files: Sequence[tuple[BinaryIO, str]]) -> dict[str, Field] | None:
@@ -108,15 +143,15 @@ def _file_fields(files: Sequence[tuple[BinaryIO, str]]) -> dict[str, Field] | No
         with unpacked(file, name) as content:
             if not (own := format_of_file(content, name).file_fields(content, name)):
                 return None
-        for label, field in own.items():
-            types.setdefault(field.keys(label), []).append(field.type)
+        for label, each in own.items():
+            types.setdefault(each.keys(label), []).append(each.type)
     fields: dict[str, Field] = {}
     for keys, given in types.items():
         # A column with nothing but nulls may have no type in its file.
         kind = common_type(each for each in given if each.kind != "any") or given[0]
         optional = len(given) < len(files) or any(each.optional for each in given)
-        label, field = named_field(keys, Field(type=kind.nullable if optional else kind), fields)
-        fields[label] = field
+        label, named = named_field(keys, Field(type=kind.nullable if optional else kind), fields)
+        fields[label] = named
     return fields
 
 

@@ -38,6 +38,10 @@ def init(
             "--fact", metavar="FACT", help="The existing fact to feed. Default: one that fits."
         ),
     ] = None,
+    records: Annotated[
+        str | None,
+        typer.Option(metavar="PATH", help="As for `load`. Default: the likeliest array, if any."),
+    ] = None,
     http: Annotated[
         bool, typer.Option("--http", help="Also take events like the sample's over HTTP.")
     ] = False,
@@ -74,6 +78,7 @@ def init(
         fact=fact,
         kafka=kafka,
         registry=registry,
+        records=records,
         http="segment" if segment else "json" if http else None,
     )
     if isinstance(done, Proposed):
@@ -89,6 +94,7 @@ def init(
     where = [] if project == HERE else ["--project", str(project)]
     if samples:
         named = samples if len(samples) <= 3 else ["FILE..."]
+        named = [*named, "--records", done.records] if done.records else named
         print(f"  {shlex.join(['tallystream', 'load', done.stream, *named, *where])}")
     print(f"  {shlex.join(['tallystream', 'run', *where])}")
     if done.http == "segment":

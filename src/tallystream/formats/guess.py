@@ -28,17 +28,34 @@ PER_SECOND: dict[Unit, int] = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 # A unit is a thousand times the next, so only one puts a number within these years.
 _EPOCH_SECONDS = (10**8, 5 * 10**9)
 
+_TOGETHER = 1_000
 _STRING, _TIMESTAMP = Type("string"), Type("timestamp")
 _decode = json.JSONDecoder(parse_float=Decimal).decode
 
 
 def parse_object(text: bytes | None) -> dict[str, Any] | None:
     """A message's object, with every digit of its numbers, or None if it holds none."""
+    value = _parse(text or b"")
+    return value if isinstance(value, dict) else None
+
+
+def _parse(text: bytes) -> Any:
     try:
-        value = _decode((text or b"").decode().removeprefix("\ufeff"))
+        return _decode(text.decode().removeprefix("\ufeff"))
     except (ValueError, ArithmeticError, RecursionError):
         return None
-    return value if isinstance(value, dict) else None
+
+
+def parse_all(texts: Sequence[bytes]) -> list[Any]:
+    """Each text's JSON value, or None. Objects that are parsed together share their keys."""
+    values: list[Any] = []
+    for start in range(0, len(texts), _TOGETHER):
+        group = texts[start : start + _TOGETHER]
+        found = _parse(b"[%s]" % b",".join(group)) or []
+        if len(found) != len(group):
+            found = [_parse(text) for text in group]
+        values += found
+    return values
 
 
 def guess_field(name: str, values: Sequence[object]) -> Field:
@@ -65,12 +82,13 @@ def guess_field(name: str, values: Sequence[object]) -> Field:
 def _type_of_all(name: str, values: Collection[Any], forms: set[type]) -> Type:
     if forms == {int}:
         values = (min(values), max(values))
-    found, money = set(), is_money(name)
+    found, money, last = set(), is_money(name), None
     for value in values:
         kind = type_in(name, value) if money else type_of(value)
         if kind is _STRING and forms == {str}:
             return kind
-        found.add(kind)
+        if kind is not last:
+            found.add(last := kind)
     return common_type(found) or _STRING
 
 

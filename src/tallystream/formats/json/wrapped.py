@@ -12,7 +12,8 @@ from tallystream.batch.model import JSON
 from tallystream.errors import Error, suggest
 from tallystream.formats.base import FileOptions
 from tallystream.formats.chunks import CHUNK_BYTES, TOO_LARGE, Chunk, Record, chunked
-from tallystream.formats.guess import is_moment, parse_object
+from tallystream.formats.field_names import is_moment
+from tallystream.formats.guess import parse_object
 from tallystream.formats.json.files import Scanner
 from tallystream.formats.json.format import JsonFormat
 from tallystream.project.model import Csv, Field
