@@ -18,6 +18,7 @@ from tallystream.sources.http.segment import read_calls
 from tallystream.storage.event_keys import Assignment
 
 A, B = b'{"n":12345678901234567.89,"s":"],\\"}\\n{"}', '{"s":"é"}'.encode()
+DEEP = b'{"a":[' * 20 + b"]}" * 20
 
 
 @pytest.mark.parametrize(
@@ -39,6 +40,7 @@ A, B = b'{"n":12345678901234567.89,"s":"],\\"}\\n{"}', '{"s":"é"}'.encode()
         ),
         (b"[1]\n[2]", [b"[1]", b"[2]"]),
         (b"[]", []),
+        (b"[%s,%s]" % (DEEP, A), [DEEP, A]),
     ],
 )
 def test_each_event_keeps_its_bytes(body, events):

@@ -56,8 +56,11 @@ def signed(claims, algorithm="HS256", key=SECRET):
 
 
 def every_request(client):
-    """Requests for each route of the OpenAPI document, with the route."""
+    """Requests for each route of the OpenAPI document that reads, with the route."""
     for route, operations in client.get("/openapi.json").json()["paths"].items():
+        # test_events.py has the routes that take events.
+        if route in ("/api/v1/events/{stream}", "/v1/{call}"):
+            continue
         assert list(operations) == ["get"]
         for url in REQUESTS.get(route, [re.sub(r"\{\w+\}", "actions", route)]):
             yield route, url

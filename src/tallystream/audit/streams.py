@@ -29,6 +29,7 @@ from tallystream.batch import outcomes as ledger
 from tallystream.clickhouse.base import Table
 from tallystream.clickhouse.quoting import literal
 from tallystream.ingest.classifier import Classifier
+from tallystream.sources import http
 from tallystream.sources.originals import originals
 from tallystream.storage.database import Database
 from tallystream.storage.expired import expired_positions
@@ -36,6 +37,7 @@ from tallystream.storage.messages import arrivals
 from tallystream.storage.parked import PARKED
 from tallystream.storage.ranges import subtract_ranges
 from tallystream.storage.rejects import REJECTS
+from tallystream.storage.reservations import unfinished_offsets
 
 KEYS_PER_SCAN = 500_000
 """Keys that one scan of a fact looks for."""
@@ -58,6 +60,9 @@ class StreamAudit:
         self._open = ExitStack()
         self._found: dict[tuple[str, str, PartitionId], list[range]] = defaultdict(list)
         self.partitions = Partitions(db, stream)
+        # Read before the ledger is, so that a batch that ends meanwhile is among these.
+        takes_posts = db.project.streams[stream].http
+        self._being_posted = unfinished_offsets(db.store, stream) if takes_posts else []
 
     def run(self) -> list[Finding]:
         with self._open:
@@ -206,6 +211,9 @@ class StreamAudit:
             return subtract_ranges(
                 [range(partition.committed, partition.in_log.stop)], partition.read
             )
+        if place.source == http.source_id(self._stream):
+            # `run` finishes these, also after a crash.
+            return self._being_posted
         latest = " UNION ALL ".join(self._every_position())
         [row] = self._db.store.rows(f"""
             SELECT max(arrived) > {literal(datetime.now(UTC) - LOADING)} AS recent

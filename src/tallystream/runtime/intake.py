@@ -101,8 +101,9 @@ class Intake:
             if not self._has_source:
                 db.add_source(self.stream, source_id(self.stream), HttpSource.kind, HttpSource.kind)
                 self._has_source = True
-            own = self._offsets.reserve(db.store, sum(len(post.events) for post in posts))
-            placed = place(db, keys, self.stream, posts, own)
+            with db.attempts.watch(self.stream, "intake"):
+                own = self._offsets.reserve(db.store, sum(len(post.events) for post in posts))
+                placed = place(db, keys, self.stream, posts, own)
             again = [Reservation(each.start, each.stop) for each in runs(placed.resumed)]
             if again:
                 self._offsets.write(db.store, *again)
@@ -164,9 +165,10 @@ class Intake:
 
     def _retrying(self, db: Database, work: Callable[[], T], stop: threading.Event) -> T:
         waits = (min(wait, LONGEST_WAIT) for wait in backoff())
+        attempt = db.attempts.watch(self.stream, "intake")(work)
         try:
             return retry(
-                work, Unavailable, waits, on_retry=partial(self._refuse, db), sleep=stop.wait
+                attempt, Unavailable, waits, on_retry=partial(self._refuse, db), sleep=stop.wait
             )
         finally:
             self.inbox.refusal = None

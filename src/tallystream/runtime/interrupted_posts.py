@@ -67,8 +67,10 @@ class InterruptedPosts:
             found = open_reservations(db.store, self._stream, since)
             self._since = min([end, *(each.first for each in found)])
             seen, self._seen = self._seen, {each.id: self._seen.get(each.id, 0) for each in found}
+            # An embedded store seldom has a second worker, so a restart need not wait for one.
+            has_restarted = not (self._looks or db.project.store.url)
             for each in found:
-                if each.id in seen or (db.store.exclusive and not self._looks):
+                if each.id in seen or has_restarted:
                     self._take_over(db, pipeline, each)
         except SchemaChanged:
             raise

@@ -14,9 +14,11 @@ from tallystream.errors import Unavailable
 from tallystream.monitoring.state import fed_by
 from tallystream.retry import retry
 from tallystream.runtime.consuming import consume
+from tallystream.runtime.intake import Intake
 from tallystream.runtime.threads import run_in_threads
 from tallystream.runtime.upkeep import upkeep
 from tallystream.runtime.workspace import open_database, reattach
+from tallystream.sources.http.posts import Inbox
 from tallystream.sources.kafka.consumer import Task
 from tallystream.storage.database import Database, SchemaChanged
 from tallystream.storage.workers import Role
@@ -34,7 +36,13 @@ class Service:
         """It is replaced when the project changes."""
         self._consuming = consuming
         self._tasks: list[Task] = []
+        self._intakes: dict[str, Intake] = {}
         self._changing = False
+        self._update_intakes(db)
+
+    def inbox(self, stream: str) -> Inbox:
+        """For a stream that has `http` in the project of `db`."""
+        return self._intakes[stream].inbox
 
     def streams(self) -> list[str]:
         streams = self.db.project.streams.items() if self._consuming else ()
@@ -44,7 +52,7 @@ class Service:
         """What this process does for each stream, for its reports."""
         roles: dict[str, Role] = {}
         for name, stream in db.project.streams.items():
-            if stream.http or (self._consuming and fed_by(stream) == "topic"):
+            if self._consuming and fed_by(stream) in ("topic", "http"):
                 roles[name] = "ingesting"
             elif stream.topic or (self._consuming and db.plans[name].parks):
                 roles[name] = "watching"
@@ -55,16 +63,36 @@ class Service:
         if self._changing:
             return ["The project is being changed."]
         waiting = [task.stream for task in self._tasks if task.retry_reason()]
+        waiting += [intake.stream for intake in self._posted() if intake.inbox.refusal]
         return [f"The stream {stream} is waiting to retry." for stream in waiting]
 
     def work(self, stop: threading.Event) -> None:
+        try:
+            self._work(stop)
+        finally:
+            for intake in self._intakes.values():
+                intake.close("The server is stopping, and none of these events was stored.")
+
+    def _work(self, stop: threading.Event) -> None:
         while not stop.is_set():
             self._tasks = [Task(stream) for stream in self.streams()]
             consumers = [partial(consume, self.db, task) for task in self._tasks]
+            consumers += [partial(intake.work, self.db) for intake in self._posted()]
             try:
                 run_in_threads([*consumers, *upkeep(self.db, self._consuming)], stop)
             except SchemaChanged:
                 self._follow_change(stop)
+
+    def _posted(self) -> list[Intake]:
+        streams = self.db.project.streams.items() if self._consuming else ()
+        return [self._intakes[name] for name, each in streams if each.http]
+
+    def _update_intakes(self, db: Database) -> None:
+        """Before `db` is in use. None is removed, since a request may be about to use it."""
+        wanted = {name for name, stream in db.project.streams.items() if stream.http}
+        self._intakes |= {name: Intake(name) for name in wanted - self._intakes.keys()}
+        for name in self._intakes.keys() - wanted:
+            self._intakes[name].close("The stream no longer takes events. None was stored.")
 
     def _follow_change(self, stop: threading.Event) -> None:
         log.info("the project has changed")
@@ -74,7 +102,9 @@ class Service:
         with suppress(*errors):
             if not stop.is_set():
                 attempt = self.db.attempts.watch(ALL, "change")(partial(reattach, self.db))
-                self.db = retry(attempt, errors, repeat(1), sleep=stop.wait)
+                db = retry(attempt, errors, repeat(1), sleep=stop.wait)
+                self._update_intakes(db)
+                self.db = db
                 self._changing = False
 
 

@@ -4,6 +4,7 @@ from tallystream.storage.applied import APPLIED
 from tallystream.storage.batches import BATCHES
 from tallystream.storage.drift_keys import KEYS
 from tallystream.storage.erasures import ERASURES
+from tallystream.storage.event_keys import EVENT_KEYS
 from tallystream.storage.expired import EXPIRED
 from tallystream.storage.files import FILE_LINES, FILE_SAMPLES, FILES
 from tallystream.storage.ledger import LEDGER
@@ -11,13 +12,14 @@ from tallystream.storage.marks import MARKS
 from tallystream.storage.parked import PARKED
 from tallystream.storage.raw import RAW
 from tallystream.storage.rejects import REJECTS
+from tallystream.storage.reservations import RESERVATIONS
 from tallystream.storage.retraction import RETRACTIONS
 from tallystream.storage.samples import SAMPLES
 from tallystream.storage.sources import SOURCES
 from tallystream.storage.workers import WORKERS
 
 SYSTEM = (
-    *(RETRACTIONS, ERASURES, EXPIRED),
+    *(RETRACTIONS, ERASURES, EXPIRED, RESERVATIONS, EVENT_KEYS),
     *(APPLIED, SOURCES, RAW, REJECTS, PARKED, LEDGER, MARKS, BATCHES),
     *(FILES, FILE_LINES, FILE_SAMPLES, KEYS, SAMPLES, WORKERS),
 )

@@ -16,7 +16,7 @@ from tallystream.web.read_limit import Busy, ReadLimit
 from tallystream.web.store_watch import StoreWatch
 from tallystream.web.tokens import VARIABLE, BadToken, verify
 
-_bearer = HTTPBearer(
+BEARER = HTTPBearer(
     scheme_name="token",
     bearerFormat="JWT",
     description=f"From `tallystream token`. Leave it out when the server has no {VARIABLE}.",
@@ -42,7 +42,7 @@ def _context(request: Request) -> Context:
 
 
 async def caller(
-    request: Request, bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(_bearer)]
+    request: Request, bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(BEARER)]
 ) -> Scope:
     """The one place where a request gets its scope."""
     secret = _context(request).secret

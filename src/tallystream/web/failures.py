@@ -13,10 +13,11 @@ from starlette.exceptions import HTTPException
 from tallystream.errors import Error, Unavailable, UsageError
 from tallystream.query.access import WrongTenant
 from tallystream.query.model import UnknownName
+from tallystream.sources.http.posts import KeyReused, NotStored, TooLarge
 from tallystream.storage.database import SchemaChanged
 from tallystream.web.read_limit import Busy
 from tallystream.web.store_watch import StoreHangs
-from tallystream.web.tokens import BadToken
+from tallystream.web.tokens import BadToken, WrongToken
 
 log = structlog.get_logger()
 _RETRY = {"Retry-After": "5"}
@@ -50,7 +51,7 @@ async def _reply(request: Request, error: Exception) -> JSONResponse:
     match error:
         case BadToken():
             return failure(401, str(error), {"WWW-Authenticate": "Bearer"})
-        case WrongTenant():
+        case WrongTenant() | WrongToken():
             return failure(403, str(error))
         case UnknownName():
             return failure(404, str(error))
@@ -58,6 +59,12 @@ async def _reply(request: Request, error: Exception) -> JSONResponse:
             return failure(400, str(error))
         case RequestValidationError():
             return failure(400, " ".join(map(_invalid, error.errors())))
+        case TooLarge():
+            return failure(413, str(error))
+        case KeyReused():
+            return failure(422, str(error))
+        case NotStored():
+            return failure(503, str(error), {"Retry-After": "1"})
         case Busy():
             return failure(429, str(error), _RETRY)
         case HTTPException(status_code=404, detail="Not Found"):

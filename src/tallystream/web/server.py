@@ -9,6 +9,7 @@ from contextlib import contextmanager
 import uvicorn
 
 from tallystream.errors import Error, UsageError
+from tallystream.sources.http.posts import Inbox
 from tallystream.storage.database import Database
 from tallystream.web.app import create_app
 from tallystream.web.guards import is_loopback
@@ -37,8 +38,12 @@ def serving(
     host: str = "127.0.0.1",
     port: int = 0,
     ready: Callable[[], list[str]] = list,
+    inbox: Callable[[str], Inbox] | None = None,
 ) -> Iterator[str]:
-    """Gives the server's address. Port 0 is any free one; `ready` lists why it is not ready."""
+    """Gives the server's address. Port 0 is any free one; `ready` lists why it is not ready.
+
+    `inbox` gives the place for a stream's posted events. Without it, they are refused.
+    """
     secret = read_secret()
     if not secret and not is_loopback(host):
         raise UsageError(
@@ -46,7 +51,7 @@ def serving(
             f"{VARIABLE} so that requests need a token: {MAKE_SECRET}"
         )
     config = uvicorn.Config(
-        create_app(current, ready, secret),
+        create_app(current, ready, secret, inbox),
         # A request's address can hold a token by mistake. The app logs its own failures.
         access_log=False,
         log_config=None,

@@ -36,8 +36,9 @@ def running(
         if service.db.project.embed.origins and not read_secret():
             log.warning("no site can embed the dashboard", fix=f"set {VARIABLE}")
         check_topics(service.db, service.streams())
+        inbox = service.inbox if consuming else None
         service.url = held.enter_context(
-            serving(lambda: service.db, host, port, service.reasons_not_ready)
+            serving(lambda: service.db, host, port, service.reasons_not_ready, inbox)
         )
         service.ended = held.enter_context(ThreadPoolExecutor(1)).submit(service.work, stop)
         try:
