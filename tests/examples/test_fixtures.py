@@ -5,7 +5,7 @@ import pytest
 from tests.examples.support import EXAMPLES
 
 
-@pytest.mark.parametrize("example", ["learning", "listings", "mirror", "shop"])
+@pytest.mark.parametrize("example", ["learning", "listings", "mirror", "shop", "signups"])
 def test_an_examples_fixtures_pass(work, example):
     result = work.cli("test", "--project", EXAMPLES / example, check=False)
     assert result.status == 0, result.out + result.err
