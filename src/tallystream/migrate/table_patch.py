@@ -34,36 +34,61 @@ class TablePatch(TableRebuild):
         self._old_tables = [table.name for table in target_tables(change.before, target)]
         columns = {"hash": "UInt64", "time": self.table.type_of(self._fact.time)}
         self._keys = Table(f"{SCRATCH}_keys{self.table.name}", columns, ["hash"])
+        time = {self._fact.time: columns["time"]}
+        self._leaving = Table(f"{SCRATCH}_leaving{self.table.name}", time, list(time))
+        """The times of the old rows of the touched keys."""
         self._times = "1"
-        """Where a key has one time, a condition for the span that the touched keys lie in."""
+        """A condition for the span of time that the rows of the touched keys lie in."""
         self._rest = [replace(it, name=f"{SCRATCH}_rest{it.name}") for it in self.tables]
         """The old tables, until they are rid of the touched keys."""
 
     @property
     def all_tables(self) -> list[Table]:
-        return [*super().all_tables, self._keys, *self._rest, *self._rollups]
+        return [*super().all_tables, self._keys, self._leaving, *self._rest, *self._rollups]
 
     @cached_property
     def _rollups(self) -> list[Table]:
         return rollup_tables(self._layout, self._fact, self.tables[0].name)
 
-    def _old_filter(self, hashed: str) -> str:
+    def _old_filter(self, hashed: str, *, in_index: bool = False) -> str:
         # Safe before FINAL, since it takes all of a key's rows or none.
-        return f"PREWHERE {self._times} AND {hashed} IN (SELECT hash FROM {name(self._keys.name)})"
+        return f"PREWHERE {'1' if in_index else self._times} AND {self._is_touched(hashed)}"
+
+    def _redone_filter(self) -> str:
+        # Displaced versions are redone before their keys are known, and most are of other keys.
+        return f"(_gone OR {self._is_touched(key_hash(self._fact))})"
+
+    def _is_touched(self, hashed: str) -> str:
+        return f"{hashed} IN (SELECT hash FROM {name(self._keys.name)})"
 
     def find_keys(self) -> None:
-        """Records the keys of the redone messages, old and new, and of a rebuild's range."""
-        redone, position, time = name(self.redone.name), names(PLACE[:3]), name(self._fact.time)
+        """Records the keys of the rows that are gone, and of those that are or go in the range."""
+        redone, time = name(self.redone.name), name(self._fact.time)
         old, *index = map(name, self._old_tables)
-        is_redone = f"({position}) IN (SELECT {position} FROM {redone})"
-        is_gone = f"({position}) IN (SELECT {position} FROM {redone} WHERE _gone)"
-        in_range = self.in_period(time) if self._change.period else "false"
-        rows = [f"{old} WHERE {is_redone} OR ({in_range})", f"{redone} WHERE NOT _gone"]
-        rows += [f"{table} WHERE {is_gone}" for table in index]
+        rows, enters = [], "false"
+        if self._change.period:
+            # A delete has no time, so it may belong to any range.
+            enters = f"NOT _gone AND ({self.in_period(time)}{' OR _deleted' * self.indexed})"
+            rows += [f"{old} WHERE {self.in_period(time)}", f"{redone} WHERE {enters}"]
+        rows.append(self._at_positions(old, f"{redone} WHERE _gone OR ({enters})"))
+        rows += [self._at_positions(table, f"{redone} WHERE _gone") for table in index]
         selects = [f"SELECT {key_hash(self._fact)}, {time} FROM {each}" for each in rows]
         self._store.execute(f"INSERT INTO {name(self._keys.name)} {union(selects)}", UNLIMITED)
-        if not self.indexed:
-            self._times = self._span(f"SELECT time FROM {name(self._keys.name)}", "time")
+        times = f"SELECT time AS {time} FROM {name(self._keys.name)}"
+        self._times = self._span(self._rows_of_keys(old) if self.indexed else times, time)
+
+    @staticmethod
+    def _at_positions(table: str, messages: str) -> str:
+        """The offset is tested first, as comparing whole positions is several times slower."""
+        position = names(PLACE[:3])
+        return f"""{table} PREWHERE _offset IN (SELECT _offset FROM {messages})
+            WHERE ({position}) IN (SELECT {position} FROM {messages})"""
+
+    def _rows_of_keys(self, table: str) -> str:
+        """Selects the times of a table's rows that have a touched key."""
+        anywhere = "1" if self.indexed else self._times
+        touched = self._is_touched(key_hash(self._fact))
+        return f"SELECT {name(self._fact.time)} FROM {table} PREWHERE {anywhere} AND {touched}"
 
     def _span(self, rows: str, time: str) -> str:
         """The condition for the fact's rows from the first time of some rows to their last."""
@@ -98,7 +123,10 @@ class TablePatch(TableRebuild):
             store.link(rest.name, source_name)
 
         time, hashed = name(self._fact.time), key_hash(self._fact)
-        leaving = f"SELECT {time} FROM {name(self._rest[0].name)} {self._old_filter(hashed)}"
+        # The fact is read once for them, and both the hours and the span come from that.
+        found = self._rows_of_keys(name(self._rest[0].name))
+        store.execute(f"INSERT INTO {name(self._leaving.name)} {found}", UNLIMITED)
+        leaving = f"SELECT {time} FROM {name(self._leaving.name)}"
         rows = union([leaving, f"SELECT {time} FROM {name(table)}"])
         hours = store.query(hours_of(self._fact, self._layout.timezone, rows), UNLIMITED)
         keys = f"SELECT groupUniqArray(hash) AS hashes FROM {name(self._keys.name)}"

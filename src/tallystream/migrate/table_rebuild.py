@@ -270,12 +270,13 @@ class TableRebuild:
         rows = f"{table} {self._old_filter(key_index.key_hash(was))} {where}"
         selects = [f"SELECT {columns}, materialize(false) AS _deleted FROM {rows}"]
         if was.indexed and self.indexed and not self.rekeyed:
-            index = f"{name(key_index.index_name(self.old))} {self._old_filter('_key_hash')}"
+            touched = self._old_filter("_key_hash", in_index=True)
+            index = f"{name(key_index.index_name(self.old))} {touched}"
             deletes = f"{index} {where} AND _deleted LIMIT 1 BY {names(PLACE)}"
             selects.append(f"SELECT {columns}, _deleted FROM {deletes}")
         return union(selects)
 
-    def _old_filter(self, hashed: str) -> str:
+    def _old_filter(self, hashed: str, *, in_index: bool = False) -> str:
         """A clause that leaves out old rows by the hash of their key. A whole rebuild has none."""
         return ""
 
@@ -294,8 +295,12 @@ class TableRebuild:
         own += [f"{column} AS _new{column}" for column in extra]
         return (
             f"SELECT {', '.join([*PLACE, *own])}, _gone, materialize(true) AS _marked "
-            f"FROM {name(self.redone.name)} FINAL WHERE {only or 1}"
+            f"FROM {name(self.redone.name)} FINAL WHERE {only or 1} AND {self._redone_filter()}"
         )
+
+    def _redone_filter(self) -> str:
+        """The condition for the redone rows that count. In a whole rebuild, all do."""
+        return "1"
 
     def _old_value(self, column: str) -> tuple[str, str]:
         """An old row's value in a column, and the condition under which that value is lost."""

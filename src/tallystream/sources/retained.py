@@ -16,7 +16,7 @@ from tallystream.storage import resolvable
 from tallystream.storage.database import Database
 from tallystream.storage.ledger import BLOCK_BITS, outcome_entries
 from tallystream.storage.parked import PARKED
-from tallystream.storage.positions import POSITION, within
+from tallystream.storage.positions import POSITION, at_offsets
 from tallystream.storage.raw import RAW
 from tallystream.storage.rejects import REJECTS
 
@@ -90,7 +90,7 @@ class RetainedMessages:
         source, partition, _ = block
         if not len(messages):
             return
-        place = within(messages)
+        place = at_offsets(messages)
         raw = self._db.store.query(f"""
             SELECT offset, toString(load_id) AS load_id, min(arrived_at) AS arrived_at
             FROM {self._raw} AND {place} AND NOT redelivered GROUP BY ALL""")

@@ -1,12 +1,11 @@
 """The reads that `_raw`, `_rejects` and `_parked` share, since each holds whole messages."""
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from tallystream.batch.model import PARKED_VALUES, SCHEMA, WITHHELD
 from tallystream.clickhouse.base import Store, Table
 from tallystream.clickhouse.quoting import literal, names, one_of
-from tallystream.storage.positions import POSITION, within
+from tallystream.storage.positions import POSITION, at_offsets
 
 AS_BYTES = {"output_format_arrow_string_as_string": 0}
 """For a read of message text, which need not be UTF-8."""
@@ -21,10 +20,9 @@ def arrivals(table: Table, stream: str, condition: str) -> str:
 
 def read_messages(store: Store, table: Table, stream: str, positions: pa.Table) -> pa.Table:
     """The first arrival of each message that has its text. It may give other positions too."""
-    offsets = literal(pc.unique(positions["offset"]).to_pylist())
     return store.query(
-        f"""SELECT {names(SCHEMA.names)} FROM {_rows(table, stream)} AND {within(positions)}
-            AND offset IN {offsets} AND encoding NOT IN {one_of([PARKED_VALUES, WITHHELD])}
+        f"""SELECT {names(SCHEMA.names)} FROM {_rows(table, stream)} AND {at_offsets(positions)}
+            AND encoding NOT IN {one_of([PARKED_VALUES, WITHHELD])}
         ORDER BY arrived_at LIMIT 1 BY {names(POSITION)}""",
         AS_BYTES,
     )

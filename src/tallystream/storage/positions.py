@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tallystream.clickhouse.quoting import among_numbers
+from tallystream.clickhouse.quoting import among_numbers, numbers
 
 
 def index_in(rows: pa.Table, positions: pa.Table) -> np.ndarray:
@@ -28,6 +28,14 @@ def within(positions: pa.Table) -> str:
         for source, partition, rows in by_partition(positions)
     ]
     return f"({' OR '.join(ranges) or 'false'})"
+
+
+def at_offsets(positions: pa.Table) -> str:
+    """Like `within`, without the offsets that none of the positions has."""
+    offsets = np.unique(positions["offset"].to_numpy())
+    if len(offsets) and len(offsets) == offsets[-1] - offsets[0] + 1:
+        return within(positions)
+    return f"({within(positions)} AND offset IN {numbers(offsets)})"
 
 
 def rows_at(positions: pa.Table) -> str:
