@@ -4,6 +4,8 @@ import { tabStorage } from "./storage.js";
 import { acceptedViewer, embedded, HOME, lastSignOut, viewer } from "./token.js";
 
 const CLEARING = `tallystream.clearing:${HOME}`;
+/** The parameters that the embedding product chose, which are no viewer's own. */
+const START = embedded && !history.state?.viewer ? location.search : "";
 
 /** Records whose address this is. */
 export function markAddress() {
@@ -18,7 +20,7 @@ export function markAddress() {
 export function checkAddress() {
   const mark = history.state;
   const foreign = mark?.after !== lastSignOut() || (viewer() && mark.viewer !== viewer());
-  if (mark?.viewer && foreign) history.replaceState(null, "", location.pathname);
+  if (mark?.viewer && foreign) history.replaceState(null, "", location.pathname + START);
 }
 
 /**
@@ -27,6 +29,8 @@ export function checkAddress() {
  * the first, and `finishClearing` goes on there. `checkAddress` covers any that are out of reach.
  */
 export function clearHistory(path) {
+  // A frame shares its history with the product around it.
+  if (embedded) return startAgain(path + START);
   const first = window.navigation?.entries().find((entry) => entry.getState() === HOME);
   const steps = first ? first.index - window.navigation.currentEntry.index : 0;
   tabStorage.setItem(CLEARING, path);
@@ -40,7 +44,12 @@ export function finishClearing() {
   if (!path) return false;
   tabStorage.removeItem(CLEARING);
   history.replaceState(null, "", HOME);
-  history.pushState(null, "", path);
-  location.reload();
+  history.pushState(null, "", HOME);
+  startAgain(path);
   return true;
+}
+
+function startAgain(address) {
+  history.replaceState(null, "", address);
+  location.reload();
 }

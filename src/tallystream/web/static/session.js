@@ -79,14 +79,14 @@ async function signIn(token) {
   }
   if (leaving) return;
   if (!earlier || earlier === viewer()) resume();
-  else leave(embedded ? reload : () => clearHistory(location.pathname));
+  else leave(() => clearHistory(location.pathname));
 }
 
 function renew(token) {
   if (isRefused()) return signIn(token);
   const earlier = acceptedViewer ?? viewer();
   setToken(token);
-  if (earlier && viewer() && earlier !== viewer()) leave(reload);
+  if (earlier && viewer() && earlier !== viewer()) leave(() => clearHistory(location.pathname));
 }
 
 function linkedToken() {
