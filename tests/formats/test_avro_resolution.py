@@ -230,7 +230,7 @@ def test_versions_that_cannot_be_listed_reject_nothing(work, registry, monkeypat
             classifier.classify(batch)
         forbidden.remove("Sale")
         assert not classifier.classify(batch).faults
-        monkeypatch.setattr("tallystream.formats.avro.registry.UNKNOWN_SECONDS", 0)
+        monkeypatch.setattr("tallystream.formats.registry.client.UNKNOWN_SECONDS", 0)
         registry.stop()
         assert not classifier.classify(batch).faults
 

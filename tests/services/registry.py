@@ -1,14 +1,18 @@
 """A schema registry for tests, with the part of Confluent's REST API that serializers use.
 
-It checks neither compatibility nor that a schema is valid.
+It checks neither compatibility nor that a schema is valid, and gives a schema back in the form in
+which it came. A subject such as `:.eu:rides-value` is in a context, which has its own ids.
 """
 
 import base64
+import hashlib
 import json
+import re
 import threading
-from collections import Counter
+from collections import Counter, defaultdict
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import unquote, urlsplit
+from urllib.parse import parse_qs, unquote, urlsplit
+from uuid import UUID
 
 
 class RegistryError(Exception):
@@ -29,7 +33,7 @@ class Registry:
         self.auth = auth
         self.unavailable = False
         self.requests = Counter()
-        self._schemas = []
+        self._schemas = defaultdict(list)
         self._subjects = {}
         self._lock = threading.RLock()
         self._server = None
@@ -47,15 +51,16 @@ class Registry:
     def register(self, subject, schema, references=(), schema_type="AVRO"):
         """Add a schema, as text or as a dict, and return its id."""
         entry = _entry(schema, references, schema_type)
+        context = _context(subject)
         with self._lock:
             for reference in references:
                 try:
-                    self._version(reference["subject"], reference["version"])
+                    self._version(_qualified(reference["subject"], context), reference["version"])
                 except RegistryError:
                     raise RegistryError(42201, f"Invalid schema: no {reference}") from None
-            if entry not in self._schemas:
-                self._schemas.append(entry)
-            schema_id = self._schemas.index(entry) + 1
+            if entry not in self._schemas[context]:
+                self._schemas[context].append(entry)
+            schema_id = self._schemas[context].index(entry) + 1
             ids = self._subjects.setdefault(subject, [])
             if schema_id not in ids:
                 ids.append(schema_id)
@@ -82,35 +87,65 @@ class Registry:
     def __exit__(self, *_):
         self.stop()
 
-    def answer(self, method, path, authorization, body):
+    def answer(self, method, url, authorization, body):
+        path, query = urlsplit(url)[2:4]
         with self._lock:
             self.requests[f"{method} {path}"] += 1
             if self.unavailable:
                 raise RegistryError(503, "Service Unavailable")
             if self.auth and authorization != _basic(self.auth):
                 raise RegistryError(401, "Unauthorized")
-            return self._route(method, [unquote(part) for part in path.split("/") if part], body)
+            parts = [unquote(part) for part in path.split("/") if part]
+            [subject] = parse_qs(query).get("subject", [""])
+            if parts[:1] == ["contexts"]:
+                context, parts = f":{parts[1]}:", parts[2:]
+                subject = _qualified(subject, context)
+                if parts[:1] == ["subjects"] and parts[1:]:
+                    parts[1] = _qualified(parts[1], context)
+            return self._route(method, parts, subject, body)
 
-    def _route(self, method, parts, body):
+    def _route(self, method, parts, subject, body):
         match method, *parts:
             case "GET", "schemas", "ids", number:
-                if not number.isdecimal() or not 1 <= int(number) <= len(self._schemas):
-                    raise RegistryError(40403, f"Schema {number} not found")
-                return self._schemas[int(number) - 1]
+                return self._schemas[self._context_of(number, subject)][int(number) - 1]
+            case "GET", "schemas", "ids", number, "subjects":
+                context = self._context_of(number, subject)
+                found = (name for name, ids in self._subjects.items() if int(number) in ids)
+                return [name for name in found if _context(name) == context]
+            case "GET", "schemas", "guids", guid:
+                for entry in (entry for own in self._schemas.values() for entry in own):
+                    if entry["guid"] == guid:
+                        return entry
+                raise RegistryError(40403, f"Schema {guid} not found")
             case "GET", "subjects":
                 return list(self._subjects)
             case "GET", "subjects", subject, "versions":
                 return list(range(1, len(self._ids(subject)) + 1))
             case "GET", "subjects", subject, "versions", version:
-                return self._version(subject, version)
+                return self._version(next(iter(self._anywhere(subject)), subject), version)
             case "POST", "subjects", subject, "versions":
-                return {"id": self.register(subject, *_posted(body))}
+                schema_id = self.register(subject, *_posted(body))
+                return {"id": schema_id, "guid": _entry(*_posted(body))["guid"]}
             case "POST", "subjects", subject:
-                for version, schema_id in enumerate(self._ids(subject), 1):
-                    if self._schemas[schema_id - 1] == _entry(*_posted(body)):
-                        return self._version(subject, version)
+                for name in self._anywhere(subject) or [subject]:
+                    for version, schema_id in enumerate(self._ids(name), 1):
+                        if self._schemas[_context(name)][schema_id - 1] == _entry(*_posted(body)):
+                            return self._version(name, version)
                 raise RegistryError(40403, "Schema not found")
         raise RegistryError(404, "HTTP 404 Not Found")
+
+    def _anywhere(self, subject):
+        """A subject that names no context is looked for in the default one, then in the others."""
+        names = (_qualified(subject, context) for context in sorted(self._schemas))
+        return [name for name in names if name in self._subjects]
+
+    def _context_of(self, number, subject):
+        for name in self._anywhere(subject):
+            if int(number) in self._subjects[name]:
+                return _context(name)
+        if not 1 <= int(number) <= len(self._schemas[_context(subject)]):
+            raise RegistryError(40403, f"Schema {number} not found")
+        return _context(subject)
 
     def _ids(self, subject):
         if subject not in self._subjects:
@@ -124,7 +159,15 @@ class Registry:
             raise RegistryError(40402, f"Version {version} not found.")
         schema_id = ids[int(version) - 1]
         place = {"subject": subject, "version": int(version), "id": schema_id}
-        return place | self._schemas[schema_id - 1]
+        return place | self._schemas[_context(subject)][schema_id - 1]
+
+
+def _context(subject):
+    return re.match(r"(:\.[^:]*:)?", subject)[0]
+
+
+def _qualified(subject, context):
+    return subject if _context(subject) else f"{context}{subject}"
 
 
 def _basic(auth):
@@ -149,7 +192,7 @@ def _entry(schema, references, schema_type):
         entry["references"] = list(references)
     if schema_type != "AVRO":
         entry["schemaType"] = schema_type
-    return entry
+    return entry | {"guid": str(UUID(bytes=hashlib.md5(json.dumps(entry).encode()).digest()))}
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -158,7 +201,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        request = (self.command, urlsplit(self.path).path, self.headers["Authorization"], body)
+        request = (self.command, self.path, self.headers["Authorization"], body)
         try:
             status, answer = 200, self.server.registry.answer(*request)
         except RegistryError as error:

@@ -52,14 +52,14 @@ def has_aliases_or_defaults(schema: Any) -> bool:
 
 def read_topic(project: Project, topic: str, values: list[bytes]) -> tuple[Schema, list[bytes]]:
     """The newest writer schema, and the records as JSON. One that cannot be read stays as it is."""
-    from tallystream.formats.avro.registry import Registry
+    from tallystream.formats.avro.registry import AvroRegistry
 
     if not project.registry.get("url"):
         raise UsageError(
             f"The topic {topic} holds messages in the schema registry's format. Add --registry "
             "URL, or `registry.url` to an existing project."
         )
-    registry, cause = Registry(project), "its messages are corrupt"
+    registry, cause = AvroRegistry(project, topic), "its messages are corrupt"
     writers: dict[bytes, Schema] = {}
     for value in values:
         try:
@@ -79,7 +79,7 @@ def read_topic(project: Project, topic: str, values: list[bytes]) -> tuple[Schem
         alone = by_versions(writer, [], wanted)
         if alone.complete:
             return alone.schema
-        return by_versions(writer, registry.versions_around(writer, topic), wanted).schema
+        return by_versions(writer, registry.other_versions(writer), wanted).schema
 
     texts = list(values)
     for index, value in enumerate(values):
@@ -94,10 +94,10 @@ def read_topic(project: Project, topic: str, values: list[bytes]) -> tuple[Schem
 
 def avro_key_fields(project: Project, key: bytes) -> list[str]:
     """The fields of a Kafka key in the registry's format. None if its schema cannot be had."""
-    from tallystream.formats.avro.registry import Registry
+    from tallystream.formats.avro.registry import AvroRegistry
 
     with suppress(BadSchema):
-        return list(Registry(project).schema(int.from_bytes(key[1:5])).root.fields)
+        return list(AvroRegistry(project).schema(int.from_bytes(key[1:5])).root.fields)
     return []
 
 

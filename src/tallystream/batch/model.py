@@ -15,10 +15,11 @@ TIMESTAMP = pa.timestamp("us", "UTC")
 HEADERS = pa.list_(pa.struct([("name", pa.string()), ("value", pa.binary())]))
 
 JSON, JSON_FROM_CSV, AVRO, CSV, PARKED_VALUES = "json", "text", "avro", "csv", "parked"
+PROTOBUF = "protobuf"
 """How a body is encoded. The store holds these values, so they cannot change.
 
-JSON_FROM_CSV is a JSON object made from a CSV row, so its values are coerced. AVRO and CSV are
-bodies as a topic holds them. PARKED_VALUES is what a private stream parks.
+JSON_FROM_CSV is a JSON object made from a CSV row, so its values are coerced. AVRO, CSV and
+PROTOBUF are bodies as a topic holds them. PARKED_VALUES is what a private stream parks.
 """
 WITHHELD = "withheld"
 """In place of the encoding, in a stored row of a private stream."""

@@ -71,6 +71,8 @@ class Transcoder(Protocol):
 
     coerce: bool
     """Whether its JSON holds every value as text, which the contract must then convert."""
+    reads_empty: bool
+    """Whether a body of no bytes is a message."""
 
     def __call__(self, batch: Batch, rows: np.ndarray, into: Decoded) -> Mapping[int, bytes]:
         """Adds what it can to `into`, and gives JSON for the other rows that it can read."""

@@ -1,6 +1,6 @@
 """Applies a contract to staged messages of any encoding."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from functools import lru_cache
 from itertools import islice
@@ -17,7 +17,9 @@ from tallystream.compiler import contract as contracts
 from tallystream.compiler.plans import Contract, Fault
 from tallystream.formats.debezium.unwrap import CHANGES, Encodings, unwrap, unwrapping_select
 from tallystream.formats.decoded import Decoded, Transcoder
+from tallystream.formats.json.prefixes import without_prefixes
 from tallystream.formats.json.shapes import Shape, fast_select, learn_shape
+from tallystream.formats.packing import needing_the_key, unpacked
 
 SAMPLE = 64
 """Messages that a shape is learnt from at a time."""
@@ -32,8 +34,10 @@ class Decoder:
         engine: Engine,
         contract: Contract,
         transcoders: Mapping[str, Transcoder] | None = None,
+        compression: Collection[str] = (),
     ) -> None:
         self._engine = engine
+        self._compression = compression
         self._contract = contract
         self._transcoders = transcoders
         self._faults = contracts.faults(contract)
@@ -42,9 +46,18 @@ class Decoder:
         reader = _ChangeReader if contract.changes else _JsonReader
         self._readers = {JSON: reader(contract), JSON_FROM_CSV: reader(coercing)}
 
-    def decode(self, batch: Batch, table: str, staged: str = STAGED) -> dict[int, Fault]:
-        """Fills `table` with the fields of a staged batch, and returns the faults by row."""
+    def decode(
+        self, batch: Batch, table: str, staged: str = STAGED, *, divisible: bool = False
+    ) -> dict[int, Fault]:
+        """Fills `table` with the fields of a staged batch, and returns the faults by row.
+
+        If the batch is `divisible`, it may raise BatchTooLarge.
+        """
         into, self.transcoded = Decoded(self._engine, table), []
+        given = batch
+        batch = without_prefixes(unpacked(batch, self._compression, divisible=divisible))
+        if batch is not given:
+            stage(self._engine, batch, staged := "unpacked")
         readable = np.ones(len(batch), bool)
         readable[list(batch.faults)] = False
         encodings = batch.rows["encoding"]
@@ -53,7 +66,7 @@ class Decoder:
             if encoding in self._readers:
                 self._readers[encoding].read(batch.rows["value"], staged, rows, into)
             elif self._transcoders is not None and len(rows):
-                self._transcode(batch, self._transcoders[encoding], rows, into)
+                self._transcode(batch, self._transcoders[encoding], staged, rows, into)
         nothing = f"SELECT * FROM {staged} WHERE 0"
         if self._contract.changes:
             nothing = unwrapping_select(self._contract, nothing)
@@ -63,16 +76,18 @@ class Decoder:
         for row, code, detail in zip(*found.to_pydict().values(), strict=True):
             fault = self._faults[code - 1]
             faults[row] = replace(fault, field=detail[:200]) if fault in contracts.NAMED else fault
+        if rejected := [row for row in faults if row not in given.faults]:
+            faults |= needing_the_key(given, rejected, self._compression)
         return faults
 
     def _transcode(
-        self, batch: Batch, transcode: Transcoder, rows: np.ndarray, into: Decoded
+        self, batch: Batch, transcode: Transcoder, staged: str, rows: np.ndarray, into: Decoded
     ) -> None:
         reader = self._readers[JSON_FROM_CSV if transcode.coerce else JSON]
         # The JSON reader has the faults for a tombstone and an empty or oversized message.
-        sizes = pc.binary_length(batch.rows["value"]).fill_null(0).to_numpy()[rows]
-        sized = (sizes > 0) & (sizes <= contracts.MAX_BYTES)
-        reader.read_slowly(STAGED, rows[~sized], into)
+        sizes = pc.binary_length(batch.rows["value"]).fill_null(-1).to_numpy()[rows]
+        sized = (sizes >= (0 if transcode.reads_empty else 1)) & (sizes <= contracts.MAX_BYTES)
+        reader.read_slowly(staged, rows[~sized], into)
         texts = transcode(batch, rows[sized], into) if sized.any() else {}
         if texts:
             numbers = np.fromiter(texts, np.uint32)

@@ -10,10 +10,12 @@ from tallystream.formats.decoded import Transcoder
 from tallystream.formats.json.format import JsonFormat
 from tallystream.formats.json.wrapped import WrappedJsonFormat
 from tallystream.formats.parquet.format import ParquetFormat
+from tallystream.formats.protobuf.format import ProtobufFormat
 from tallystream.storage.database import Database
 
 FORMATS: dict[str, Format] = {
-    each.name: each for each in (AvroFormat(), ParquetFormat(), JsonFormat(), CsvFormat())
+    each.name: each
+    for each in (AvroFormat(), ParquetFormat(), JsonFormat(), ProtobufFormat(), CsvFormat())
 }
 """A file is in the first format that recognises it. CSV takes any file, so it comes last."""
 

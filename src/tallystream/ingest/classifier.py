@@ -55,7 +55,8 @@ class Classifier(AbstractContextManager["Classifier"]):
         self.engine = db.store.engine()
         self.engine.set({**_CLASSIFYING, "session_timezone": db.project.timezone})
         self._db = db
-        self._decoder = Decoder(self.engine, self.plan.contract, Transcoders(db, stream))
+        packings = db.project.streams[stream].compression
+        self._decoder = Decoder(self.engine, self.plan.contract, Transcoders(db, stream), packings)
         self._labels: set[str] = set()
         self.screen = Screen(db, stream, self.engine)
         self.caches: dict[str, Cache] = {
@@ -136,7 +137,7 @@ class Classifier(AbstractContextManager["Classifier"]):
 
     def _read(self, classified: ClassifiedBatch) -> str:
         stage(self.engine, classified.batch)
-        faults = self._decoder.decode(classified.batch, "read")
+        faults = self._decoder.decode(classified.batch, "read", divisible=classified.divisible)
         classified.reject({row: self._redacted(fault) for row, fault in faults.items()})
         classified.transcoded = self._decoder.transcoded
         return passing("read", "true")

@@ -20,6 +20,7 @@ from tallystream.clickhouse.engine import Engine
 from tallystream.compiler.contract import NAMED
 from tallystream.compiler.people import PersonPlan, if_read, person_text, spelling
 from tallystream.compiler.plans import RoutePlan
+from tallystream.ingest.message_search import search_messages
 from tallystream.ingest.text_search import LONG, TextSearch
 from tallystream.project.model import Project
 from tallystream.storage.database import Database
@@ -203,13 +204,7 @@ class Screen:
         found, rows = np.zeros(len(batch), bool), np.flatnonzero(wanted)
         if not (search and len(rows)):
             return found
-        columns = (batch.rows[c].take(rows).to_pylist() for c in ("value", "key", "headers"))
-        texts = [
-            b"\0".join([value or b"", key or b"", *(it["value"] or b"" for it in headers or ())])
-            for value, key, headers in zip(*columns, strict=True)
-        ]
-        for index, length, erased_at in search.find(texts):
-            row = int(rows[index])
+        for row, length, erased_at in search_messages(search, batch, rows):
             found[row] |= length >= LONG or self._is_covered(batch, row, erased_at)
         return found
 

@@ -16,6 +16,8 @@ from tallystream.compiler.plans import FIELD_INVALID
 from tallystream.formats.csv.spellings import typed_cell
 from tallystream.formats.debezium.events import new_row
 from tallystream.formats.guess import guess_field, parse_object
+from tallystream.formats.json.prefixes import without_prefix
+from tallystream.formats.packing import packing_of, unpack
 from tallystream.project.model import Field, Project
 from tallystream.rendering import plain
 from tallystream.storage.database import Database
@@ -162,7 +164,10 @@ def _sample(batch: Batch) -> Iterator[tuple[int, dict[str, Any], bool]]:
     for index in np.random.default_rng().choice(len(batch), count, replace=False).tolist():
         encoding, value = encodings[index].as_py(), values[index].as_py()
         if value and encoding in (JSON, JSON_FROM_CSV):
-            if message := parse_object(value):
+            if packing := packing_of(value):
+                content = unpack(value, packing)
+                value = content if isinstance(content, bytes) else value
+            if message := parse_object(without_prefix(value)):
                 yield index, message, encoding == JSON_FROM_CSV
             if (budget := budget - len(value)) < 0:
                 return

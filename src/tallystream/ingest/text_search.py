@@ -31,9 +31,11 @@ def entries_for(erased: ErasedPeople, value: str) -> Iterator[Entry]:
 class TextSearch:
     def __init__(self, erased: ErasedPeople, *, certain: bool) -> None:
         """If `certain`, it finds only whole words that are long and are not numbers."""
-        self._erased, self._certain = erased, certain
+        self._erased, self.certain = erased, certain
         wanted = {e: at for e, at in erased.spellings.items() if e.distinctive or not certain}
         self._times = {entry.hash: at for entry, at in wanted.items()}
+        self.latest = max(self._times.values(), default=0)
+        """The time of the last erasure."""
         self._widths = {min(entry.length, LONG) for entry in wanted}
         self._lengths: dict[tuple[int, int], set[int]] = defaultdict(set)
         self._is_hint = np.zeros(2**_HINT_BITS, bool)
@@ -44,7 +46,9 @@ class TextSearch:
     def __bool__(self) -> bool:
         return bool(self._times)
 
-    def find(self, texts: Sequence[bytes]) -> Iterator[tuple[int, int, int]]:
+    def find(
+        self, texts: Sequence[bytes], *, inside_words: bool = False
+    ) -> Iterator[tuple[int, int, int]]:
         """For each match: the text's index, the value's length and the time of its erasure."""
         ends = np.cumsum([len(text) + 1 for text in texts], dtype=np.int64)
         first = 0
@@ -52,11 +56,11 @@ class TextSearch:
             before = ends[first - 1] if first else 0
             until = max(first + 1, int(ends.searchsorted(before + _BYTES_AT_ONCE)))
             data = b"\0".join([b"", *texts[first:until], bytes(LONG)]).lower()
-            for place, length, erased_at in self._matches(data):
+            for place, length, erased_at in self._matches(data, self.certain and not inside_words):
                 yield int(ends.searchsorted(before + place)), length, erased_at
             first = until
 
-    def _matches(self, data: bytes) -> Iterator[tuple[int, int, int]]:
+    def _matches(self, data: bytes, whole: bool) -> Iterator[tuple[int, int, int]]:
         starts: np.ndarray = np.ndarray(len(data) - LONG, "<u8", data, strides=(1,))
         in_word = _IN_WORD[np.frombuffer(data, np.uint8)]
         for width in self._widths:
@@ -67,7 +71,7 @@ class TextSearch:
             for place, hint in zip(places.tolist(), hints[places].tolist(), strict=True):
                 for length in self._lengths.get((hint, width), ()):
                     at = self._times.get(self._erased.hash(data[place : place + length]))
-                    if at and not (self._certain and in_word[[place - 1, place + length]].any()):
+                    if at and not (whole and in_word[[place - 1, place + length]].any()):
                         yield place, length, at
 
 

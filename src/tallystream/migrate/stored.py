@@ -12,6 +12,7 @@ from tallystream.storage.database import Database
 
 _STREAM_SETTINGS = {
     *("topic", "group", "start", "consume", "format", "avro_schema", "csv"),
+    *("compression", "message"),
     *("skips", "snapshot", "dead_letters", "batch", "retention", "http"),
 }
 _DIMENSION_SETTINGS = {"file", "csv", "postgres", "refresh", "parking"}

@@ -16,6 +16,7 @@ OWNED_KAFKA_KEYS = {
     "enable.partition.eof": "The consumer needs it on.",
     "isolation.level": "Only committed messages are read.",
 }
+_WITH_SCHEMAS = ("avro", "protobuf")
 _ENGINE_DATABASES = ("system", "information_schema")
 
 
@@ -46,9 +47,9 @@ def _check_streams(project: Project) -> None:
     readers: dict[tuple[str, str], str] = {}
     for name, stream in project.streams.items():
         at = ("streams", name)
-        if not stream.fields and stream.format != "avro":
+        if not stream.fields and stream.format not in _WITH_SCHEMAS:
             raise project.error(at, "a stream needs `fields`. Add them, as `name: type` lines.")
-        if stream.envelope and (stream.format == "csv" or not stream.fields):
+        if stream.envelope and (stream.format not in ("json", "avro") or not stream.fields):
             raise project.error(
                 (*at, "envelope"),
                 "change events need JSON or Avro, and the table's columns as `fields`. "
@@ -58,8 +59,13 @@ def _check_streams(project: Project) -> None:
             raise project.error(
                 (*at, "decimals"), "this is for change events. Add `envelope: debezium`."
             )
-        if stream.avro_schema and stream.format != "avro":
-            raise project.error((*at, "schema"), "this is for Avro. Add `format: avro`.")
+        if stream.avro_schema and stream.format not in _WITH_SCHEMAS:
+            raise project.error(
+                (*at, "schema"),
+                "this is for Avro and Protobuf. Add `format: avro` or `format: protobuf`.",
+            )
+        if stream.message and stream.format != "protobuf":
+            raise project.error((*at, "message"), "this is for Protobuf. Add `format: protobuf`.")
         if stream.dead_letters and stream.dead_letters == stream.topic:
             raise project.error(
                 (*at, "dead_letters"), "rejects would be read again for ever. Name another topic."

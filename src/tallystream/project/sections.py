@@ -2,7 +2,7 @@
 
 import re
 from datetime import timedelta
-from typing import Annotated, ClassVar
+from typing import Annotated, ClassVar, Literal
 
 import pydantic
 from pydantic import AfterValidator, BeforeValidator, PlainSerializer, PlainValidator
@@ -51,6 +51,10 @@ Expressions = Annotated[
     list[Expression], BeforeValidator(_listed, json_schema_input_type=str | list[Expression])
 ]
 Names = Annotated[list[str], BeforeValidator(_listed, json_schema_input_type=str | list[str])]
+_Packing = Literal["gzip", "zstd"]
+Packings = Annotated[
+    list[_Packing], BeforeValidator(_listed, json_schema_input_type=_Packing | list[_Packing])
+]
 TypeName = Annotated[
     Type, PlainValidator(lambda text: Type.parse(str(text))), PlainSerializer(str), _TYPE
 ]

@@ -16,6 +16,7 @@ from tallystream.project.sections import (
     Expression,
     Name,
     Names,
+    Packings,
     Section,
     Timezone,
     TypeName,
@@ -189,14 +190,18 @@ class Stream(Section):
     """Where a new store begins: `earliest`, `latest` or a time."""
     consume: Literal["always", "on_demand"] = "always"
     """With `on_demand`, only `run --drain STREAM` reads the topic."""
-    format: Literal["json", "avro", "csv"] = "json"
+    format: Literal["json", "avro", "protobuf", "csv"] = "json"
     """The encoding of messages. A CSV message is one row, in the order of `fields`."""
+    compression: Packings = []
+    """Unpacks each message that its producer compressed in this way. Others stay as they are."""
     envelope: Literal["debezium"] | None = None
     """Reads each message as a change event. The fields are then the table's columns."""
     decimals: Literal["base64", "text"] | None = None
     """What a quoted decimal is in a change event with no schema. Default: told by its form."""
     avro_schema: str | None = pydantic.Field(None, alias="schema")
-    """An Avro schema file, for messages that carry no registry id."""
+    """An Avro schema, a `.proto` file or a descriptor set, for messages with no registry id."""
+    message: str | None = None
+    """The Protobuf type of the messages, such as `city.Ride`, where the schema has several."""
     csv: Csv = Csv()
     """Options for CSV."""
     timezone: Timezone | None = None
@@ -206,7 +211,7 @@ class Stream(Section):
     coerce: bool = True
     """Accepts lossless spellings, such as `"5"` for an int."""
     fields: dict[Column, Field] = {}
-    """The contract's fields. An Avro schema can give them instead."""
+    """The contract's fields. An Avro or Protobuf schema can give them instead."""
     checks: dict[Name, Check] = {}
     """Rules that every message must pass."""
     skips: Skips | None = None

@@ -21,16 +21,16 @@ from tallystream.formats.avro.schemas import BadSchema, Schema
 from tallystream.formats.avro.values import to_json
 from tallystream.formats.chunks import TOO_LARGE
 from tallystream.formats.decoded import Decoded
+from tallystream.formats.registry.wire import bodies_of, by_prefix, by_schema, some
 from tallystream.project.model import Project
 
-_PREFIX = 5
-"""Confluent's wire format: a zero byte, then the schema's id."""
 _CORRUPT = Fault(NOT_AN_OBJECT, "", "not one Avro record of its schema")
 _UNFRAMED = Fault(NOT_AN_OBJECT, "", "no schema id: not in Confluent's wire format")
 
 
 class AvroDecoder:
     coerce = False
+    reads_empty = False
 
     def __init__(self, project: Project, stream: str, contract: Contract) -> None:
         self._contract = contract
@@ -41,10 +41,9 @@ class AvroDecoder:
             raise project.error(("streams", stream), f"Avro messages need a schema. {remedy}")
 
     def __call__(self, batch: Batch, rows: np.ndarray, into: Decoded) -> dict[int, bytes]:
-        values = batch.rows["value"].cast(pa.large_binary()).combine_chunks()
         texts: dict[int, bytes] = {}
         # Every id is looked up before any is resolved, since a new one may bring a new version.
-        written = list(self._by_writer(_some(values, rows), rows, into))
+        written = list(self._by_writer(batch, rows, into))
         changes = self._contract.changes
         groups = [
             group
@@ -58,7 +57,7 @@ class AvroDecoder:
             if schema not in self._bulks:
                 self._bulks[schema] = None if changes else plan_bulk(schema.root, self._contract)
             if len(whole) and (bulk := self._bulks[schema]):
-                self._in_bulk(bulk, _some(bodies, whole), own[whole], into)
+                self._in_bulk(bulk, some(bodies, whole), own[whole], into)
                 rest = np.searchsorted(own, into.missing(own[rest]))
                 with suppress(ValueError):
                     into.samples[int(own[whole[0]])] = to_json(
@@ -78,23 +77,22 @@ class AvroDecoder:
         return texts
 
     def _by_writer(
-        self, values: pa.Array, rows: np.ndarray, into: Decoded
+        self, batch: Batch, rows: np.ndarray, into: Decoded
     ) -> Iterator[tuple[Schema, np.ndarray, pa.Array]]:
         registry = self._readers.registry
         if registry is None:
             assert self._readers.file
-            yield self._readers.file, rows, values
+            yield self._readers.file, rows, bodies_of(batch, rows)
             return
-        bodies = pc.binary_replace_slice(values, 0, _PREFIX, b"")
-        for prefix, part in _by_prefix(values, _PREFIX):
-            fault, schema_id = _UNFRAMED, int.from_bytes(prefix[1:])
-            if len(prefix) == _PREFIX and prefix[0] == 0 and schema_id < 2**31:
+        for named, own, bodies in by_schema(batch, rows, indexed=False):
+            fault = _UNFRAMED
+            if named:
                 try:
-                    yield registry.schema(schema_id), rows[part], _some(bodies, part)
+                    yield registry.schema(named.id), own, bodies
                     continue
                 except BadSchema as error:
-                    fault = Fault(NOT_AN_OBJECT, "", f"schema id {schema_id}: {error}")
-            into.faults |= dict.fromkeys(rows[part].tolist(), fault)
+                    fault = Fault(NOT_AN_OBJECT, "", f"{named.label}: {error}")
+            into.faults |= dict.fromkeys(own.tolist(), fault)
 
     def _in_bulk(self, bulk: Bulk, bodies: pa.Array, rows: np.ndarray, into: Decoded) -> None:
         columns = ", ".join(f"{name(column)} {kind}" for column, kind in bulk.columns.items())
@@ -118,22 +116,9 @@ def _by_branch(
         return
     # The numbers of the first 64 branches take one byte.
     branches = {bytes([2 * index]): branch for index, branch in enumerate(schema.branches[:64])}
-    for prefix, part in _by_prefix(bodies, 1):
-        own = _some(bodies, part)
+    for prefix, part in by_prefix(bodies, 1):
+        own = some(bodies, part)
         if prefix in branches:
             yield branches[prefix], rows[part], pc.binary_replace_slice(own, 0, 1, b"")
         else:
             yield schema, rows[part], own
-
-
-def _by_prefix(values: pa.Array, length: int) -> Iterator[tuple[bytes, np.ndarray]]:
-    """Each distinct beginning, with the positions of the values that have it."""
-    prefixes = pc.binary_slice(values, 0, length).dictionary_encode()
-    groups = prefixes.indices.to_numpy()
-    parts = np.split(np.argsort(groups, kind="stable"), np.cumsum(np.bincount(groups))[:-1])
-    return zip(prefixes.dictionary.to_pylist(), parts, strict=True)
-
-
-def _some(values: pa.Array, rows: np.ndarray) -> pa.Array:
-    """The values at `rows`, which must be in ascending order."""
-    return values if len(rows) == len(values) else values.take(rows)

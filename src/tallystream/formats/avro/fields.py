@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from tallystream.formats.avro.resolution import RECORD_NAME
 from tallystream.formats.avro.schemas import BadSchema, Node, Schema, schema_json
+from tallystream.formats.schemas import common_type, fields_of
 from tallystream.project.model import Field, Project
 from tallystream.project.types import MAX_PLACES, Type
 
@@ -24,42 +24,7 @@ def schema_fields(schema: Any) -> dict[str, Field]:
     root = (schema if isinstance(schema, Schema) else Schema(schema)).root
     if not root.records:
         raise BadSchema(f"a message must be a record or a union of records, not {root.kind}")
-    leaves = _merged([dict(_leaves(record, (), False, (record,))) for record in root.records])
-    if len(root.records) > 1:
-        leaves = {(RECORD_NAME,): Type("string"), **leaves}
-    taken = {key for record in root.records for key in record.fields}
-    fields = {}
-    for keys, kind in leaves.items():
-        label = ".".join(keys)
-        own = label.lstrip("_") or "value"
-        while own != label and (own in taken or own in fields):
-            own += "_"
-        fields[own] = Field.model_validate(
-            {"type": kind} | ({} if own == label else {"path": list(keys)})
-        )
-    return fields
-
-
-def _merged(records: list[dict[tuple[str, ...], Type]]) -> dict[tuple[str, ...], Type]:
-    """The fields of all of a union's records. One that some of them lack is optional."""
-    merged = {}
-    every = dict.fromkeys(keys for record in records for keys in record)
-    parents = {keys[:depth] for keys in every for depth in range(1, len(keys))}
-    for keys in every:
-        if any(keys[:depth] in every for depth in range(1, len(keys))):
-            continue
-        found = [record[keys] for record in records if keys in record]
-        # A key that holds a record in one type and a single value in another can be anything.
-        kind = Type("any") if keys in parents else _common({each.required for each in found})
-        optional = len(found) < len(records) or any(each.optional for each in found)
-        merged[keys] = kind.nullable if optional else kind
-    return merged
-
-
-def _common(kinds: set[Type]) -> Type:
-    if kinds == {Type("int"), Type("float")}:
-        return Type("float")
-    return kinds.pop() if len(kinds) == 1 else Type("any")
+    return fields_of([dict(_leaves(record, (), False, (record,))) for record in root.records])
 
 
 def _leaves(
@@ -78,7 +43,7 @@ def _leaves(
 
 def _type(node: Node) -> Type:
     if node.kind in ("union", "null"):
-        return _common(set(map(_type, node.branches)))
+        return common_type(set(map(_type, node.branches)))
     if node.kind == "array":
         item = node.inner[0]
         kind = Type("any") if item.nullable or item.kind == "array" else _type(item)
@@ -118,9 +83,9 @@ def stream_fields(
         if stream.avro_schema:
             return schema_fields(read_schema_file(project, name))
         if stream.topic and project.registry.get("url"):
-            from tallystream.formats.avro.registry import Registry
+            from tallystream.formats.avro.registry import AvroRegistry
 
-            return schema_fields(Registry(project).latest(f"{stream.topic}-value"))
+            return schema_fields(AvroRegistry(project, stream.topic).latest())
         cause = "it has no schema"
     except BadSchema as error:
         cause = str(error)

@@ -16,7 +16,7 @@ from tallystream.formats.avro.schemas import Schema
 from tallystream.project.model import Project
 
 if TYPE_CHECKING:
-    from tallystream.formats.avro.registry import Registry
+    from tallystream.formats.avro.registry import AvroRegistry
 
 
 class Readers:
@@ -44,13 +44,13 @@ class Readers:
         return read_schema_file(self._project, self._stream) if given else None
 
     @cached_property
-    def registry(self) -> "Registry | None":
+    def registry(self) -> "AvroRegistry | None":
         if not self._project.registry.get("url"):
             return None
         # The client takes a while to import.
-        from tallystream.formats.avro.registry import Registry
+        from tallystream.formats.avro.registry import AvroRegistry
 
-        return Registry(self._project)
+        return AvroRegistry(self._project, self._project.streams[self._stream].topic)
 
     def resolved(self, writer: Schema) -> Schema:
         """The registry is asked for versions only if the writer lacks a field of the contract."""
@@ -65,7 +65,7 @@ class Readers:
         used, resolved = self._known[writer]
         topic = self._project.streams[self._stream].topic
         if not (resolved.complete or self.file) and topic and self.registry:
-            versions = self.registry.versions_around(writer, topic)
+            versions = self.registry.other_versions(writer)
             if versions != used:
                 resolved = by_versions(writer, versions, self._wanted)
                 self._known[writer] = versions, resolved

@@ -12,11 +12,9 @@ from typing import Any
 
 from tallystream.formats.avro.defaults import encoded_default
 from tallystream.formats.avro.schemas import Node, Schema
+from tallystream.formats.schemas import RECORD_NAME as RECORD_NAME
 from tallystream.project.model import Field
 from tallystream.project.types import NUMBERS
-
-RECORD_NAME = "_record"
-"""The key under which a message has the full name of its record type, if a field reads it."""
 
 Wanted = frozenset[tuple[tuple[str, ...], str]]
 """The keys that lead to each of a contract's fields, with the kind of its type or its items."""

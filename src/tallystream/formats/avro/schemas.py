@@ -15,13 +15,10 @@ from typing import Any
 import fastavro
 
 from tallystream.formats.avro.logical import OURS, is_known
+from tallystream.formats.schemas import BadSchema as BadSchema
 
 _PRIMITIVES = ("null", "boolean", "int", "long", "float", "double", "bytes", "string")
 MAX_SCALE = 1_000
-
-
-class BadSchema(Exception):
-    """A schema that cannot be used. The message says why."""
 
 
 @dataclass(eq=False)

@@ -26,6 +26,7 @@ class CsvTranscoder:
     """
 
     coerce = True
+    reads_empty = False
 
     def __init__(self, stream: Stream) -> None:
         self._csv = stream.csv

@@ -1,0 +1,1 @@
+"""Protobuf messages, bare or in the schema registry's wire format."""

@@ -1,0 +1,1 @@
+"""The schema registry: how a message names its schema, and the client that fetches it."""
