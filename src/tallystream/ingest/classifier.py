@@ -159,7 +159,8 @@ class Classifier(AbstractContextManager["Classifier"]):
         self.engine.keep(table, full_select(route.parked_contract, parked))
         found = self.engine.query(f"SELECT groupArray(_row) AS rows FROM {table} WHERE _fault != 0")
         classified.reject(dict.fromkeys(array_of(found, "rows").tolist(), _ROUTE_CHANGED))
-        return f"""SELECT *, NULL AS {GIVEN_TIME} FROM ({passing(table, "true")})"""
+        no_time = "CAST(NULL, 'Nullable(DateTime64(6))')"
+        return f"""SELECT *, {no_time} AS {GIVEN_TIME} FROM ({passing(table, "true")})"""
 
     def _route(
         self, classified: ClassifiedBatch, route: RoutePlan, rows: str, early: Sequence[Stage]
