@@ -1,15 +1,16 @@
 """The dashboard in Chromium, against a plain recount."""
 
 # ruff: noqa: F401, F811
-import csv
 import re
 from collections import Counter
-from datetime import UTC, datetime, timedelta
-from urllib.parse import parse_qs, urlsplit
+from datetime import datetime, timedelta
+from urllib.parse import urlsplit
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.browser import browser, page
+from tests.dashboard import PHONE, open_dashboard
 from tests.storefronts import (
     BIG_ID,
     SCRIPT,
@@ -22,19 +23,19 @@ from tests.storefronts import (
 )
 
 NAMES = {None: "(none)", "": "(empty)"}
+STATE = "**/api/v1/state"
 
 
-def card(page, name):
-    return page.locator(f'[data-card="{name}"]')
+@pytest.fixture(scope="module")
+def tab(browser, local):
+    with open_dashboard(browser, local.url) as dashboard:
+        yield dashboard
 
 
-def settled(page):
-    expect(page.locator("footer")).to_contain_text("As of")
-    expect(page.locator("[aria-busy=true]:visible")).to_have_count(0)
-
-
-def address(page):
-    return parse_qs(urlsplit(page.url).query)
+@pytest.fixture
+def board(tab):
+    with tab.for_one_test():
+        yield tab
 
 
 def expect_headlines(page, events, before=None):
@@ -44,167 +45,292 @@ def expect_headlines(page, events, before=None):
 
 
 def expect_table(page, name, column, events, metric="actions"):
-    settled(page)
-    rows = card(page, name).locator("tbody tr")
+    card = page.locator(f'[data-card="{name}"]')
+    expect(card.locator(".panel")).to_have_attribute("data-state", "current")
+    rows = card.locator("tbody tr")
     shown = dict(rows.evaluate_all("rows => rows.map(r => [...r.cells].map(c => c.textContent))"))
     groups = {event[column] for event in events}
     values = {g: recount([e for e in events if e[column] == g])[metric] for g in groups}
     assert shown == {NAMES.get(g, str(g)): f"{value:,}" for g, value in values.items()}
 
 
-def plotted(page, name):
-    """The values that the chart library was given: of the previous period, and of this one."""
-    settled(page)
-    traces = card(page, name).locator(".canvas").evaluate("chart => chart.data.map(t => t.y)")
-    return traces[:2]
+def known(values):
+    return [value for value in values if value is not None]
 
 
-def test_filtering_changing_the_range_and_reloading(shops, local, page):
-    hosts = set()
-    page.on("request", lambda request: hosts.add(urlsplit(request.url).netloc))
-    page.goto(local.url)
-
+def test_filtering_changing_the_range_and_reloading(shops, local, board):
+    page = board.page
+    board.visit()
     # It is noon, so the previous period counts up to the noon of its last day.
     noon = shops.day(-7) + timedelta(hours=12)
     expect_headlines(page, shops.among(-6), [e for e in shops.among(-13) if e["at"] < noon])
+    written = rf"compared with {shops.day(-13):%b %-d}\b.*, up to the same point"
+    expect(page.get_by_text(re.compile(written))).to_be_visible()
     hours = Counter((e["at"] - shops.day(-13)) // timedelta(hours=1) for e in shops.among(-13))
-    previous, current = plotted(page, "grain")
+    previous, current = board.plotted("grain", "previous"), known(board.plotted("grain"))
     assert len(current) > 6 * 24 + 12
     assert previous + current == [hours[hour] for hour in range(7 * 24 + len(current))]
-    assert plotted(page, "year") == [[len(shops.among(day, day + 1)) for day in range(-364, 1)]]
+    assert board.plotted("year") == [len(shops.among(day, day + 1)) for day in range(-364, 1)]
 
-    card(page, "by:country").get_by_role("button", name="FR").click()
+    board.card("by:country").get_by_role("button", name="FR").click()
     expect_headlines(page, shops.among(-6, country="FR"))
     page.get_by_label("Range", exact=True).select_option("Last 30 days")
-    page.locator('[data-metric="visitors"]').click()
-    assert address(page) == {"where": ["country=FR"], "range": ["30d"], "metric": ["visitors"]}
+    board.headline("visitors").click()
+    assert board.address() == {"where": ["country=FR"], "range": ["30d"], "metric": ["visitors"]}
 
-    for _ in ("as clicked", "as reloaded"):
+    for reloaded in (False, True):
+        if reloaded:
+            page.reload()
         events = shops.among(-29, country="FR")
         expect_headlines(page, events)
         expect_table(page, "by:shop", "shop", events, "visitors")
         running = [
             recount(shops.among(-29, end, country="FR"))["visitors"] for end in range(-28, 2)
         ]
-        assert plotted(page, "cumulative")[1] == running
-        steps = card(page, "funnel:checkout").locator(".figure")
+        assert board.plotted("cumulative") == running
+        steps = board.card("funnel:checkout").locator(".figure")
         expect(steps).to_have_text(list(map(str, recount_checkout(events))))
-        expect(page.locator('[data-metric="visitors"]')).to_have_attribute("aria-pressed", "true")
-        page.reload()
+        expect(board.headline("visitors")).to_have_attribute("aria-pressed", "true")
 
     page.get_by_label("Previous period").click()
     expect_headlines(page, shops.among(-59, -29, country="FR"), shops.among(-89, -59, country="FR"))
     page.go_back()
     page.get_by_label("Remove the filter: Country is FR").click()
     expect_headlines(page, shops.among(-29))
-    assert hosts == {urlsplit(local.url).netloc}
+    assert {urlsplit(url).netloc for url in board.requests} == {urlsplit(local.url).netloc}
 
 
-def test_a_new_event_appears_and_the_focus_stays(shops, local, page):
-    page.goto(f"{local.url}/?range=today")
-    expect_headlines(page, shops.among(0))
-    row = card(page, "by:shop").get_by_role("button", name="acme")
+def test_a_new_event_appears_and_todays_export_holds_what_the_chart_shows(shops, board):
+    page = board.page
+    board.visit("range=today&where=country!=BR")
+
+    def among(*days, **wanted):
+        return [event for event in shops.among(*days, **wanted) if event["country"] != "BR"]
+
+    expect_headlines(page, among(0))
+    row = board.card("by:shop").get_by_role("button", name="acme")
     row.focus()
     shops.add([shops.event(user="newcomer", kind="buy", country="NZ")])
-    expect_headlines(page, shops.among(0))
-    expect(card(page, "by:country")).to_contain_text("NZ")
-    expect(card(page, "by:shop").locator("tr", has_text="acme").locator(".number")).to_have_text(
-        str(len(shops.among(0, shop="acme")))
-    )
+    board.requests.clear()
+    board.wait()
+    expect_headlines(page, among(0))
+    expect(board.card("by:country")).to_contain_text("NZ")
+    acme = board.card("by:shop").locator("tr", has_text="acme").locator(".number")
+    expect(acme).to_have_text(str(len(among(0, shop="acme"))))
     expect(row).to_be_focused()
+    totals = [url for url in board.requests if "/query" in url and not re.search("grain|by=", url)]
+    assert len([url for url in totals if "checkout" not in url]) == 2
+
+    hours = Counter((e["at"] - shops.day(-1)) // timedelta(hours=1) for e in among(-1))
+    expect(board.tip("grain", "Home").locator(".current b")).to_have_text(str(hours[24]))
+    expect(board.tip("grain", "End")).to_contain_text("Partial: up to now")
+    expect(board.tip("grain", "ArrowRight")).to_contain_text("Not begun")
+    rows, drawn = board.exported("grain"), board.plotted("grain")
+    past = len(known(drawn))
+    assert past in (13, 14)
+    assert drawn == [*(hours[24 + hour] for hour in range(past)), *[None] * (24 - past)]
+    assert [row["value"] for row in rows] == ["" if it is None else str(it) for it in drawn]
+    statuses = [*["complete"] * (past - 1), "partial", *["future"] * (24 - past)]
+    assert [row["status"] for row in rows] == statuses
+    assert [int(row["previous_value"]) for row in rows] == [hours[hour] for hour in range(24)]
+    assert rows[0]["previous_bucket"] == shops.day(-1).isoformat()
+    assert {row["filter"] for row in rows} == {"country!=BR"}
 
 
-def test_event_text_stays_text_and_big_numbers_keep_their_digits(shops, local, page):
-    page.goto(f"{local.url}/?range=30d&more=page&by=till")
+def test_cut_weeks_are_partial_and_stepping_back_keeps_the_grain(shops, board):
+    monday = -shops.midnight.weekday() - 35
+    start, end = (f"{shops.day(monday + days):%F}" for days in (2, 25))
+    board.visit(f"from={start}&to={end}&grain=week&cumulative=week&grain.checkout=week")
+    weeks = [(2, 7), (7, 14), (14, 21), (21, 25)]
+    counts = [len(shops.among(monday + first, monday + last)) for first, last in weeks]
+    assert board.plotted("grain") == counts
+    for name in ("grain", "cumulative", "conversion:checkout"):
+        rows, trace = board.exported(name), board.trace(name)
+        assert [float(row["value"]) for row in rows] == trace["y"]
+        assert [row["status"] for row in rows] == ["partial", "complete", "complete", "partial"]
+        assert [bool(ring) for ring in trace["marker"]["line"]["width"]] == [1, 0, 0, 1]
+        assert rows[0]["note"].startswith(f"Partial: {shops.day(monday + 2):%b %-d}")
+        expect(board.tip(name, "Home")).to_contain_text(rows[0]["note"])
+        expect(board.card(name).locator("header")).to_contain_text("Partial")
+
+    board.page.get_by_label("Previous period").press("Enter")
+    board.settled()
+    assert board.address()["to"] == [start]
+    for select in board.page.get_by_label("Grain").all():
+        expect(select).to_have_value("week")
+
+
+def test_event_text_stays_text_and_big_numbers_keep_their_digits(shops, board):
+    page = board.page
+    board.visit("range=30d&more=page&by=till")
     expect_table(page, "by:page", "page", shops.among(-29))
     expect_table(page, "other", "till", shops.among(-29))
 
-    with page.expect_download() as download:
-        card(page, "by:page").get_by_label("Export as CSV").click()
-    with download.value.path().open(encoding="utf-8-sig", newline="") as file:
-        exported = {row["page"]: int(row["value"]) for row in csv.DictReader(file)}
-    assert exported[SCRIPT] == len(shops.among(-29, page=SCRIPT))
-    assert exported["'=1+1"] == len(shops.among(-29, page="=1+1"))
+    exported = {(it["page"], it["note"]): int(it["value"]) for it in board.exported("by:page")}
+    spelling = {"=1+1": ("'=1+1", ""), None: ("", "NULL"), "": ("", "Empty text")}
+    counts = Counter(event["page"] for event in shops.among(-29))
+    assert exported == {spelling.get(name, (name, "")): count for name, count in counts.items()}
+    assert f'\n"",{counts[""]},' in board.exported_text("by:page")
+    assert {row["till"] for row in board.exported("other")} >= {str(BIG_ID), str(BIG_ID - 1)}
 
-    card(page, "other").get_by_role("button", name=str(BIG_ID)).click()
-    card(page, "by:page").get_by_role("button", name=SCRIPT).click()
+    board.card("other").get_by_role("button", name=str(BIG_ID)).click()
+    board.card("by:page").get_by_role("button", name=SCRIPT).click()
     expect_headlines(page, shops.among(-29, page=SCRIPT, till=BIG_ID))
     expect(page.locator(".chip").last).to_have_text(f"Page is {SCRIPT}")
     expect(page.locator("main img, main script")).to_have_count(0)
     # Its fact has no such column, and an unfiltered figure would mislead.
-    expect(page.locator('[data-metric="internal_total"]')).to_contain_text("Cannot be filtered")
+    expect(board.headline("internal_total")).to_contain_text("Cannot be filtered")
+
+    page.set_viewport_size(PHONE)
+    cut = "all => all.filter(it => it.scrollWidth > it.clientWidth).length"
+    assert page.locator(".chip > span, .value > span").evaluate_all(cut) == 0
+    page.wait_for_function("() => document.documentElement.scrollWidth == 360")
 
 
-def test_the_keyboard_filters_reads_a_chart_and_zooms(shops, local, page):
-    page.goto(f"{local.url}/?range=30d")
-    settled(page)
-    page.keyboard.press("/")
-    page.keyboard.press("Shift+Tab")
-    page.keyboard.press("Shift+Tab")
-    page.keyboard.type("Country")
-    page.keyboard.press("Tab")
-    page.keyboard.press("Tab")
-    page.keyboard.type("br\n")
+def test_the_keyboard_filters_reads_a_chart_and_zooms(shops, board):
+    page = board.page
+    board.visit("range=30d")
+    for key in ("/", "Shift+Tab", "Shift+Tab", *"Country", "Tab", "Tab", *"br", "Enter"):
+        page.keyboard.press(key)
     expect_headlines(page, shops.among(-29, country="BR"))
-    settled(page)
+    expect(page.get_by_role("button", name="Filter", exact=True)).to_be_focused()
+    board.settled()
 
-    card(page, "grain").locator(".plot").focus()
-    page.keyboard.press("End")
-    page.keyboard.press("ArrowLeft")
     yesterday = shops.among(-1, 0, country="BR")
-    tip = card(page, "grain").locator(".tip .current")
+    tip = board.tip("grain", "End", "ArrowLeft").locator(".current")
     expect(tip).to_have_text(f"{shops.day(-1):%a, %b %-d, %Y}{len(yesterday)}")
     page.keyboard.press("Enter")
     expect_headlines(page, yesterday)
-    assert address(page)["from"] == [f"{shops.day(-1):%F}"]
+    assert board.address()["from"] == [f"{shops.day(-1):%F}"]
+
+    page.get_by_label("Next period").press("Enter")
+    expect(page.get_by_label("Next period")).to_be_disabled()
+    expect(page.locator(".range :focus")).to_have_count(1)
+    page.get_by_label("Remove the filter").press("Enter")
+    expect(page.get_by_role("button", name="Filter", exact=True)).to_be_focused()
 
 
-def test_a_custom_range_and_a_funnel_by_a_column_on_a_dark_phone(shops, local, page):
-    page.set_viewport_size({"width": 360, "height": 740})
+def test_a_custom_range_and_a_funnel_by_a_column_on_a_dark_phone(shops, board):
+    page = board.page
+    page.set_viewport_size(PHONE)
     page.emulate_media(color_scheme="dark")
-    page.goto(f"{local.url}/?by.checkout=country")
+    board.go("by.checkout=country")
     page.get_by_label("Range", exact=True).select_option("Custom…")
     page.get_by_label("First day").fill(f"{shops.day(-20):%F}")
     page.get_by_label("Last day").fill(f"{shops.day(-11):%F}")
     page.get_by_role("button", name="Apply").click()
     expect_headlines(page, shops.among(-20, -10), shops.among(-30, -20))
-    counts = card(page, "funnel:checkout").locator("tr", has_text="BR").locator(".count")
+    counts = board.card("funnel:checkout").locator("tr", has_text="BR").locator(".count")
     # An actor's group is that of its first step.
     events = shops.among(-20, -10, kind="view", country="BR") + shops.among(-20, -10, kind="buy")
-    expect(counts).to_have_text(list(map(str, recount_checkout(events))))
-    settled(page)
+    steps = list(map(str, recount_checkout(events)))
+    expect(counts).to_have_text(steps)
+    board.settled()
+    rows = board.exported("funnel:checkout")
+    assert [row["value"] for row in rows if row["country"] == "BR"] == steps
     assert page.evaluate("document.documentElement.scrollWidth") == 360
+    page.locator("footer").scroll_into_view_if_needed()
+    expect(board.indicator).to_be_in_viewport()
 
     expect(page.locator("body")).to_have_css("background-color", "rgb(14, 17, 22)")
     page.get_by_label("Switch between light and dark").click()
-    page.reload()
-    expect(page.locator("body")).to_have_css("background-color", "rgb(247, 248, 250)")
+    with page.context.new_page() as later:
+        later.route(re.compile("api/|plotly"), lambda route: route.abort())
+        later.emulate_media(color_scheme="dark")
+        later.goto(page.url)
+        expect(later.locator("body")).to_have_css("background-color", "rgb(247, 248, 250)")
+        expect(later.locator(".live")).to_have_text("Failed")
 
 
-def test_loading_empty_and_error_states(shops, local, page):
-    held = []
+def test_loading_empty_and_failed_panels(shops, board):
+    page, held = board.page, []
+    board.visit("range=yesterday")
+    board.card("by:page").get_by_role("button").first.focus()
     page.route("**/query/checkout*", lambda route: held.append(route))
-    page.goto(f"{local.url}/?where=country=XX&range=fortnight")
+    board.go("where=country=XX&range=fortnight")
     expect(page.get_by_role("alert")).to_contain_text("“fortnight” is not a range")
-    expect(card(page, "grain")).to_contain_text("Nothing matches these filters")
+    expect(board.card("grain")).to_contain_text("Nothing matches these filters")
+    expect(board.card("by:page").locator(".panel")).to_have_attribute("data-state", "empty")
+    expect(page.locator(".breakdowns :focus")).to_have_count(1)
     expect_headlines(page, [])
-    expect(card(page, "funnel:checkout").locator(".panel")).to_have_attribute("aria-busy", "true")
+    funnel = board.card("funnel:checkout")
+    expect(funnel.locator(".panel")).to_have_attribute("aria-busy", "true")
+    expect(funnel.locator(".content")).to_have_css("opacity", "0.3")
+    board.wait(71)
+    expect(funnel).to_contain_text("no reply in 70 seconds")
+    expect(funnel.locator(".content")).to_be_hidden()
     page.unroute_all()
 
-    page.goto(f"{local.url}/?where=till=many")
-    expect(card(page, "by:page")).to_contain_text("'many' is not a value of 'till'")
+    board.visit("where=till=many")
+    expect(board.card("by:page")).to_contain_text("'many' is not a value of 'till'")
+    expect(board.card("by:page").get_by_label("Export as CSV")).to_be_disabled()
 
     page.context.set_offline(True)
     page.get_by_label("Remove the filter").click()
     expect(page.get_by_role("alert")).to_contain_text("Tallystream is not answering")
+    board.expect_state("failed")
+    assert board.states() == {"failed"}
     page.context.set_offline(False)
+    board.wait()
     expect_headlines(page, shops.among(-6))
     expect(page.get_by_role("alert")).to_have_count(0)
 
 
+def test_it_is_live_only_while_the_server_and_its_streams_are(shops, board):
+    page = board.page
+    board.visit("range=today")
+    expect(board.indicator).to_have_text("Live · just now")
+
+    page.route("**/api/v1/query**", lambda route: route.fulfill(status=500, json={"error": "No."}))
+    board.wait()
+    expect(board.notice).to_have_text(re.compile(r"Stale since 1\d:\d\d:\d\d\. No\."))
+    expect(board.indicator).to_have_text("Stale · 1 min ago")
+    assert board.states() == {"stale"}
+    expect_headlines(page, shops.among(0))
+    page.unroute_all()
+
+    page.route("**/api/**", lambda _: None)
+    board.wait(6)
+    board.wait(11)
+    expect(board.notice).to_contain_text("It gave no reply in 10 seconds.")
+    assert board.states() == {"stale"}
+    page.unroute_all()
+
+    nine = shops.midnight + timedelta(hours=9, minutes=30)
+    reply = {"state": "stale", "as_of": nine.isoformat(), "cause": "Kafka is unreachable."}
+    streams = {"actions": dict(reply), "other": {"state": "current"}}
+    page.route(STATE, lambda route: route.fulfill(json={**reply, "streams": streams}))
+    board.wait(6)
+    expect(board.notice).to_have_text("Stale since 09:30:00. Kafka is unreachable.")
+    expect(board.headline("actions")).to_contain_text("Stale since 09:30:00")
+    board.visit("range=today&metric=visitors")
+    assert board.states() == {"stale"}
+    statuses = [row["status"] for row in board.exported("grain")]
+    assert statuses[:13] == ["complete"] * 9 + ["partial"] * 4
+
+    reply["state"] = "catching_up"
+    streams.update(actions={"state": "current"}, other={"state": "catching_up"})
+    board.wait(6)
+    board.expect_state("catching_up")
+    expect(board.headline("actions").locator(".panel")).to_have_attribute("data-state", "current")
+    page.unroute_all()
+    board.wait(6)
+    board.expect_state("current")
+
+    board.indicator.click()
+    board.visit("range=yesterday")
+    board.wait(600)
+    expect(board.indicator).to_have_text("Paused · 10 min ago")
+    assert board.states() == {"stale"}
+    board.indicator.click()
+    expect(board.indicator).to_have_text("Live · just now")
+
+
 def test_a_tenant_signs_in_and_sees_only_its_own(shops, guarded, page):
+    # Charts have their own tests, and their library is slow to load.
+    page.route("**/plotly*", lambda route: route.abort())
     page.goto(guarded.url)
-    page.get_by_label("Token").fill(token("acme", lifetime=timedelta(seconds=-1)))
+    page.get_by_label("Token").fill(token("acme", lifetime=timedelta(minutes=-10)))
     page.keyboard.press("Enter")
     expect(page.get_by_role("alert")).to_contain_text("expired")
 
@@ -221,21 +347,21 @@ def test_a_tenant_signs_in_and_sees_only_its_own(shops, guarded, page):
     expect(page.get_by_role("heading", name="No data yet")).to_be_visible()
 
 
-def test_old_data_opens_on_its_own_days(shops, guarded, page):
+def test_old_data_opens_on_its_own_days(shops, guarded, browser):
     then = datetime(2015, 9, 12, 12, tzinfo=shops.midnight.tzinfo)
     shops.add([shops.event(shop="archive", at=then)] * 3)
-    page.goto(f"{guarded.url}/#token={token('archive')}")
-    expect_headlines(page, shops.among(shop="archive"))
-    expect(page.get_by_label("Range", exact=True).locator(":checked")).to_have_text("Sep 12, 2015")
-    assert plotted(page, "grain")[1] == [0] * 12 + [3] + [0] * 11
+    url = f"{guarded.url}/#token={token('archive')}"
+    with open_dashboard(browser, url) as board, board.for_one_test():
+        expect_headlines(board.page, shops.among(shop="archive"))
+        expect(board.headline("actions")).to_contain_text("No earlier data")
+        chosen = board.page.get_by_label("Range", exact=True).locator(":checked")
+        expect(chosen).to_have_text("Sep 12, 2015")
+        assert board.plotted("grain") == [0] * 12 + [3] + [0] * 11
 
 
-def test_days_and_hours_at_the_calendars_edges(local, page):
-    page.goto(f"{local.url}/static/logo.svg")
-
-    def call(module, function, *arguments):
-        source = f"async (all) => (await import('./dashboard/{module}.js')).{function}(...all)"
-        return page.evaluate(source, list(arguments))
+def test_days_and_hours_at_the_calendars_edges(board):
+    def call(module, *arguments):
+        return board.call(f"dashboard/{module}", *arguments)
 
     march = {"from": "2024-03-01", "to": "2024-04-01"}
     february = {"from": "2024-02-01", "to": "2024-03-01"}

@@ -1,16 +1,17 @@
 """Formulas, windows, units, cohorts and conversion on the dashboard, against a plain recount."""
 
 # ruff: noqa: F401, F811
-import csv
 import re
 from collections import Counter
 from datetime import timedelta
+from decimal import Decimal
 from statistics import median
 
 import pytest
 from playwright.sync_api import expect
 
-from tests.browser import browser, page
+from tests.browser import browser
+from tests.dashboard import PHONE, open_dashboard
 from tests.storefronts import (
     PROJECT,
     SECRET,
@@ -20,8 +21,14 @@ from tests.storefronts import (
     token,
 )
 from tests.support import Work
-from tests.web.test_dashboard import address, card, plotted, settled
 
+LATE_FACT = """
+  launches:
+    time: at
+    tenant: shop
+    expose: [country]
+    from: {actions: {where: page = 'launch'}}
+metrics:"""
 METRICS = """
   takings: {fact: actions, measure: sum(price), where: kind = 'buy', unit: EUR}
   buys: {fact: actions, where: kind = 'buy', unit: <b>buys</b>}
@@ -30,6 +37,8 @@ METRICS = """
   weekly: {fact: actions, measure: unique(user), window: 7d}
   monthly: {fact: actions, measure: unique(user), window: 30d}
   stickiness: {formula: weekly / monthly, unit: percent}
+  launch_views: {fact: launches}
+  huge: {fact: actions, measure: sum(toFloat64(price) * 1e308), where: kind = 'odd'}
 cohorts:
   comeback:
     actor: user
@@ -43,25 +52,28 @@ def shops(tmp_path_factory):
     shops = Storefronts(Work(tmp_path_factory.mktemp("analyses")))
     project = PROJECT.format(zone=shops.zone)
     project = project.replace("    tenant: shop\n", "    tenant: shop\n    retention: 100d\n")
-    shops.work.write(re.sub(r"(?s)(?<=\nmetrics:).*\nfunnels:\n", METRICS, project))
+    project = re.sub(r"(?s)\nmetrics:.*\nfunnels:\n", LATE_FACT + METRICS, project)
+    shops.work.write(project)
     with shops.work.open() as shops.db:
-        shops.add(list(shops.history()))
+        ahead = shops.event(at=shops.day(40), kind="odd", price=Decimal(9))
+        shops.add([*shops.history(), shops.event(at=shops.day(-2), page="launch"), ahead])
+        shops.events.remove(ahead)
         with shops.served(SECRET) as client:
             shops.api, shops.url = client, client.url
             yield shops
 
 
-def visit(page, shops, search):
-    """As a tenant, whose figures are those of `shop="acme"`."""
-    page.goto(f"{shops.url}/?{search}#token={token('acme')}")
-    settled(page)
+@pytest.fixture(scope="module")
+def tab(browser, shops):
+    """A tenant's, whose figures are those of `shop="acme"`."""
+    with open_dashboard(browser, f"{shops.url}/?range=30d#token={token('acme')}") as dashboard:
+        yield dashboard
 
 
-def exported(page, name):
-    with page.expect_download() as download:
-        card(page, name).get_by_label("Export as CSV").click()
-    with download.value.path().open(encoding="utf-8-sig", newline="") as file:
-        return list(csv.DictReader(file))
+@pytest.fixture
+def board(tab):
+    with tab.for_one_test():
+        yield tab
 
 
 def percent(share):
@@ -73,7 +85,9 @@ def order_value(events):
     return float(sum(prices) / len(prices)) if prices else None
 
 
-def test_formulas_windows_units_and_a_second_metric(shops, page):
+def test_formulas_windows_units_and_a_second_metric(shops, board):
+    page = board.page
+
     def among(*days):
         return [e for e in shops.among(*days, shop="acme") if e["country"] > "DE"]
 
@@ -81,7 +95,7 @@ def test_formulas_windows_units_and_a_second_metric(shops, page):
         since = shops.day(-days) + timedelta(hours=12)
         return len({e["user"] for e in among() if e["at"] >= since})
 
-    visit(page, shops, "range=30d&metric=order_value&with=weekly")
+    board.visit("range=30d&metric=order_value&with=weekly")
     page.keyboard.press("/")
     page.get_by_role("dialog").get_by_label("Column").select_option("country")
     page.get_by_label("Operator").select_option(">")
@@ -89,7 +103,7 @@ def test_formulas_windows_units_and_a_second_metric(shops, page):
     page.keyboard.press("Enter")
     expect(page.locator(".chip")).to_have_text("Country > DF")
     page.get_by_label("Second metric").select_option("buys")
-    assert (address(page)["where"], address(page)["with"]) == (["country>DF"], ["buys"])
+    assert (board.address()["where"], board.address()["with"]) == (["country>DF"], ["buys"])
 
     events = among(-29)
     for name, text in {
@@ -107,37 +121,42 @@ def test_formulas_windows_units_and_a_second_metric(shops, page):
     values = list(map(order_value, days))
     buys = [sum(e["kind"] == "buy" for e in day) for day in days]
     assert None in values
-    assert plotted(page, "grain")[1] == pytest.approx(values)
-    chart = card(page, "grain")
-    assert chart.locator(".canvas").evaluate("c => c.data.find(t => t.yaxis == 'y2').y") == buys
+    assert board.plotted("grain") == pytest.approx(values)
+    chart = board.card("grain")
+    second = board.trace("grain", "second")
+    assert (second["yaxis"], second["y"]) == ("y2", buys)
     chart.locator(".plot").press("End")
     expect(chart.locator(".tip .second")).to_have_text(f"Buys{buys[-1]} <b>buys</b>")
-    rows = exported(page, "grain")
+    rows = board.exported("grain")
     assert [int(row["buys"]) for row in rows] == buys
-    assert [float(row["order_value"] or 0) for row in rows] == pytest.approx(
-        [value or 0 for value in values]
-    )
+    read = [float(row["order_value"]) if row["order_value"] else None for row in rows]
+    assert read == pytest.approx(values)
+    assert [row["buys_status"] for row in rows] == ["complete"] * 29 + ["partial"]
 
     page.locator('[data-metric="monthly"]').click()
-    expect(card(page, "cumulative")).to_be_hidden()
+    expect(board.card("cumulative")).to_be_hidden()
     rolling = [recount(among(day - 29, day + 1))["visitors"] for day in range(-29, 0)]
-    assert plotted(page, "grain")[1] == [*rolling, actives(30)]
-    expect(card(page, "by:country").locator(".number")).to_have_text([str(actives(30))])
+    assert board.plotted("grain") == [*rolling, actives(30)]
+    expect(board.card("by:country").locator(".number")).to_have_text([str(actives(30))])
 
 
-def test_cohorts_and_conversion_on_a_phone(shops, page):
+def test_cohorts_and_conversion_on_a_phone(shops, board):
+    page = board.page
+
     def monday(event):
         return event["at"].date() - timedelta(days=event["at"].weekday())
 
-    page.set_viewport_size({"width": 360, "height": 740})
-    visit(page, shops, "range=90d&metric=usual_price&grain=quarter&grain.checkout=day")
+    page.set_viewport_size(PHONE)
+    board.visit("range=90d&metric=usual_price&grain=quarter&grain.checkout=day")
     assert page.evaluate("document.documentElement.scrollWidth") == 360
     events = sorted(shops.among(shop="acme"), key=lambda event: event["at"])
     quarters = {}
     for event in events:
         quarters.setdefault((event["at"].month - 1) // 3, []).append(float(event["price"]))
-    drawn = [value for value in plotted(page, "grain")[1] if value is not None]
+    drawn = [value for value in board.plotted("grain") if value is not None]
     assert drawn == pytest.approx(list(map(median, quarters.values())))
+
+    expect(board.headline("buys")).to_contain_text("No earlier data")
 
     first = {event["user"]: monday(event) for event in reversed(events)}
     weeks = {(event["user"], monday(event)) for event in events}
@@ -147,17 +166,20 @@ def test_cohorts_and_conversion_on_a_phone(shops, page):
         [counts[start, period] for period in range((this_week - start).days // 7 + 1)]
         for start in sorted(set(first.values()))
     ]
-    cohorts = card(page, "cohort:comeback")
+    cohorts = board.card("cohort:comeback")
     expect(cohorts.locator("tbody td").nth(1)).to_have_text(percent(table[0][1] / table[0][0]))
     complete = [[row for row in table if n < len(row) - 1] for n in range(len(table[0]) - 1)]
     mean = [sum(r[n] for r in rows) / sum(r[0] for r in rows) for n, rows in enumerate(complete)]
-    assert plotted(page, "cohort:comeback")[1] == pytest.approx(mean[1:])
+    assert board.plotted("cohort:comeback") == pytest.approx(mean[1:])
     cohorts.get_by_label("Percentages or counts").select_option("Counts")
     cells = [text for row in table for text in (*map(str, row[:-1]), f"{row[-1]}*")]
     expect(cohorts.locator("tbody td")).to_have_text(cells)
-    assert address(page)["show.comeback"] == ["counts"]
-    rows = exported(page, "cohort:comeback")
-    assert [int(row["value"]) for row in rows] == [value for row in table for value in row]
+    assert board.address()["show.comeback"] == ["counts"]
+    rows = board.exported("cohort:comeback")
+    means = [float(row["share"]) for row in rows if row["cohort"] == "mean"]
+    assert means == pytest.approx(mean[1:])
+    marks = {"true": "*", "false": ""}
+    assert [row["value"] + marks[row["incomplete"]] for row in rows[: -len(means)]] == cells
 
     shares = []
     for day in range(-89, 1):
@@ -165,7 +187,7 @@ def test_cohorts_and_conversion_on_a_phone(shops, page):
         buys = [e for e in shops.among(day, shop="acme") if e["kind"] == "buy"]
         viewed, bought = recount_checkout(views + buys)
         shares.append(bought / viewed if viewed else None)
-    assert plotted(page, "conversion:checkout")[1] == pytest.approx(shares)
+    assert board.plotted("conversion:checkout") == pytest.approx(shares)
     viewed, waits = {}, {}
     for event in events:
         if event["kind"] == "view":
@@ -173,15 +195,12 @@ def test_cohorts_and_conversion_on_a_phone(shops, page):
         elif event["user"] in viewed:
             waits.setdefault(event["user"], event["at"] - viewed[event["user"]])
     wait = f"{median(waits.values()) / timedelta(days=1):.1f}".removesuffix(".0")
-    expect(card(page, "funnel:checkout").locator(".median")).to_contain_text(f"Median {wait} day")
+    expect(board.card("funnel:checkout").locator(".median")).to_contain_text(f"Median {wait} day")
 
 
-def test_units_and_filters_as_text(shops, page):
-    page.goto(f"{shops.url}/static/logo.svg")
-
-    def call(module, function, *arguments):
-        source = f"async (all) => (await import('./dashboard/{module}.js')).{function}(...all)"
-        return page.evaluate(source, list(arguments))
+def test_units_and_filters_as_text(board):
+    def call(module, *arguments):
+        return board.call(f"dashboard/{module}", *arguments)
 
     for value, kind, unit, text in [
         ("12345678901234567890.25", "decimal(2)", "USD", "$12,345,678,901,234,567,890.25"),
@@ -198,14 +217,59 @@ def test_units_and_filters_as_text(shops, page):
         text = call("filters", "filterOf", column, value, operator)
         read = call("filters", "readFilter", text, [column])
         assert read == {"column": column, "operator": operator, "value": value}
+    values = [None, "(none)", "", "(empty)", " ", "a", "a "]
+    assert len({call("values", "valueText", value) for value in values}) == len(values)
+    rows = [[["a", value], ["a", 1]] for value in (None, "", "-1.50", "-x", 'a,"\n', [1, 2])]
+    lines = ["a,a_", ",1", '"",1', "-1.50,1", "'-x,1", '"a,""\n",1', '"[1,2]",1', ""]
+    assert call("csv", "csvOf", rows) == "\r\n".join(lines)
 
 
-def test_a_range_before_the_retention_says_where_the_data_starts(shops, page):
-    note = page.get_by_text(f"The data starts on {shops.day(-100).date()}.")
-    visit(page, shops, f"from={shops.day(-101).date()}")
+def test_a_conversion_is_partial_while_its_window_is_open(board):
+    days = [f"2026-03-0{day}T00:00:00+01:00" for day in range(1, 6)]
+    cells = [{"bucket": day, "value": 0.5, "hasRows": True} for day in days[:4]]
+    reply = {"range": {"to": days[4]}, "partial": [], "freshness": {"as_of": "2027-01-01"}}
+    line = board.call("dashboard/points", "lineOf", reply, {}, cells, {"openFor": 36 * 3600_000})
+    assert [point["status"] for point in line["points"]] == ["complete"] * 2 + ["partial"] * 2
+
+
+def test_years_from_before_the_retention_say_where_the_data_starts(shops, board):
+    note = board.page.get_by_text(f"The data starts on {shops.day(-100).date()}.")
+    first = shops.midnight.year - 2
+    board.visit(f"from={first}-03-01&metric=buys&grain=year&grain.comeback=year")
     expect(note).to_be_visible()
-    visit(page, shops, "range=30d")
+    events = shops.among(shop="acme")
+    buys = Counter(event["at"].year for event in events if event["kind"] == "buy")
+    years = range(first, first + 3)
+    expected = [buys[year] if year >= shops.day(-100).year else None for year in years]
+    assert board.plotted("grain") == expected
+    rows = board.exported("grain")
+    assert [row["status"] for row in rows] == [
+        "no_data" if count is None else "partial" for count in expected
+    ]
+    expect(board.tip("grain", "Home").locator(".current")).to_have_text(str(first))
+    expect(board.card("grain").locator("header")).to_contain_text("No earlier data")
+    sizes = [row for row in board.exported("cohort:comeback") if row["period"] == "0"]
+    assert sum(int(row["value"]) for row in sizes) == recount(events)["visitors"]
+    expect(board.card("cohort:comeback").locator("tbody th").last).to_have_text(
+        sizes[-1]["cohort"][:4]
+    )
+
+    board.visit(f"from={shops.day(-39):%F}&metric=launch_views")
     expect(note).to_be_hidden()
+    # Its fact starts later than the others.
+    expect(board.headline("launch_views")).to_have_text("Launch views1No earlier data")
+    expect(board.headline("buys")).to_contain_text(re.compile("vs .* when the data starts"))
+    assert set(board.plotted("grain", "previous")) == {None}
+
+
+def test_one_failing_metric_fails_only_its_own_panel(shops, board):
+    board.visit(f"from={shops.day(39):%F}&to={shops.day(42):%F}&metric=usual_price&grain=day")
+    expect(board.headline("huge")).to_contain_text("The server could not answer")
+    expect(board.page.locator(".panel[data-state=failed]")).to_have_count(1)
+    expect(board.headline("usual_price").locator(".figure")).to_have_text("9")
+    board.expect_state("partly_failed")
+    assert board.plotted("grain") == [None, 9, None]
+    expect(board.tip("grain", "End")).to_contain_text("Events dated ahead")
 
 
 def test_the_api_gives_a_tenant_several_metrics_at_once(shops):

@@ -87,15 +87,3 @@ export function get(path, parameters = {}, signal = undefined, { timeout = TIMEO
   const send = () => request(path + searchOf(parameters), signal, timeout);
   return urgent ? send() : inTurn(send);
 }
-
-export async function downloadCsv(path, parameters, fileName) {
-  const headers = authorization();
-  const reply = await fetch(path + searchOf({ ...parameters, format: "csv" }), { headers });
-  if (!reply.ok) throw new ApiError(reply.status, (await reply.json()).error);
-  const link = document.createElement("a");
-  // Excel reads UTF-8 only after a byte order mark.
-  link.href = URL.createObjectURL(new Blob(["\ufeff", await reply.text()], { type: "text/csv" }));
-  link.download = fileName;
-  link.click();
-  URL.revokeObjectURL(link.href);
-}

@@ -5,14 +5,23 @@ import { colour } from "./theme.js";
 const CONFIG = { displayModeBar: false, doubleClick: false, showTips: false };
 const drawn = new Map();
 
-// The library is large, so the rest of the page does not wait for it.
-const library = new Promise((resolve, reject) => {
-  const script = document.createElement("script");
-  script.src = "libraries/plotly.min.js";
-  script.onload = () => resolve(window.Plotly);
-  script.onerror = () => reject(new Error("The chart library did not load. Reload the page."));
-  document.head.append(script);
-});
+let library;
+
+/** It is large, so the rest of the page does not wait for it. After a failure it is tried again. */
+function loadLibrary() {
+  library ??= new Promise((resolve, reject) => {
+    const script = document.createElement("script");
+    script.src = "libraries/plotly.min.js";
+    script.onload = resolve;
+    script.onerror = () => {
+      library = undefined;
+      script.remove();
+      reject(new Error("The chart library did not load."));
+    };
+    document.head.append(script);
+  });
+  return library;
+}
 
 function withDefaults({ xaxis, yaxis, ...layout } = {}, element) {
   const font = { family: getComputedStyle(element).fontFamily, size: 12, color: colour("muted") };
@@ -40,7 +49,8 @@ function withDefaults({ xaxis, yaxis, ...layout } = {}, element) {
 }
 
 async function redraw(element) {
-  const plotly = await library;
+  const plotly = window.Plotly;
+  if (!plotly) return;
   if (!element.isConnected) {
     drawn.delete(element);
     sizes.unobserve(element);
@@ -60,8 +70,9 @@ addEventListener("themechange", () => {
 });
 
 /** `figure()` gives `{traces, layout}`. It is called again when the theme or the size changes. */
-export function draw(element, figure) {
+export async function draw(element, figure) {
   drawn.set(element, figure);
+  await loadLibrary();
   sizes.observe(element);
   return redraw(element);
 }

@@ -6,7 +6,8 @@ const TOLERANCE = 5000;
 let offset = 0;
 let timeZone;
 
-export const now = () => Date.now() + offset;
+export const onServer = (browserTime) => browserTime + offset;
+export const now = () => onServer(Date.now());
 
 export function setClock(dateHeader) {
   const ahead = Date.parse(dateHeader) - Date.now();

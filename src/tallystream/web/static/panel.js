@@ -7,7 +7,7 @@
 //          a stream that feeds it is behind.
 // failed   What is asked could not be read. The `cause` takes the place of the content.
 
-import { clockText, now } from "./clock.js";
+import { clockText, onServer } from "./clock.js";
 import { el, fill } from "./dom.js";
 
 const SLOW = 10_000;
@@ -52,7 +52,7 @@ export class Panel {
       this.error = null;
       if (this.#read) this.#read.subject = undefined;
     }
-    const reading = { at: now() };
+    const reading = { at: Date.now() };
     [this.#subject, this.#reading, this.#doubted] = [key, reading, false];
     this.render();
     try {
@@ -79,21 +79,26 @@ export class Panel {
     this.render();
   }
 
-  /** `since` is the time that the figures are as of, or null if that is not known. */
+  /**
+   * With content, also `readAt`, and `since`: the time that the figures are as of, or null if that
+   * is not known. `overdue` says that the page's own reading makes it stale, not a stream.
+   */
   get status() {
     const [read, cause] = [this.#read, this.error?.message];
     if (!read || read.subject !== this.#subject || this.#doubted) {
       return cause ? { state: "failed", cause } : { state: "loading" };
     }
-    const behind = this.behind();
-    const since = behind ? behind.since && Math.min(behind.since, read.at) : read.at;
-    if (cause) return { state: "stale", since, cause };
-    if (this.#reading && now() - this.#reading.at > SLOW) {
-      return { state: "stale", since, slow: true };
+    const [behind, readAt] = [this.behind(), onServer(read.at)];
+    const times = {
+      readAt,
+      since: behind ? behind.since && Math.min(behind.since, readAt) : readAt,
+    };
+    const slow = Boolean(this.#reading) && Date.now() - this.#reading.at > SLOW;
+    if (cause || slow || Date.now() - read.at > OLD) {
+      return { state: "stale", ...times, cause, slow, overdue: true };
     }
-    if (now() - read.at > OLD) return { state: "stale", since };
-    if (behind) return { state: "stale", since, catchingUp: behind.catchingUp };
-    return { state: read.empty ? "empty" : "current", since };
+    if (behind) return { state: "stale", ...times, catchingUp: behind.catchingUp };
+    return { state: read.empty ? "empty" : "current", ...times };
   }
 
   render() {

@@ -21,42 +21,49 @@ export const notice = el("p", { class: "notice", role: "alert", hidden: true });
 /** `failure` is that of the last refresh, and `refreshed` is when the last good one began. */
 function summary({ failure, refreshed, paused }, panels) {
   const statuses = panels.map(({ status }) => status);
-  const among = (state) => statuses.filter((status) => status.state === state);
-  const behind = streamsBehind();
-  const times = (panels.length ? statuses : [{ since: refreshed }]).map(({ since }) => since);
-  if (behind) times.push(behind.since);
-  const known = times.filter((time) => time !== undefined);
-  const since = known.length && !known.includes(null) ? Math.min(...known) : null;
-
   const errors = panels.map(({ error }) => error).filter(Boolean);
-  const allFail = errors.length > 0 && errors.length === panels.length;
+  const allFail = errors.length === panels.length;
   const shared = failure ?? server.error ?? errors.find(({ general }) => general || allFail);
-  const slow = statuses.some(({ slow }) => slow) && "The server is slow to answer.";
-  const cause = shared?.message || (behind && server.reply.cause) || slow || "";
+  const behind = streamsBehind();
+  const reads = (panels.length ? statuses.map((it) => it.readAt) : [refreshed]).filter(Boolean);
+  const readAt = reads.length ? Math.min(...reads) : null;
+  const since = readAt && (behind ? behind.since && Math.min(behind.since, readAt) : readAt);
 
-  const figures = panels.length ? statuses.some(({ since }) => since !== undefined) : refreshed;
-  if (shared && !figures) return { state: "failed", cause };
-  if (!shared && server.reply?.state === "failed") return { state: "failed", since, cause };
-  const stale = among("stale").some(({ catchingUp }) => !catchingUp);
-  if (shared || (behind && !behind.catchingUp)) return { state: "stale", since, cause };
-  if (paused) return { state: "paused", since, cause };
-  if (stale) return { state: "stale", since, cause };
-  if (behind) return { state: "catching_up", since, cause };
-  if (among("failed").length) return { state: "partly_failed", since };
-  const loading = among("loading").length || !figures || !server.reply;
-  return { state: loading ? "loading" : "current", since };
+  const slow = statuses.some((it) => it.slow) && "The server is slow to answer.";
+  // The server's own cause, such as a store that is down, explains a failed query too.
+  const known = !server.error && behind && server.reply.cause;
+  const causes = [
+    known || (behind && !shared && "New events are delayed."),
+    shared?.message ?? slow,
+  ];
+  const fails = !server.error && server.reply?.state === "failed";
+  const cause = (known && fails ? [known] : causes).filter(Boolean).join(" ");
+
+  const any = (state) => statuses.some((status) => status.state === state);
+  const [state] = [
+    ["failed", fails || (shared && !readAt)],
+    ["stale", shared || (behind && !behind.catchingUp)],
+    ["paused", paused],
+    ["stale", statuses.some(({ overdue }) => overdue)],
+    ["catching_up", behind],
+    ["partly_failed", any("failed")],
+    ["loading", any("loading") || !readAt || !server.reply],
+    ["current", true],
+  ].find(([, holds]) => holds);
+  return { state, readAt, since, cause };
 }
 
 export function showStatus(page) {
   const panels = shownPanels();
   for (const panel of panels) panel.render();
-  const { state, since, cause } = summary(page, panels);
+  const { state, readAt, since, cause } = summary(page, panels);
   indicator.hidden = false;
   indicator.dataset.state = state;
   indicator.title = page.paused ? "Resume live refresh" : "Pause live refresh";
   const title = page.paused && state !== "paused" ? `${TITLES[state]}, paused` : TITLES[state];
-  fill(indicator, since ? `${title} · ${ageText(since)}` : title);
-  const behind = ["stale", "catching_up"].includes(state) || (state === "failed" && since);
+  const age = since ? ageText(since) : readAt && `read ${ageText(readAt)}`;
+  fill(indicator, [title, age].filter(Boolean).join(" · "));
+  const behind = readAt && ["stale", "catching_up", "failed"].includes(state);
   const said = [behind && `${staleText(since, state === "catching_up")}.`, cause].filter(Boolean);
   notice.hidden = !said.length;
   fill(notice, said.join(" "));

@@ -12,21 +12,19 @@ export async function readServer() {
     const reply = await get("api/v1/state", {}, undefined, { timeout: TIMEOUT, urgent: true });
     Object.assign(server, { reply, error: null });
   } catch (error) {
-    if (error.status === 404) server.reply = { state: "current", streams: {} };
-    else server.error = error;
+    server.error = error;
   }
 }
 
-/** `{since, catchingUp}` if one of these streams is behind. With no `names`, any stream counts. */
+/** `{since, catchingUp}` if one of these streams is behind. With no `names`, the server decides. */
 export function streamsBehind(names) {
-  if (!server.reply || server.reply.state === "current") return null;
-  const { state, as_of: asOf, streams = {} } = server.reply;
-  const all = Object.values(streams);
-  // The cause may be no stream, as when the store is unreachable.
-  const byStream = names && all.some((stream) => stream.state !== "current");
-  const states = byStream ? names.map((name) => streams[name]?.state ?? state) : [state];
-  const behind = states.filter((each) => each !== "current");
+  if (!server.reply) return null;
+  const sources = names ? names.map((name) => server.reply.streams[name]) : [server.reply];
+  const behind = sources.filter((source) => source && source.state !== "current");
   if (!behind.length) return null;
-  const catchingUp = behind.every((each) => each === "catching_up");
-  return { since: asOf && Date.parse(asOf), catchingUp };
+  const times = behind.map(({ as_of: time }) => time && Date.parse(time));
+  return {
+    since: times.every(Boolean) ? Math.min(...times) : null,
+    catchingUp: behind.every(({ state }) => state === "catching_up"),
+  };
 }

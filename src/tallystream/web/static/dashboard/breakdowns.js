@@ -5,7 +5,7 @@ import { arrange, Card, offer } from "./card.js";
 import { figure, isNumeric } from "./figures.js";
 import { filterOf } from "./filters.js";
 import { change, toggle } from "./state.js";
-import { columnTitle, groupOf, valueText } from "./values.js";
+import { columnTitle, groupColumns, groupOf, valueText } from "./values.js";
 import { isWindowed, windowOfRange } from "./windows.js";
 
 const FEW = 7;
@@ -19,7 +19,6 @@ export function filterButton(view, column, value, onclick = toggle, operator = "
   const attributes = {
     type: "button",
     class: value === null || value === "" ? "value muted" : "value",
-    title: valueText(value),
     "aria-pressed": String(view.where.includes(filter)),
     "data-key": filter,
     onclick: () => onclick("where", filter),
@@ -54,6 +53,11 @@ class Breakdown {
         rows.length > FEW && el("button", more, long ? "Show fewer" : "Show more"),
         rows.length > MANY && el("span", { class: "muted" }, " The export has every row."),
       );
+      return async () =>
+        (rows.length > shown ? await view.allRows(metric, parameters) : rows).map((row) => {
+          const { group, note } = groupColumns(row, column);
+          return [group, ["value", row.value], note];
+        });
     });
   }
 

@@ -1,20 +1,18 @@
 // A titled panel that shows one query, and exports it.
 
-import { downloadCsv } from "../api.js";
 import { el, fill, iconButton } from "../dom.js";
 import { Panel } from "../panel.js";
-import { streamsBehind } from "../streams.js";
+import { saveCsv } from "./csv.js";
 import { addDays } from "./days.js";
-import { requestFor } from "./view.js";
 
 export class Card {
   #shown;
+  #failure = el("p", { class: "note failure", "aria-live": "assertive" });
 
   constructor(name, { controls = [], content = [], wide = false } = {}) {
     this.heading = el("h2");
     this.note = el("span", { class: "muted note" });
     this.panel = new Panel(...content);
-    this.panel.behind = streamsBehind;
     this.export = iconButton("download", "Export as CSV", () => this.#download());
     this.element = el(
       "section",
@@ -25,29 +23,45 @@ export class Card {
         el("div", { class: "titles" }, this.heading, this.note),
         el("div", { class: "options" }, controls, this.export),
       ),
+      this.#failure,
       this.panel.element,
     );
   }
 
-  /** `draw()` reads the query and fills the panel, or returns the text of an empty state. */
+  /**
+   * `draw()` reads the query and fills the panel. It returns the text of an empty state, or a
+   * function that gives the export's rows, from what was drawn.
+   */
   async load(view, entries, parameters, draw) {
     const names = [entries].flat().map(({ name }) => name);
-    const last = parameters.to === "now" ? view.today : addDays(parameters.to, -1);
-    this.#shown = { entries, names, last, parameters };
+    const { by, grain, cumulative, from, to, where } = parameters;
+    const last = to === "now" ? view.today : addDays(to, -1);
+    const words = [...names, by, cumulative && "cumulative", grain, from, last];
     const unfit = view.unfit([entries].flat()[0]);
-    this.export.disabled = Boolean(unfit);
-    await this.panel.load([names, parameters], () => unfit || draw());
+    this.panel.behind = () => view.behind(entries);
+    await this.panel.load([names, parameters], async () => {
+      const drawn = unfit || (await draw());
+      const rows = typeof drawn === "string" ? null : drawn;
+      this.#shown = rows && { rows, where, file: `${words.filter(Boolean).join("_")}.csv` };
+      return rows ? null : drawn;
+    });
+    this.export.disabled = !this.#exports;
+  }
+
+  get #exports() {
+    return this.#shown && ["current", "stale"].includes(this.panel.status.state);
   }
 
   async #download() {
-    const { entries, names, last, parameters } = this.#shown;
-    const { by, grain, cumulative, from } = parameters;
-    const words = [...names, by, cumulative && "cumulative", grain, from, last];
+    if (!this.#exports) return;
+    const { rows, where, file } = this.#shown;
+    const filter = where.length ? [["filter", where.join("; ")]] : [];
     try {
-      const name = `${words.filter(Boolean).join("_")}.csv`;
-      await downloadCsv(...requestFor(entries, { ...parameters, top: null }), name);
+      const lines = (await rows()).map((row) => [...row, ...filter]);
+      saveCsv(lines, file);
+      fill(this.#failure);
     } catch (error) {
-      this.panel.fail(new Error(`The export failed. ${error.message}`));
+      fill(this.#failure, `The export failed. ${error.message}`);
     }
   }
 }

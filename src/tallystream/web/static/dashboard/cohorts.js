@@ -7,7 +7,7 @@ import { SHARE } from "./figures.js";
 import { bucketCount, GRAINS, GrainSelect } from "./grains.js";
 import { Plot } from "./plot.js";
 import { change } from "./state.js";
-import { cohortsOf, meanOf, periodText, triangle } from "./triangle.js";
+import { cohortsOf, meanOf, periodText, rowsOf, triangle } from "./triangle.js";
 
 const USUAL_PERIODS = 16;
 const MOST_PERIODS = 100;
@@ -66,6 +66,7 @@ class Cohort {
       fill(this.#table, triangle(cohorts, mean, { grain, counts }));
       this.#legend.hidden = !reply.incomplete.length;
       await this.#showCurve(entry, mean, grain);
+      return () => rowsOf(cohorts, mean);
     });
   }
 
@@ -77,13 +78,17 @@ class Cohort {
     await this.#plot.show({
       current: {
         metric: SHARE,
-        buckets: known.map((_, index) => periodText(grain, index + 1)),
-        values: known.map(({ share }) => share),
+        points: known.map((details, index) => ({
+          bucket: periodText(grain, index + 1),
+          value: details.share,
+          status: "complete",
+          details,
+        })),
       },
       title: `${entry.title}, the mean of the cohorts`,
-      details: (at) => [
-        ["Came back", `${number(known[at].value)} of ${number(known[at].size)}`],
-        ["Cohorts", number(known[at].cohorts)],
+      details: ({ value, size, cohorts }) => [
+        ["Came back", `${number(value)} of ${number(size)}`],
+        ["Cohorts", number(cohorts)],
       ],
     });
   }

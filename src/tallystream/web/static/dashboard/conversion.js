@@ -2,24 +2,22 @@
 
 import { el, fill } from "../dom.js";
 import { duration, number } from "../format.js";
-import { Card, offer } from "./card.js";
+import { offer } from "./card.js";
+import { ChartCard } from "./chart-card.js";
 import { daysBetween } from "./days.js";
 import { SHARE } from "./figures.js";
 import { bucketCount, GrainSelect, grainsFor, zoom } from "./grains.js";
-import { Plot } from "./plot.js";
+import { lineOf } from "./points.js";
 import { change } from "./state.js";
 
 const USUAL_BUCKETS = 60;
 
 export class Conversion {
-  #plot = new Plot();
-
   constructor(name) {
     const onchange = (event) => change({ [`step.${name}`]: event.target.value });
     this.step = el("select", { class: "quiet", "aria-label": "Step to reach", onchange });
     this.grain = new GrainSelect(`grain.${name}`, "Grain of the conversion");
-    const controls = [this.step, this.grain.element];
-    this.card = new Card(`conversion:${name}`, { controls, content: [this.#plot.element] });
+    this.card = new ChartCard(`conversion:${name}`, [this.step, this.grain.element]);
     this.element = this.card.element;
   }
 
@@ -39,30 +37,32 @@ export class Conversion {
       funnel.ordered && `, by the ${grain} of the first step`,
     );
     const parameters = view.parameters({ grain, share: true, timing: funnel.ordered });
-    return this.card.load(view, funnel, parameters, async () => {
-      const { rows, freshness } = await view.query(funnel, parameters);
-      const [starts, ends] = [first, step].map((name) => rows.filter((row) => row.step === name));
+    return this.card.chart(view, funnel, { ...parameters, step }, async () => {
+      const reply = await view.query(funnel, parameters);
+      const [starts, ends] = [first, step].map((name) =>
+        reply.rows.filter((it) => it.step === name),
+      );
       if (!starts.some(({ value }) => value)) return view.nothing;
-      const buckets = ends.map(({ bucket }) => bucket);
-      const now = Date.parse(freshness.as_of);
-      const latest = buckets.findLastIndex((bucket) => Date.parse(bucket) <= now);
-      const length = Math.max(latest, starts.map(({ value }) => value > 0).lastIndexOf(true)) + 1;
-      const values = ends.slice(0, length).map(({ share }) => share);
+      const cells = ends.map(({ bucket, value, share, median_seconds }, index) => ({
+        bucket,
+        value: share,
+        hasRows: starts[index].value > 0,
+        details: { step, started: starts[index].value, reached: value, median_seconds },
+      }));
       const before = funnel.steps[funnel.steps.indexOf(step) - 1];
-      await this.#plot.show({
-        current: { metric: SHARE, buckets, values },
-        running: view.running ? latest : -1,
+      return {
+        current: lineOf(reply, SHARE, cells, {
+          starts: reply.data_starts,
+          readTo: view.behind(funnel)?.since,
+          openFor: funnel.within_seconds * 1000,
+        }),
         grain,
-        title: this.card.heading.textContent,
-        details: (at) => [
-          [step, `${number(ends[at].value)} of ${number(starts[at].value)}`],
-          ends[at].median_seconds != null && [
-            `Median after ${before}`,
-            duration(ends[at].median_seconds),
-          ],
+        details: ({ started, reached, median_seconds: seconds }) => [
+          [step, `${number(reached)} of ${number(started)}`],
+          seconds != null && [`Median after ${before}`, duration(seconds)],
         ],
         open: daysBetween(view.range.from, view.range.to) > 1 && ((bucket) => zoom(bucket, grain)),
-      });
+      };
     });
   }
 }

@@ -6,7 +6,7 @@ import { filterButton } from "./breakdowns.js";
 import { arrange, Card, offer } from "./card.js";
 import { Conversion } from "./conversion.js";
 import { change } from "./state.js";
-import { columnTitle, groupOf } from "./values.js";
+import { columnTitle, groupColumns, groupOf } from "./values.js";
 
 const GROUPS = 10;
 /** A funnel of up to this many steps leaves room for its chart beside it. */
@@ -29,29 +29,47 @@ class Funnel {
 
   #showSteps(view, funnel) {
     fill(this.card.heading, funnel.title);
-    fill(this.card.note, explanation(funnel));
     const columns = [...new Set([...funnel.breakdowns, ...Object.keys(funnel.columns)])];
     const by = columns.find((column) => column === view.state.get(`by.${funnel.name}`));
     const choices = columns.map((column) => [column, `By ${columnTitle(column).toLowerCase()}`]);
     offer(this.select, [["", "In all"], ...choices], by ?? "");
     this.select.hidden = !columns.length;
-    const parameters = view.parameters({ timing: funnel.ordered, ...(by && { by, top: GROUPS }) });
+    fill(this.card.note, explanation(funnel, by, view.where.length > 0));
+    const grouping = by && { by, top: GROUPS };
+    const parameters = view.parameters({ share: true, timing: funnel.ordered, ...grouping });
     return this.card.load(view, funnel, parameters, async () => {
       const { rows } = await view.query(funnel, parameters);
       if (!rows.some(({ value }) => value)) return view.nothing;
       fill(this.card.panel.content, by ? groups(view, funnel, by, rows) : steps(rows));
+      const cut = by && rows.length === GROUPS * funnel.steps.length;
+      return async () =>
+        (cut ? await view.allRows(funnel, parameters) : rows).map((row) => exported(row, by));
     });
   }
 }
 
-function explanation({ ordered, within_seconds: within }) {
-  if (!ordered) return "Each stage is counted by itself";
-  return within === null ? "Steps in order" : `Steps in order, within ${duration(within)}`;
+function exported(row, column) {
+  const names = ["step", "value", "share", "median_seconds"].filter((name) => name in row);
+  const figures = names.map((name) => [name, row[name]]);
+  if (!column) return figures;
+  const { group, note } = groupColumns(row, column);
+  return [group, ...figures, note];
+}
+
+function explanation({ ordered, within_seconds: within, steps }, column, filtered) {
+  const order = within === null ? "Steps in order" : `Steps in order, within ${duration(within)}`;
+  const sentences = [
+    ordered ? order : "Each stage is counted by itself",
+    `Shares are of “${steps[0]}”`,
+    ordered && column && `Grouped by the ${columnTitle(column).toLowerCase()} of that step`,
+    ordered && filtered && "Every step must pass the filters",
+  ];
+  return sentences.filter(Boolean).join(" · ");
 }
 
 function ofFirst(rows, index) {
-  const share = index > 0 && rows[0].value > 0 && percent(rows[index].value / rows[0].value);
-  return el("span", { class: "muted share", title: `Of “${rows[0].step}”` }, share);
+  const { share } = rows[index];
+  return el("span", { class: "muted share" }, index > 0 && share !== null && percent(share));
 }
 
 function medianTime(rows, index) {

@@ -40,8 +40,11 @@ export class GrainSelect {
   }
 
   /** Returns the grain that is asked for, or else the first that is `preferred`. */
-  offer(view, grains, preferred) {
+  offer(view, suited, preferred) {
     const asked = view.state.get(this.name);
+    // The next period may be a day too short for the grain that suited this one.
+    const longer = GRAINS[asked]?.days > GRAINS[suited.at(-1)].days;
+    const grains = longer ? [...suited, asked] : suited;
     const grain = grains.includes(asked) ? asked : (grains.find(preferred) ?? grains.at(-1));
     const choices = grains.map((each) => [each, GRAINS[each].title]);
     offer(this.element, choices, grain);

@@ -4,10 +4,12 @@ import { el, fill } from "../dom.js";
 import { number, percent } from "../format.js";
 import { Panel } from "../panel.js";
 import { arrange } from "./card.js";
-import { rangeText } from "./days.js";
+import { DATE, dayOf, rangeText, timeText } from "./days.js";
 import { figure, isNumeric } from "./figures.js";
+import { isBlank } from "./points.js";
 import { previousSoFar, shifted } from "./ranges.js";
 import { change } from "./state.js";
+import { Totals } from "./totals.js";
 import { isWindowed, windowOfRange } from "./windows.js";
 
 class Headline {
@@ -19,43 +21,45 @@ class Headline {
     this.element = el("button", { ...attributes, onclick }, this.title, this.panel.element);
   }
 
-  async show(view, metric) {
+  /** `previous` is the range to compare with, if there is one. */
+  show(view, metric, totals, previous) {
     fill(this.title, metric.title);
-    this.title.title = metric.title;
     this.element.setAttribute("aria-pressed", metric === view.metric);
-    const read = async (range) => (await view.query(metric, view.parameters(range))).rows[0].value;
-    const end = isWindowed(metric) ? view.untilNow : {};
-    await this.panel.load(view.parameters(), async () => {
+    this.panel.behind = () => view.behind(metric);
+    const read = (range) => totals.read(metric, view.parameters(range));
+    return this.panel.load(view.parameters(), async () => {
       if (view.unfit(metric)) return view.unfit(metric);
-      const previous = view.compares && isNumeric(metric) && previousSoFar(view.range, view.today);
-      const [now, before] = await Promise.all([read(end), previous ? read(previous) : null]);
-      const whole = shifted(view.range, -1);
-      const period = rangeText(whole) + (previous.to === whole.to ? "" : ", up to the same point");
+      const [{ value }, before] = await Promise.all([
+        read(isWindowed(metric) ? view.untilNow : {}),
+        previous && isNumeric(metric) && read(previous),
+      ]);
       fill(
         this.panel.content,
-        el("span", { class: "figure", title: now }, figure(now, metric)),
+        el("span", { class: "figure", title: value }, figure(value, metric)),
         isWindowed(metric) && el("span", { class: "muted window" }, windowOfRange(view, metric)),
-        before !== null &&
-          el(
-            "span",
-            { class: "comparison", title: `Against ${period}` },
-            trend(now, before, metric),
-            el(
-              "span",
-              { class: "muted" },
-              "vs ",
-              el("span", { class: "before" }, figure(before, metric)),
-            ),
-          ),
+        before && el("span", { class: "comparison" }, comparison(view, metric, value, before)),
       );
     });
   }
 }
 
+function comparison(view, metric, now, { value, reply }) {
+  const muted = (...text) => el("span", { class: "muted" }, ...text);
+  const starts = view.startOf(metric, reply);
+  const blank = isBlank(metric, value) || !Number(value);
+  if (blank && Date.parse(starts) >= Date.parse(reply.range.to)) return muted("No earlier data");
+  const late = dayOf(starts) > dayOf(reply.range.from) && starts < reply.range.to;
+  return [
+    trend(now, value, metric),
+    muted("vs ", el("span", { class: "before" }, figure(value, metric))),
+    late && muted(`from ${timeText(starts, DATE)}, when the data starts`),
+  ];
+}
+
 /** A percentage changes by points. A longer time is seldom good news, so it gets no colour. */
 function trend(now, before, { unit }) {
   const share = (now - before) / (unit === "percent" ? 1 : Math.abs(before));
-  if (now === null || !Number.isFinite(share)) return null;
+  if (now === null || before === null || !Number.isFinite(share)) return null;
   const [direction, arrow] = share > 0 ? ["up", "↑ "] : share < 0 ? ["down", "↓ "] : ["flat", ""];
   const size = Math.abs(share);
   const amount = number(size * 100, 0, size < 0.01 ? 2 : 1);
@@ -65,13 +69,29 @@ function trend(now, before, { unit }) {
 }
 
 export class Headlines {
-  element = el("div", { class: "headlines", role: "group", "aria-label": "Metrics" });
+  #against = el("p", { class: "muted note against", id: "against" });
+  #list = el("div", {
+    class: "headlines",
+    role: "group",
+    "aria-label": "Metrics",
+    "aria-describedby": "against",
+  });
   #parts = new Map();
+  element = el("div", {}, this.#against, this.#list);
 
   show(view) {
     const { metrics } = view.catalogue;
     const names = metrics.map(({ name }) => name);
-    const parts = arrange(this.element, this.#parts, names, (name) => new Headline(name));
-    return Promise.all(parts.map((part, index) => part.show(view, metrics[index])));
+    const parts = arrange(this.#list, this.#parts, names, (name) => new Headline(name));
+    const whole = shifted(view.range, -1);
+    const previous = view.compares && previousSoFar(view.range, view.today);
+    const cut = previous.to === whole.to ? "" : ", up to the same point";
+    fill(
+      this.#against,
+      rangeText(view.range),
+      previous && ` compared with ${rangeText(whole)}${cut}`,
+    );
+    const totals = new Totals(view);
+    return Promise.all(parts.map((part, nth) => part.show(view, metrics[nth], totals, previous)));
   }
 }

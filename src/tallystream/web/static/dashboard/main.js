@@ -6,7 +6,7 @@ import { showProject, startPage } from "../frame.js";
 import { Panel } from "../panel.js";
 import { Breakdowns } from "./breakdowns.js";
 import { Cohorts } from "./cohorts.js";
-import { CLOCK, DATE, dayOf, timeText } from "./days.js";
+import { addDays, CLOCK, DATE, dayOf, timeText, wall } from "./days.js";
 import { Funnels } from "./funnels.js";
 import { Headlines } from "./headlines.js";
 import { dropOwnFilter } from "./own-filter.js";
@@ -53,7 +53,9 @@ let held = { until: 0 };
 async function readCatalogue(signal) {
   if (Date.now() >= held.until) {
     const catalogue = await get("api/v1/catalogue", {}, signal);
-    held = { catalogue, until: catalogue.first ? Date.now() + CATALOGUE_LIFE : 0 };
+    const toMidnight = wall(addDays(dayOf(catalogue.now), 1)) - wall(catalogue.now);
+    const life = catalogue.first ? Math.min(CATALOGUE_LIFE, toMidnight) : 0;
+    held = { catalogue, until: Date.now() + life };
   }
   return held.catalogue;
 }
@@ -90,7 +92,7 @@ function showFreshness({ freshness, catalogue }) {
   const second = { ...CLOCK, second: "2-digit" };
   const batch =
     freshness.last_batch_at && timeText(freshness.last_batch_at, { ...DATE, ...second });
-  const facts = [`As of ${timeText(freshness.as_of, second)}`, batch && `Last batch ${batch}`];
+  const facts = [`Read at ${timeText(freshness.as_of, second)}`, batch && `Last batch ${batch}`];
   fill(footer, [...facts, `Times are in ${catalogue.timezone}`].filter(Boolean).join(" · "));
 }
 
@@ -111,6 +113,7 @@ async function refresh(signal) {
   metrics.hidden = !view.metric;
   const parts = view.metric ? [charts[0], headlines, charts[1], breakdowns, charts[2]] : [];
   await Promise.all([toolbar, ...parts, funnels, cohorts].map((part) => part.show(view)));
+  signal.throwIfAborted();
   showFreshness(view);
   retention.hidden = !view.dataStarts;
   if (view.dataStarts) {

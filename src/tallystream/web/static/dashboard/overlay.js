@@ -26,11 +26,11 @@ export class OverlaySelect {
   }
 }
 
-/** Each has a `metric` and its `values`. Where neither has a unit, their sizes decide. */
+/** Each has a `metric` and its `points`. Where neither has a unit, their sizes decide. */
 export function needOwnAxes(first, second) {
   if (first.metric.unit || second.metric.unit) return first.metric.unit !== second.metric.unit;
-  const sizes = [first, second].map(({ values }) =>
-    values.reduce((most, value) => Math.max(most, Math.abs(value)), 0),
+  const sizes = [first, second].map(({ points }) =>
+    points.reduce((most, { value }) => Math.max(most, Math.abs(value ?? 0)), 0),
   );
   return Math.max(...sizes) > FAR_APART * Math.min(...sizes);
 }

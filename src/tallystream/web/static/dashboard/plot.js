@@ -11,6 +11,8 @@ import { bars, lines } from "./traces.js";
 
 const MARGIN = { l: 44, r: 28, t: 10, b: 26, pad: 6 };
 
+const bucketsOf = ({ points }) => points.map(({ bucket }) => bucket);
+
 export class Plot {
   #canvas = el("div", { class: "canvas", "aria-hidden": "true" });
   #tip = el("div", { class: "tip", role: "status" });
@@ -39,17 +41,21 @@ export class Plot {
   );
 
   /**
-   * `current`, `previous` and `second` have a `metric`, `buckets` and `values`, and `second` may
-   * have its `ownAxis`. `details(index)` gives more pairs of a name and a text for the cursor.
-   * `open(bucket)` zooms in, `strong(bucket)` asks for bars and marks some of them, and
-   * `running` is the index of a bucket that is still filling.
+   * `current`, `previous` and `second` are lines of points.js, and `second` may have its
+   * `ownAxis`. `details(point.details)` gives more pairs of a name and a text for the cursor.
+   * `open(bucket)` zooms in, and `strong(bucket)` asks for bars and marks some of them.
    */
   async show(series) {
     this.#series = series;
     const { current, previous, second } = series;
-    const left = [current, previous, !second?.ownAxis && second].flatMap((it) => it?.values ?? []);
-    const right = second?.ownAxis ? [second] : [];
-    this.#axes = verticalAxes([{ metric: current.metric, values: left }, ...right]);
+    const side = (...drawn) => ({
+      metric: drawn[0].metric,
+      values: drawn.flatMap((line) => line?.points ?? []).map(({ value }) => value),
+    });
+    const apart = second?.ownAxis;
+    this.#axes = verticalAxes(
+      apart ? [side(current, previous), side(second)] : [side(current, previous, second)],
+    );
     this.#margin = { ...MARGIN, l: this.#axes[0].width, r: this.#axes[1]?.width ?? MARGIN.r };
     this.element.ariaLabel = `${series.title}. The arrow keys read the values.`;
     this.element.classList.toggle("opens", Boolean(series.open));
@@ -63,8 +69,8 @@ export class Plot {
 
   get #span() {
     const { current, strong } = this.#series;
-    const inset = strong || current.buckets.length === 1 ? 0.5 : 0;
-    return [-inset, current.buckets.length - 1 + inset];
+    const inset = strong || current.points.length === 1 ? 0.5 : 0;
+    return [-inset, current.points.length - 1 + inset];
   }
 
   #figure() {
@@ -75,14 +81,14 @@ export class Plot {
       traces: strong ? bars(this.#series) : lines(this.#series),
       layout: {
         margin: this.#margin,
-        bargap: this.#width / current.buckets.length > 2.5 ? 0.3 : 0,
+        bargap: this.#width / current.points.length > 2.5 ? 0.3 : 0,
         hovermode: false,
         showlegend: false,
         xaxis: {
           automargin: false,
           range: this.#span,
           ticklabeloverflow: "allow",
-          ...ticks(current.buckets, grain, this.#width),
+          ...ticks(bucketsOf(current), grain, this.#width),
         },
         yaxis: { ...left.axis, ...(right && { tickfont: { color: colour("accent") } }) },
         ...(right && {
@@ -100,7 +106,7 @@ export class Plot {
 
   #point(index) {
     const { current } = this.#series;
-    const at = index === null ? null : Math.max(0, Math.min(index, current.buckets.length - 1));
+    const at = index === null ? null : Math.max(0, Math.min(index, current.points.length - 1));
     this.#at = at;
     this.#cursor.hidden = at === null;
     if (at === null) return;
@@ -117,28 +123,33 @@ export class Plot {
     const { current, previous, second, grain, details } = this.#series;
     const row = (kind, name, text) =>
       el("p", { class: kind }, el("span", {}, name), text && el("b", {}, text));
-    const when = (line) => bucketText(line.buckets, at, grain);
-    const reading = (kind, line, name) =>
-      line?.values[at] !== undefined && row(kind, name(line), figure(line.values[at], line.metric));
+    const when = (line) => bucketText(bucketsOf(line), at, grain);
+    const reading = (kind, line, name) => {
+      const point = line?.points[at];
+      if (!point) return [];
+      const text = point.value !== undefined && figure(point.value, line.metric);
+      return [row(kind, name(line), text), point.note ? row("detail why", point.note) : null];
+    };
     const name = second ? (line) => line.metric.title : when;
+    const more = current.points[at].details;
     return [
       Boolean(second) && row("detail", when(current)),
-      reading("current", current, name),
-      reading("second", second, name),
-      reading("previous", previous, when),
-      ...(details?.(at) ?? []).map((pair) => pair && row("detail", ...pair)),
+      ...reading("current", current, name),
+      ...reading("second", second, name),
+      ...reading("previous", previous, when),
+      ...(more ? details(more) : []).map((pair) => pair && row("detail", ...pair)),
     ];
   }
 
   #open() {
     if (this.#at === null || !this.#series.open) return;
-    this.#series.open(this.#series.current.buckets[this.#at]);
+    this.#series.open(this.#series.current.points[this.#at].bucket);
     this.#point(null);
   }
 
   #key(event) {
     if (event.key === "Enter") this.#open();
-    const last = this.#series.current.values.length - 1;
+    const last = this.#series.current.points.findLastIndex(({ value }) => value !== undefined);
     const step = (by) => (this.#at === null ? last : this.#at + by);
     const to = { ArrowLeft: step(-1), ArrowRight: step(1), Home: 0, End: last, Escape: null };
     if (!(event.key in to) || event.altKey || event.metaKey) return;

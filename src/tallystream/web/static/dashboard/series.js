@@ -1,39 +1,22 @@
 // The selected metric over time: the main chart, the cumulative chart and the year by day.
 
 import { el, fill } from "../dom.js";
-import { Card } from "./card.js";
+import { ChartCard } from "./chart-card.js";
 import { dayOf, daysBetween, rangeText } from "./days.js";
 import { isNumeric } from "./figures.js";
 import { GrainSelect, grainsFor, zoom } from "./grains.js";
 import { needOwnAxes, OverlaySelect } from "./overlay.js";
-import { Plot } from "./plot.js";
+import { cellsOf, hasData, lineOf } from "./points.js";
 import { shifted, yearAround } from "./ranges.js";
 import { isWindowed, windowOfBucket } from "./windows.js";
 
 /** A year can be slow to read, so it waits this many times as long before the next reading. */
 const YEAR_REST = 15;
-
-/** Only a count or a sum is zero for want of rows. Any other zero is a figure. */
-function hasData({ metric, values }) {
-  const zeroIsEmpty = ["count", "sum", "unique"].includes(metric.function);
-  return values.some((value) => value !== null && !(zeroIsEmpty && Number(value) === 0));
-}
-
-function lineOf({ rows }, metric, column = "value") {
-  return { metric, buckets: rows.map((row) => row.bucket), values: rows.map((row) => row[column]) };
-}
-
-/** How many buckets to draw: those that have begun, and any that hold events dated ahead. */
-function drawnLength({ metric, values }, latest, cumulative) {
-  if (metric.formula || isWindowed(metric)) return latest + 1;
-  const adds = (value, index) => Number(value) && !(cumulative && value === values[index - 1]);
-  return Math.max(latest, values.findLastIndex(adds)) + 1;
-}
+const LONGEST_YEAR_REST = 60_000;
 
 class Series {
   constructor(name, controls = []) {
-    this.plot = new Plot();
-    this.card = new Card(name, { controls, content: [this.plot.element] });
+    this.card = new ChartCard(name, controls);
     this.element = this.card.element;
   }
 
@@ -41,30 +24,32 @@ class Series {
     const { metric, range } = view;
     const { grain, cumulative } = parameters;
     const metrics = other ? [metric, other] : [metric];
-    return this.card.load(view, metrics, parameters, async () => {
+    const line = (reply, each, column, starts) => {
+      const cells = cellsOf(reply, each, column, cumulative);
+      return lineOf(reply, each, cells, { starts, readTo: view.behind(each)?.since });
+    };
+    return this.card.chart(view, metrics, parameters, async () => {
       if (!isNumeric(metric)) return "This metric is not a number, so it has no chart";
       const [reply, before] = await Promise.all([
         view.query(metrics, parameters),
         earlier && view.query(metric, { ...parameters, ...earlier }),
       ]);
-      const lines = metrics.map((each) => lineOf(reply, each, other && each.name));
-      const previous = before && lineOf(before, metric);
-      if (!lines.some(hasData) && !(previous && hasData(previous))) return nothing;
-      const now = Date.parse(reply.freshness.as_of);
-      const latest = lines[0].buckets.findLastIndex((bucket) => Date.parse(bucket) <= now);
-      const length = Math.max(...lines.map((line) => drawnLength(line, latest, cumulative)));
-      const [current, second] = lines.map((it) => ({ ...it, values: it.values.slice(0, length) }));
+      const [current, second] = metrics.map((each) =>
+        line(reply, each, other ? each.name : "value", reply.data_starts),
+      );
+      const previous = before ? line(before, metric, "value", view.startOf(metric, before)) : null;
+      // The periods are matched bucket by bucket, and the chart ends with the present one.
+      previous?.points.splice(current.points.length);
+      if (![current, second, previous].some((each) => each && hasData(each))) return nothing;
       const zooms = strong || daysBetween(range.from, range.to) > 1;
-      await this.plot.show({
+      return {
         current,
-        previous: previous && hasData(previous) ? previous : undefined,
+        previous,
         second: second && { ...second, ownAxis: needOwnAxes(current, second) },
-        running: now <= Date.parse(reply.range.to) && !cumulative ? latest : -1,
         grain,
         strong,
-        title: this.card.heading.textContent,
         open: zooms && ((bucket) => zoom(bucket, grain)),
-      });
+      };
     });
   }
 }
@@ -142,9 +127,9 @@ export class YearSeries extends Series {
 
   async show(view) {
     const subject = JSON.stringify([view.metric.name, view.parameters(), view.today]);
-    const began = performance.now();
-    if (subject === this.#last.subject && began < this.#last.due && this.card.panel.status.since)
-      return;
+    const began = Date.now();
+    const fresh = ["current", "empty"].includes(this.card.panel.status.state);
+    if (fresh && subject === this.#last.subject && began < this.#last.due) return;
     this.#last = {};
     const year = yearAround(view.range, view.today);
     const window = windowOfBucket(view.metric);
@@ -154,6 +139,7 @@ export class YearSeries extends Series {
       strong: (bucket) => dayOf(bucket) >= view.range.from && dayOf(bucket) < view.range.to,
       nothing: view.where.length ? view.nothing : "No data in this year",
     });
-    this.#last = { subject, due: began + (performance.now() - began) * YEAR_REST };
+    const rest = Math.min((Date.now() - began) * YEAR_REST, LONGEST_YEAR_REST);
+    this.#last = { subject, due: began + rest };
   }
 }

@@ -6,7 +6,7 @@ import { addDays, dayOf, rangeText } from "./days.js";
 import { FilterDialog } from "./filter-dialog.js";
 import { conditionWords, readFilter } from "./filters.js";
 import { PRESETS, shifted } from "./ranges.js";
-import { changeRange, toggle } from "./state.js";
+import { change, changeRange, toggle } from "./state.js";
 import { columnTitle } from "./values.js";
 
 export class Toolbar {
@@ -57,6 +57,8 @@ export class Toolbar {
     addEventListener("keydown", (event) => {
       if (event.key !== "/" || event.target.closest("dialog, input")) return;
       event.preventDefault();
+      // A dialog gives the focus back to where it was.
+      this.#filter.focus();
       this.#filter.click();
     });
   }
@@ -89,7 +91,6 @@ export class Toolbar {
       {
         type: "button",
         class: "chip",
-        title: label,
         "aria-label": label,
         "data-key": filter,
         onclick,
@@ -100,7 +101,7 @@ export class Toolbar {
   }
 
   #shift(direction) {
-    changeRange(shifted(this.#view.range, direction));
+    change({ range: null, ...shifted(this.#view.range, direction) });
   }
 
   #choose() {

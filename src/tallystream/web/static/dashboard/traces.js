@@ -1,40 +1,49 @@
-// Plotly's traces for a series: bars, or lines with gaps where a value is NULL.
+// Plotly's traces for a series: bars, or lines with gaps where a value is NULL or unknown.
 
 import { colour } from "../theme.js";
 
-const numbers = (values) => values.map((value) => (value === null ? null : Number(value)));
+const numbers = ({ points }) => points.map(({ value }) => (value == null ? null : Number(value)));
+const isPartial = (point) => Boolean(point) && point.status !== "complete";
 
 export function bars({ current, strong }) {
   const [accent, soft] = [colour("accent"), colour("soft")];
-  const color = current.buckets.map((bucket) => (strong(bucket) ? accent : soft));
-  return [{ type: "bar", y: numbers(current.values), marker: { color, line: { width: 0 } } }];
+  const color = current.points.map(({ bucket }) => (strong(bucket) ? accent : soft));
+  const opacity = current.points.map((point) => (isPartial(point) ? 0.45 : 1));
+  const marker = { color, opacity, line: { width: 0 } };
+  return [{ name: "current", type: "bar", y: numbers(current), marker }];
 }
 
-/** A value with no neighbour makes no line, so it gets a dot. */
-function dots(y, color, diameter) {
-  const size = y.map((_, at) => ((y[at - 1] ?? y[at + 1] ?? null) === null ? diameter : 0));
-  return { y, mode: "markers", marker: { color, size, opacity: 1, line: { width: 0 } } };
-}
-
-/** It is dashed from the bucket that is still filling. */
-function line(y, color, running) {
-  const done = running > 0 ? y.slice(0, running) : y;
-  const [x0, style] = [done.length - 1, { color, width: 2 }];
+/** A partial point is a ring at the end of a dashed line. One with no neighbour is a dot. */
+function line(name, series, color, width) {
+  if (!series) return [];
+  const [y, { points }, hollow] = [numbers(series), series, colour("card")];
+  const only = (wanted) => y.map((value, at) => (wanted(at) ? value : null));
+  const solid = only((at) => !isPartial(points[at]));
+  const dashed = only((at) => [at - 1, at, at + 1].some((near) => isPartial(points[near])));
+  const alone = (at) => (y[at - 1] ?? y[at + 1] ?? null) === null;
+  const marker = {
+    size: points.map((point, at) => (isPartial(point) || alone(at) ? 3 + 2 * width : 0)),
+    color: points.map((point) => (isPartial(point) ? hollow : color)),
+    opacity: 1,
+    line: { color, width: points.map((point) => (isPartial(point) ? 1.5 : 0)) },
+  };
   return [
-    dots(y, color, 6),
-    { y: done, mode: "lines", line: style },
-    { x0, y: y.slice(x0), mode: "lines", line: { ...style, dash: "2px,3px" } },
-  ];
+    { y: solid, mode: "lines", line: { color, width } },
+    { y: dashed, mode: "lines", line: { color, width, dash: "2px,3px" } },
+    { name, y, mode: "markers", marker, cliponaxis: false },
+  ].map((trace) => ({ ...trace, yaxis: series.ownAxis ? "y2" : "y" }));
 }
 
-export function lines({ current, previous, second, running }) {
-  const [y, before] = [numbers(current.values), numbers(previous?.values ?? [])];
-  const over = second ? line(numbers(second.values), colour("amber"), running) : [];
+export function lines({ current, previous, second }) {
+  const y = numbers(current);
+  const known = y.map((value) => value !== null);
+  const [x0, end] = [Math.max(0, known.indexOf(true)), known.lastIndexOf(true) + 1];
+  const area = y.slice(x0, end);
+  const fill = area.includes(null) ? "none" : "tozeroy";
   return [
-    { y: before, mode: "lines", line: { color: colour("faint"), width: 1 } },
-    { y, mode: "none", fill: y.includes(null) ? "none" : "tozeroy", fillcolor: colour("tint") },
-    dots(before, colour("faint"), 4),
-    ...line(y, colour("accent"), running),
-    ...over.map((trace) => ({ ...trace, yaxis: second.ownAxis ? "y2" : "y" })),
+    { x0, y: area, mode: "none", fill, fillcolor: colour("tint") },
+    ...line("previous", previous, colour("faint"), 1),
+    ...line("current", current, colour("accent"), 2),
+    ...line("second", second, colour("amber"), 2),
   ];
 }

@@ -29,6 +29,20 @@ export function meanOf(cohorts) {
   });
 }
 
+/** The export: every cell of the table, with the mean last. */
+export function rowsOf(cohorts, mean) {
+  const row = (cohort, period, value, size, incomplete) =>
+    Object.entries({ cohort, period, value, size, share: value / size, incomplete });
+  return [
+    ...cohorts.flatMap(({ start, size, cells }) =>
+      cells.map(({ value, incomplete }, period) => row(start, period, value, size, incomplete)),
+    ),
+    ...mean.flatMap(({ value, size }, period) =>
+      period && size ? [row("mean", period, value, size, false)] : [],
+    ),
+  ];
+}
+
 export function triangle(cohorts, mean, { grain, counts }) {
   const starts = cohorts.map(({ start }) => start);
   const shares = cohorts.flatMap(({ cells, size }) => cells.slice(1).map((it) => it.value / size));

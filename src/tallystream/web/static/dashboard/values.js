@@ -14,5 +14,14 @@ export const spelled = (value) => (typeof value === "string" ? value : JSON.stri
 
 export function valueText(value) {
   if (value === null) return "(none)";
-  return spelled(value).trim() ? spelled(value) : "(empty)";
+  if (value === "") return "(empty)";
+  // Quotes show outer spaces, and tell a real "(none)" from NULL.
+  return /^\s|\s$|^\((none|empty)\)$/.test(spelled(value)) ? `“${value}”` : spelled(value);
+}
+
+/** A group's columns in an export. The `note` tells NULL from empty text in a spreadsheet too. */
+export function groupColumns(row, column) {
+  const value = groupOf(row, column);
+  const note = value === null ? "NULL" : value === "" ? "Empty text" : null;
+  return { group: [column, value], note: ["note", note] };
 }

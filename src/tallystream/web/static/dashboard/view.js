@@ -1,6 +1,7 @@
 // What one round of refresh shows: the address, resolved against the catalogue.
 
 import { get } from "../api.js";
+import { streamsBehind } from "../streams.js";
 import { dayOf } from "./days.js";
 import { readFilter } from "./filters.js";
 import { rangeOf } from "./ranges.js";
@@ -8,11 +9,13 @@ import { state } from "./state.js";
 import { columnTitle } from "./values.js";
 
 /** The path and parameters that read one entry of the catalogue, or a list of metrics. */
-export function requestFor(entries, parameters) {
+function requestFor(entries, parameters) {
   const names = [entries].flat().map(({ name }) => name);
   if (names.length > 1) return ["api/v1/query", { metric: names, ...parameters }];
   return [`api/v1/query/${encodeURIComponent(names[0])}`, parameters];
 }
+
+const factsOf = (entry) => entry.facts ?? [entry.fact, entry.return_fact];
 
 export class View {
   constructor(catalogue, signal) {
@@ -24,7 +27,7 @@ export class View {
     this.running = this.range.from <= this.today && this.today < this.range.to;
     /** Ends a query now, where time that is still to come would lower its figures. */
     this.untilNow = this.running ? { to: "now" } : {};
-    this.compares = this.range.preset !== "all";
+    this.compares = this.range.preset !== "all" && this.range.from <= this.today;
     this.where = this.state.getAll("where");
 
     const asked = this.state.get("metric");
@@ -53,6 +56,26 @@ export class View {
       this.dataStarts = starts;
     }
     return reply;
+  }
+
+  /** All rows of a query that was drawn with `top`. It outlives this round of refresh. */
+  async allRows(entry, parameters) {
+    return (await get(...requestFor(entry, { ...parameters, top: null }))).rows;
+  }
+
+  /** `{since, catchingUp}` while a stream that feeds these entries is behind. */
+  behind(entries) {
+    const { streams, tenant } = this.catalogue;
+    const names = [entries].flat().flatMap(factsOf);
+    return streamsBehind(tenant === null && names.flatMap((fact) => streams[fact] ?? []));
+  }
+
+  /** When an entry's data starts: once each of its facts has a row, and within their retention. */
+  startOf(entry, reply) {
+    const firsts = factsOf(entry).map((fact) => this.catalogue.starts[fact]);
+    const known = firsts.filter(Boolean);
+    if (!known.length) return this.catalogue.now;
+    return [...known, reply.data_starts ?? ""].sort().at(-1);
   }
 
   /** Why an entry has no figure. An unfiltered one would pass for a filtered one. */
