@@ -62,9 +62,13 @@ export class Refresher {
   /** It has a short timeout and its own turn, so it notices a hang long before a query does. */
   async #readServer() {
     const wasAway = server.error?.status === 0;
+    const before = server.reply?.state;
     this.#due.server = Infinity;
     await readServer();
     this.#due.server = Date.now() + SERVER_REST;
+    // A tenant's state has no cause, but a query's error has. So a rest ends early.
+    const failsNow = before !== "failed" && server.reply?.state === "failed";
+    if (failsNow && this.#due.round < Infinity) this.#due.round = 0;
     if (server.error?.status === 0) {
       this.#round.abort(server.error);
       for (const panel of shownPanels()) panel.fail(server.error);
