@@ -11,12 +11,14 @@ if TYPE_CHECKING:
     from tallystream.query.model import Query, Result
     from tallystream.runtime.connect import connect
     from tallystream.runtime.draining import Drained, drain
+    from tallystream.runtime.loading import LoadedFile, load
 
 __all__ = [
     "Catalogue",
     "Client",
     "Drained",
     "Error",
+    "LoadedFile",
     "ProjectError",
     "Query",
     "Result",
@@ -24,6 +26,7 @@ __all__ = [
     "UsageError",
     "connect",
     "drain",
+    "load",
 ]
 
 # The engine takes half a second to import, which `tallystream --help` should not pay.
@@ -31,10 +34,12 @@ _MODULES = {
     "Catalogue": "query.catalogue",
     "Client": "query.client",
     "Drained": "runtime.draining",
+    "LoadedFile": "runtime.loading",
     "Query": "query.model",
     "Result": "query.model",
     "connect": "runtime.connect",
     "drain": "runtime.draining",
+    "load": "runtime.loading",
 }
 
 if not TYPE_CHECKING:

@@ -1,6 +1,5 @@
 """`load`."""
 
-import shlex
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -65,7 +64,9 @@ def load(
         db.project.stream(stream)
         note(f"Load id: {load_id}")
         with bar:
-            for loaded in load_files(db, stream, files, load_id, advance, _warn_of_copy, records):
+            for loaded in load_files(
+                db, stream, files, load_id, advance, _warn_of_copy, records, _warn
+            ):
                 if not loaded.report.delivered + loaded.already_loaded:
                     note(f"{loaded.file} holds no messages.")
                 counts = {outcome: getattr(loaded.report, outcome) for outcome in _OUTCOMES}
@@ -81,10 +82,9 @@ def load(
         note("\n".join(f"  {cause if cause.isprintable() else ascii(cause)}" for cause in causes))
 
 
+def _warn(warning: str) -> None:
+    note(f"Warning: {warning}")
+
+
 def _warn_of_copy(name: str, original: "Original") -> None:
-    commands = ", ".join(f"`tallystream unload {shlex.quote(id)}`" for id in original.load_ids)
-    note(
-        f"Warning: {name} looks like an edited copy of the {original.name} that was loaded before. "
-        "In a fact without a `key`, the lines that they share can count twice. If it is a "
-        f"corrected copy, take the earlier load back with {commands}, then load the copy again."
-    )
+    _warn(original.warning(name))

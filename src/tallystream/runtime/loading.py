@@ -1,50 +1,98 @@
-"""Runs a load: sends the lines of its files that are not yet stored through the batch path."""
+"""Runs a load: reads and identifies each file, and gives its lines to the batch path."""
 
 import io
 import secrets
 import shlex
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import partial
-from itertools import chain, pairwise
+from pathlib import Path
 from tempfile import SpooledTemporaryFile
 from typing import BinaryIO
 
-import numpy as np
+import structlog
 
-from tallystream.batch.model import JSON, Batch
-from tallystream.batch.outcomes import UNKNOWN, WITHDRAWN
-from tallystream.batch.report import Report
-from tallystream.errors import Error, UsageError
+from tallystream.batch.model import JSON
+from tallystream.errors import Error, Unavailable, UsageError
 from tallystream.formats.base import FileOptions, StreamContract
-from tallystream.formats.chunks import CHUNK_BYTES, Chunk, regrouped
-from tallystream.formats.json.wrapped import records_with
+from tallystream.formats.chunks import CHUNK_BYTES
+from tallystream.formats.json.wrapped import likely_records, records_with
 from tallystream.formats.known import FORMATS, format_of_file
 from tallystream.formats.records import read_chunks, unpacked
 from tallystream.ingest.expiry import drop_expired
 from tallystream.ingest.pipeline import Pipeline
+from tallystream.logs import configure_logs
 from tallystream.rollups.settle import Settler
-from tallystream.sources.files.edited_copies import CopyCheck, Original
-from tallystream.sources.files.identity import File, Identity, identify, remember
+from tallystream.runtime.file_batches import FileBatches, Loaded, OnCopy
+from tallystream.runtime.workspace import open_database
+from tallystream.sources.files.edited_copies import Original, ScannedFile
+from tallystream.sources.files.identity import first_digests, scan_lines
 from tallystream.sources.files.line_sample import LineSampler
-from tallystream.sources.files.opening import display_name, opened
+from tallystream.sources.files.opening import check_readable, display_name, opened
 from tallystream.storage.database import Database
-from tallystream.storage.ledger_notes import line_lengths, note_line_length
 from tallystream.storage.rejects import load_causes
 from tallystream.storage.superseded import remove_superseded
 
 Progress = Callable[[float], None]
-"""Is called with the share of a file that is done."""
+"""Is called with the share of a file that is read."""
 
 
-@dataclass
-class Loaded:
+@dataclass(frozen=True)
+class LoadedFile:
+    """What became of one file's messages in one load."""
+
     file: str
-    already_loaded: int = 0
-    resembles: str | None = None
-    """An earlier file that this one seems to be an edited copy of."""
-    report: Report = field(default_factory=Report)
+    load_id: str
+    accepted: int
+    skipped: int
+    rejected: int
+    parked: int
+    known: int
+    """Messages that an earlier load had stored. They are in none of the other counts."""
+
+
+def load(
+    project: str | Path,
+    stream: str,
+    files: str | Path | Iterable[str | Path],
+    *,
+    load_id: str | None = None,
+    records: str | None = None,
+) -> list[LoadedFile]:
+    """Loads files into a stream, as `tallystream load` does. Its warnings go to the log.
+
+    `records` is the path of the array that holds the messages, where JSON wraps it in an object.
+    Rejected messages are a result, not a failure. After a failure, call it again.
+    """
+    paths = [str(path) for path in ([files] if isinstance(files, str | Path) else files)]
+    for path in paths:
+        check_readable(path)
+    if not structlog.is_configured():
+        configure_logs()
+    load_id, log = checked_load_id(load_id), structlog.get_logger(stream=stream)
+
+    def on_copy(name: str, original: Original) -> None:
+        log.warning(original.warning(name))
+
+    with open_database(Path(project)) as db:
+        db.project.stream(stream)
+        done = load_files(
+            db, stream, paths, load_id, lambda *_: None, on_copy, records, log.warning
+        )
+    return [
+        LoadedFile(
+            it.file,
+            load_id,
+            it.report.accepted,
+            it.report.skipped,
+            it.report.rejected,
+            it.report.parked,
+            it.already_loaded,
+        )
+        for it in done
+    ]
 
 
 def checked_load_id(given: str | None) -> str:
@@ -54,6 +102,37 @@ def checked_load_id(given: str | None) -> str:
     return given or f"load-{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
 
 
+def load_files(
+    db: Database,
+    stream: str,
+    paths: Sequence[str],
+    load_id: str,
+    progress: Callable[[int, float], None],
+    on_copy: OnCopy,
+    records: str | None = None,
+    warn: Callable[[str], None] = lambda _: None,
+) -> list[Loaded]:
+    """Loads each file, then does the upkeep that `run` would.
+
+    `progress` gets the index of a file, and the share of it that is read. `records` is the path of
+    the array that holds the messages, where JSON files wrap it in an object.
+    """
+    loaded = []
+    with (
+        Pipeline(db, stream) as pipeline,
+        _Load(db, pipeline, stream, load_id, on_copy, records, warn) as load,
+    ):
+        for index, path in enumerate(paths):
+            advance = partial(progress, index)
+            advance(0)
+            loaded.append(load.add(path, advance))
+    release_parked(db)
+    drop_expired(db)
+    remove_superseded(db)
+    Settler(db).settle(everything=True)
+    return loaded
+
+
 def load_file(
     db: Database,
     pipeline: Pipeline,
@@ -61,51 +140,85 @@ def load_file(
     path: str,
     load_id: str,
     progress: Progress = lambda _: None,
-    on_copy: Callable[[str, Original], None] = lambda *_: None,
-    records: str | None = None,
+    on_copy: OnCopy = lambda *_: None,
 ) -> Loaded:
-    """A file that cannot be read as a whole is refused before any of it is written.
+    """One file, through a pipeline that is open already, and with no upkeep."""
+    with _Load(db, pipeline, stream, load_id, on_copy, None, lambda _: None) as load:
+        return load.add(path, progress)
 
-    `on_copy` gets the name of an edited copy and its original, also before anything is written.
-    """
-    settings, name = db.project.streams[stream], display_name(path)
-    loaded, options = Loaded(name), _file_options(db, stream)._replace(records=records)
-    with (
-        opened(path, private=db.plans[stream].private) as file,
-        SpooledTemporaryFile(CHUNK_BYTES) as digests,
-    ):
-        size = file.seek(0, io.SEEK_END)
-        sampler = LineSampler()
-        with unpacked(file, name) as content:
-            file_format = format_of_file(content, name, records)
-            if file_format is FORMATS[JSON] and not db.plans[stream].contract.changes:
-                _refuse_wrapped(content, name, options)
-            lines = file_format.numbered_lines(content, name, settings.csv)
-            lines = lines if file_format.has_blocks else sampler.watching(lines)
-            identity = identify(db, stream, name, lines, digests)
-        chunks = read_chunks(file, name, options)
-        first = next(chunks, None)
-        if first is None:
-            return loaded
-        if file_format.has_blocks:
-            # Any edit changes a whole block, so the records are sampled instead.
-            for record in first.records():
-                sampler.add(record.offset, record.value)
-        check = CopyCheck(db, stream, identity, first)
-        if original := check.original(sampler, digests):
-            loaded.resembles = original.name
-            on_copy(name, original)
-        check.remember(sampler)
-        remember(db, stream, identity, digests)
-        chunks = regrouped(chain([first], chunks), settings.batch.rows, settings.batch.bytes)
-        for chunk, halves in _with_half_written(chunks, identity):
-            batch = _batch(stream, chunk, identity.file, load_id)
-            for size_of_part, report in _load_missing(db, pipeline, batch, identity, halves):
-                loaded.report += report
-                loaded.already_loaded -= size_of_part
-            loaded.already_loaded += len(batch)
-            progress(file.tell() / size)
-    return loaded
+
+class _Load:
+    """A file's counts are complete once the load has ended."""
+
+    def __init__(
+        self,
+        db: Database,
+        pipeline: Pipeline,
+        stream: str,
+        load_id: str,
+        on_copy: OnCopy,
+        records: str | None,
+        warn: Callable[[str], None],
+    ) -> None:
+        self._plan = db.plans[stream]
+        self._options = _file_options(db, stream)._replace(records=records, warn=self._warn_once)
+        self._batches = FileBatches(db, pipeline, stream, load_id, on_copy)
+        self._digests = ExitStack()
+        self._warn = warn
+        self._warned: set[str] = set()
+
+    def add(self, path: str, progress: Progress) -> Loaded:
+        """A file that cannot be read as a whole is refused before any of it is written."""
+        name, options = display_name(path), self._options
+        loaded, sampler, known = Loaded(name), LineSampler(), self._batches.known_files()
+        digests = self._digests.enter_context(SpooledTemporaryFile(CHUNK_BYTES))  # noqa: SIM115
+        with opened(path, private=self._plan.private) as file:
+            size = file.seek(0, io.SEEK_END)
+            with unpacked(file, name) as content:
+                file_format = format_of_file(content, name, options.records)
+                may_wrap = file_format is FORMATS[JSON] and not self._plan.contract.changes
+                if may_wrap:
+                    _refuse_wrapped(content, name, options)
+                lines = file_format.numbered_lines(content, name, options.csv)
+                lines = lines if file_format.has_blocks else sampler.watching(lines)
+                scan = scan_lines(known, name, lines, digests)
+                if may_wrap and len(first_digests(digests, 0, 2)) == 1:
+                    self._warn_of_array(content, name)
+            chunks = read_chunks(file, name, options)
+            if (first := next(chunks, None)) is None:
+                return loaded
+            if file_format.has_blocks:
+                # Any edit changes a whole block, so the records are sampled instead.
+                for record in first.records():
+                    sampler.add(record.offset, record.value)
+            [line] = first_digests(digests, first.offsets[0], 1)
+            identity = self._batches.identify(known, scan, line)
+            scanned = ScannedFile(identity, first, line, sampler, digests)
+            for _ in self._batches.add(loaded, scanned, chunks):
+                progress(file.tell() / size)
+        return loaded
+
+    def _warn_of_array(self, content: BinaryIO, name: str) -> None:
+        if path := likely_records(content):
+            self._warn_once(
+                f"--records {path}",
+                f"{name} is one JSON object, and so one message. If each item of its array "
+                f"{path!r} is a message, load it with `--records {shlex.quote(path)}`.",
+            )
+
+    def _warn_once(self, subject: str, warning: str) -> None:
+        if subject not in self._warned:
+            self._warned.add(subject)
+            self._warn(warning)
+
+    def __enter__(self) -> "_Load":
+        return self
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        """The files before one that is refused are still stored."""
+        with self._digests:
+            if error is None or (isinstance(error, Error) and not isinstance(error, Unavailable)):
+                self._batches.flush()
 
 
 def _refuse_wrapped(content: BinaryIO, name: str, options: FileOptions) -> None:
@@ -148,82 +261,3 @@ def release_parked(db: Database) -> None:
         if plan.parks:
             with Pipeline(db, stream) as pipeline:
                 pipeline.release()
-
-
-def _batch(stream: str, chunk: Chunk, file: File, load_id: str) -> Batch:
-    offsets = np.array(chunk.offsets, np.int64)
-    return Batch.of(
-        stream,
-        chunk.row_faults(),
-        source=file.sources_of(offsets),
-        offset=offsets,
-        arrived_at=datetime.now(UTC),
-        load_id=load_id,
-        encoding=chunk.encoding,
-        value=chunk.values,
-    )
-
-
-def _with_half_written(
-    chunks: Iterable[Chunk], identity: Identity
-) -> Iterator[tuple[Chunk, list[int]]]:
-    """Each chunk with its lines that were half written. A CSV record can go on for some lines."""
-    if not identity.half_written:
-        yield from ((chunk, []) for chunk in chunks)
-        return
-    for chunk, following in pairwise(chain(chunks, [None])):
-        assert chunk is not None
-        until = identity.file.last + 1 if following is None else following.offsets[0]
-        yield chunk, [line for line in identity.half_written if chunk.offsets[0] <= line < until]
-
-
-def _load_missing(
-    db: Database, pipeline: Pipeline, batch: Batch, identity: Identity, halves: list[int]
-) -> Iterator[tuple[int, Report]]:
-    """Stores the lines that the ledger lacks or has only half of. Gives each part's size."""
-    offsets = batch.rows["offset"].to_numpy()
-    if offsets[0] > identity.last_known_line:
-        yield len(batch), pipeline.process(batch, reprocess=False)
-        return
-    state = db.ledger.states(batch.stream, batch.rows)
-    missing = np.isin(state.outcomes, (UNKNOWN, WITHDRAWN))
-    stored = line_lengths(db.ledger, batch.stream) if halves else {}
-    for line in halves:
-        row = int(np.searchsorted(offsets, line, side="right")) - 1
-        source, (first, length) = batch.rows["source"][row].as_py(), identity.half_written[line]
-        if missing[row] or stored.get((source, line), first) < length:
-            yield 1, pipeline.replace(batch.take([row]), arrived=bool(missing[row]))
-            revision = int(state.revisions[row]) + 1
-            note_line_length(db.ledger, batch.stream, source, line, revision, length)
-            missing[row] = False
-    if missing.any():
-        yield (
-            int(missing.sum()),
-            pipeline.process(batch.take(np.flatnonzero(missing)), reprocess=False),
-        )
-
-
-def load_files(
-    db: Database,
-    stream: str,
-    paths: Sequence[str],
-    load_id: str,
-    progress: Callable[[int, float], None],
-    on_copy: Callable[[str, Original], None],
-    records: str | None = None,
-) -> list[Loaded]:
-    """Loads each file, then does the upkeep that `run` would.
-
-    `progress` gets the index of a file, and the share of it that is done.
-    """
-    loaded = []
-    with Pipeline(db, stream) as pipeline:
-        for index, path in enumerate(paths):
-            advance = partial(progress, index)
-            advance(0)
-            loaded.append(load_file(db, pipeline, stream, path, load_id, advance, on_copy, records))
-    release_parked(db)
-    drop_expired(db)
-    remove_superseded(db)
-    Settler(db).settle(everything=True)
-    return loaded

@@ -1,6 +1,7 @@
 """The table `_sources`: the topics and files that each stream has read."""
 
-from datetime import UTC, datetime
+from collections.abc import Mapping
+from datetime import UTC, datetime, timedelta
 
 from tallystream.clickhouse.base import Row, Store, Table
 from tallystream.clickhouse.quoting import literal
@@ -23,6 +24,21 @@ def read_sources(store: Store, stream: str) -> dict[int, Row]:
 
 
 def add_source(store: Store, stream: str, source: int, kind: str, name: str) -> None:
-    if source not in read_sources(store, stream):
-        row = {"stream": stream, "source": source, "kind": kind, "name": name}
-        store.insert(SOURCES.name, [{**row, "seen_at": datetime.now(UTC)}])
+    add_sources(store, stream, kind, {source: name})
+
+
+def add_sources(store: Store, stream: str, kind: str, names: Mapping[int, str]) -> None:
+    """Each new source gets a later `seen_at`, since their order decides ties in a dimension."""
+    known, now = read_sources(store, stream), datetime.now(UTC)
+    new = [source for source in names if source not in known]
+    rows = [
+        {
+            "stream": stream,
+            "source": source,
+            "kind": kind,
+            "name": names[source],
+            "seen_at": now + timedelta(microseconds=index),
+        }
+        for index, source in enumerate(new)
+    ]
+    store.insert(SOURCES.name, rows)

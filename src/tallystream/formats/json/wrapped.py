@@ -163,15 +163,23 @@ def likely_records(content: BinaryIO) -> str | None:
 
 def records_with(content: BinaryIO, fields: Mapping[str, Field]) -> str | None:
     """The path of an array whose items have these fields, where the objects around it do not."""
-    wanted = {keys[0] for name, each in fields.items() if (keys := each.keys(name))}
-    required = {
-        k[0] for n, each in fields.items() if (k := each.keys(n)) and not each.type.optional
-    }
+    tops = [
+        ({keys[0] for keys in each.all_keys(name)}, each.type.optional)
+        for name, each in fields.items()
+        if each.keys(name)
+    ]
+
+    def found(keys: set[str]) -> int:
+        return sum(bool(names & keys) for names, _ in tops)
+
+    def fits(keys: set[str]) -> bool:
+        return found(keys) > 0 and all(optional or names & keys for names, optional in tops)
+
     outlines = _outlines(content)
-    if not outlines or any(required <= each.paths and wanted & each.paths for each in outlines):
+    if not outlines or any(fits(each.paths) for each in outlines):
         return None
-    outside = max(len(wanted & each.paths) for each in outlines)
-    inside = {p: len(wanted & set().union(*items)) for p, items in outlines[0].arrays.items()}
+    outside = max(found(each.paths) for each in outlines)
+    inside = {path: found(set().union(*items)) for path, items in outlines[0].arrays.items()}
     paths = [p for p in inside if inside[p] > outside and all(p in e.paths for e in outlines)]
     return max(paths, key=inside.__getitem__, default=None)
 

@@ -1,25 +1,22 @@
 """Gives a file's lines their sources, so that lines loaded before are recognised.
 
 Each line has a digest of the file up to its end. A file is known as far as the longest loaded
-file that it begins with, and wholly if a loaded file begins with it. An item of a JSON array and
-a block of an Avro file stand in for a line.
+file that it begins with, and wholly if a loaded file begins with it. An item of a JSON array, a
+row of a Parquet file and a block of an Avro file stand in for a line.
 """
 
 import hashlib
-from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from typing import IO
 
 import numpy as np
 import pyarrow as pa
 
+from tallystream.formats.chunks import grouped
 from tallystream.storage.database import Database
-from tallystream.storage.files import (
-    files_with_lines,
-    read_files,
-    write_file,
-    write_lines,
-)
+from tallystream.storage.files import Line, files_with_lines, read_files, write_files, write_lines
+from tallystream.storage.sources import add_sources
 
 _LINE = np.dtype([("line", "<i8"), ("digest", "<u8")])
 _AT_ONCE = 2**19
@@ -57,17 +54,33 @@ class Identity:
     """A file that has the known lines too, and goes on differently."""
 
 
-def identify(
-    db: Database, stream: str, name: str, lines: Iterable[tuple[int, bytes]], digests: IO[bytes]
-) -> Identity:
+@dataclass(frozen=True)
+class Scan:
+    """What one pass over a file's lines has found."""
+
+    alone: File
+    """The file as it is known if it begins with no other."""
+    base: File | None
+    """The longest known file that it begins with."""
+    completed_line: int | None
+    """The last line of `base`, if it is half written there and longer here."""
+    halves: list[tuple[File, int]]
+    """The files that it begins with and that end in no line break, and that line's length here."""
+
+
+def known_files(db: Database, stream: str) -> dict[int, File]:
+    return {row["digest"]: File(**row) for row in read_files(db.store, stream)}
+
+
+def scan_lines(
+    files: Mapping[int, File], name: str, lines: Iterable[tuple[int, bytes]], digests: IO[bytes]
+) -> Scan:
     """Reads numbered lines, with their line breaks. Leaves in `digests` what `remember` needs."""
-    files = _files(db, stream)
     ends: dict[int, list[File]] = {}
     for file in sorted(files.values(), key=lambda file: file.size):
         ends.setdefault(file.last, []).append(file)
     running = hashlib.blake2b(digest_size=8)
-    base = None
-    completed_line = None  # The last line of `base`, if it is half written there and longer here.
+    base = completed_line = None
     halves: list[tuple[File, int]] = []
     mark, last, size, unfinished = b"", 0, 0, 0
     for number, line in lines:
@@ -87,15 +100,23 @@ def identify(
             unfinished = len(text) if len(text) == len(line) else 0
             digests.write(number.to_bytes(8, "little") + mark)
     digest = _number(mark)
-    if whole := files.get(digest) or _longer(db, stream, files, last, digest):
-        return Identity(whole, files, last, _shared_lines(whole, halves), is_new=False)
+    return Scan(
+        File(digest, last, size, unfinished, [digest], [0], name), base, completed_line, halves
+    )
+
+
+def identify(db: Database, stream: str, files: dict[int, File], scan: Scan) -> Identity:
+    """Among `files`, those that begin with the scanned one must have been remembered."""
+    file, base, halves = scan.alone, scan.base, scan.halves
+    if whole := files.get(file.digest) or _longer(db, stream, files, (file.last, file.digest)):
+        return Identity(whole, files, file.last, _shared_lines(whole, halves), is_new=False)
     if base is None:
-        return Identity(File(digest, last, size, unfinished, [digest], [0], name), files)
+        return Identity(file, files)
     sources, firsts = base.sources, base.firsts
-    longer = (file for file in files.values() if file.sources == sources and file.size > base.size)
+    longer = (each for each in files.values() if each.sources == sources and each.size > base.size)
     if other := next(longer, None):
-        sources, firsts = [*sources, digest], [*firsts, completed_line or base.last + 1]
-    file = File(digest, last, size, unfinished, sources, firsts, name)
+        sources, firsts = [*sources, file.digest], [*firsts, scan.completed_line or base.last + 1]
+    file = replace(file, sources=sources, firsts=firsts)
     return Identity(file, files, base.last, _shared_lines(file, halves), diverges_from=other)
 
 
@@ -108,43 +129,43 @@ def _shared_lines(file: File, halves: list[tuple[File, int]]) -> dict[int, tuple
     }
 
 
-def first_digests(digests: IO[bytes], start: int, count: int) -> list[tuple[int, int]]:
-    """The number and digest of some lines from `start` on, out of what `identify` has left."""
+def first_digests(digests: IO[bytes], start: int, count: int) -> list[Line]:
+    """The number and digest of some lines from `start` on, out of what the scan has left."""
     digests.seek(0)
-    found: list[tuple[int, int]] = []
+    found: list[Line] = []
     while len(found) < count and (data := digests.read(_AT_ONCE * _LINE.itemsize)):
         lines = np.frombuffer(data, _LINE)
         found += lines[lines["line"] >= start][: count - len(found)].tolist()
     return found
 
 
-def remember(db: Database, stream: str, identity: Identity, digests: IO[bytes]) -> None:
-    """Comes before the first batch, so that an interrupted load finds its sources again."""
-    file = identity.file
-    if not identity.is_new:
+def remember(db: Database, stream: str, files: Sequence[tuple[Identity, IO[bytes]]]) -> None:
+    """Comes before their first batch, so that an interrupted load finds its sources again."""
+    if not files:
         return
-    digests.seek(0)
+    tables = (table for identity, digests in files for table in _new_lines(identity, digests))
     with db.store.engine() as engine:
-        while data := digests.read(_AT_ONCE * _LINE.itemsize):
-            lines = np.frombuffer(data, _LINE)
-            if len(lines := lines[lines["line"] >= identity.last_known_line]):
-                new = pa.table({key: lines[key] for key in ("line", "digest")})
-                write_lines(db.store, stream, file.digest, new, engine)
-    db.add_source(stream, file.sources[-1], "file", file.name)
-    write_file(db.store, stream, asdict(file))
+        for some in grouped(tables, lambda table: (len(table), 0), _AT_ONCE):
+            write_lines(db.store, stream, pa.concat_tables(some), engine)
+    new = [identity.file for identity, _ in files]
+    add_sources(db.store, stream, "file", {file.sources[-1]: file.name for file in new})
+    write_files(db.store, stream, [asdict(file) for file in new])
+
+
+def _new_lines(identity: Identity, digests: IO[bytes]) -> Iterator[pa.Table]:
+    digests.seek(0)
+    while data := digests.read(_AT_ONCE * _LINE.itemsize):
+        lines = np.frombuffer(data, _LINE)
+        if len(lines := lines[lines["line"] >= identity.last_known_line]):
+            file = np.full(len(lines), identity.file.digest, np.uint64)
+            yield pa.table({"line": lines["line"], "file": file, "digest": lines["digest"]})
 
 
 def _number(digest: bytes) -> int:
     return int.from_bytes(digest, "little")
 
 
-def _files(db: Database, stream: str) -> dict[int, File]:
-    return {row["digest"]: File(**row) for row in read_files(db.store, stream)}
-
-
-def _longer(
-    db: Database, stream: str, files: dict[int, File], line: int, digest: int
-) -> File | None:
-    """The loaded file that begins with the lines that have this digest."""
-    found = files_with_lines(db.store, stream, [(line, digest)])
+def _longer(db: Database, stream: str, files: dict[int, File], line: Line) -> File | None:
+    """The loaded file that begins with the lines up to this one."""
+    found = files_with_lines(db.store, stream, [line]).get(line, [])
     return next((files[file] for file in found if file in files), None)

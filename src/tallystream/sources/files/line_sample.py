@@ -1,6 +1,7 @@
 """A sample of a file's lines that does not depend on their order: those with the lowest hashes."""
 
 import hashlib
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
@@ -17,14 +18,14 @@ class Sample:
     """Stored hashes are compared with new ones, so the way to compute them must not change."""
 
     hashes: list[int]
+    """In order."""
     up_to: int
     """It holds the hash of every line, up to this value."""
 
-    def overlap(self, other: "Sample") -> tuple[int, int]:
-        """The sampled lines that both files have, and all those of the shorter file."""
+    def lines_compared(self, other: "Sample") -> int:
+        """The sampled lines of the shorter file, among the hashes that both samples cover."""
         limit = min(self.up_to, other.up_to)
-        ours, theirs = ({h for h in sample.hashes if h <= limit} for sample in (self, other))
-        return len(ours & theirs), min(len(ours), len(theirs))
+        return min(bisect_right(sample.hashes, limit) for sample in (self, other))
 
 
 class LineSampler:
