@@ -94,3 +94,17 @@ def test_a_new_csv_column_is_typed_and_endless_keys_are_bounded(work):
         assert findings(db)["size"].lines == "size: int?"
         work.feed(db, "events", [GOOD | {f"id{n}": 1} for n in range(1000)])
         assert len(findings(db)) == MAX_KEYS
+
+
+def test_ignored_keys_are_not_reported_and_need_no_apply(work):
+    news = {"trace": 1, "order": {"x": 1}, "kept": 1} | {f"debug_{n}": 1 for n in range(200)}
+    work.write(PROJECT)
+    with work.open() as db:
+        work.feed(db, "events", [GOOD | {"trace": 1}])
+    ignoring = "  events:\n    ignore_keys: [trace, order.*, debug_*]\n"
+    work.write(PROJECT.replace("  events:\n", ignoring))
+    with work.open() as db:
+        work.feed(db, "events", [GOOD | news], first=1)
+        assert list(findings(db)) == ["kept"]
+    work.write(PROJECT.replace("  events:\n", f"{ignoring}    extra_keys: reject\n"))
+    assert "type `any?`" in work.cli("status", check=False).err

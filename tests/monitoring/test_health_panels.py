@@ -8,6 +8,7 @@ import pytest
 
 from tallystream.errors import Unavailable
 from tallystream.monitoring.sampler import Sampler
+from tallystream.monitoring.state import read_state
 from tallystream.runtime.draining import drain_database
 from tests.health import clicks, feed_at, now, orders, panel, write_project
 
@@ -111,6 +112,50 @@ def test_snapshots_ignore_the_window_and_outlive_raw_rows(work, db):
     ]
 
 
+def test_a_snapshot_of_rejects_alone_is_failed_until_one_passes(work, db):
+    def listed():
+        return {(row["snapshot"], row["load_id"]): row["failed"] for row in panel(db, "snapshots")}
+
+    loads = {
+        "mixed": [*orders(1, "2026-03-01"), *orders(1, "2026-03-01", id="x"), "broken"],
+        "invalid": [*orders(2, "2026-03-02", id="x"), *orders(1, "2026-03-03")],
+        "missing": [{"snapshot_date": "2026-03-04"}],
+        "unreadable": [*orders(1, "soon"), *orders(1, None, id="x"), "broken"],
+    }
+    for number, (load, messages) in enumerate(loads.items()):
+        work.feed(db, "orders", messages, 10 * number, load_id=load)
+    failed = {("2026-03-02", "invalid"), ("2026-03-04", "missing"), ("", "unreadable")}
+    passed = {("2026-03-01", "mixed"), ("2026-03-03", "invalid")}
+    assert listed() == dict.fromkeys(failed, True) | dict.fromkeys(passed, False)
+    assert "Failed: the snapshot 2026-03-04, of which every" in work.cli("status").out
+
+    work.feed(db, "orders", orders(1, "2026-03-02"), 50, load_id="again")
+    assert listed()["2026-03-02", "invalid"] is False
+
+
+def test_rows_that_apply_writes_are_fresh_and_can_pass_a_failed_snapshot(work):
+    project = """
+        streams:
+          sales: {snapshot: day, fields: {at: timestamp, day: date}, checks: {old: day < today()}}
+        """
+    work.write(project.replace("today()", "'2026-03-02'"))
+    with work.open() as db:
+        sent = [{"at": "2026-03-01T10:00:00Z", "day": f"2026-03-0{day}"} for day in (1, 2)]
+        feed_at(work, db, now() - HOUR, "sales", sent, 0)
+        assert panel(db, "freshness")[0]["written_at"] is None
+        assert [row["failed"] for row in panel(db, "snapshots")] == [True, False]
+    before = now()
+    work.write(
+        project.replace("today()", "'2027-01-01'") + "facts: {sales: {time: at, from: sales}}"
+    )
+    work.cli("apply")
+    with work.open() as db:
+        assert panel(db, "freshness")[0]["written_at"] >= before
+        assert [row["failed"] for row in panel(db, "snapshots")] == [False, False]
+        assert panel(db, "rejects", start=now() - DAY)[0]["arrived"] == 2
+        assert read_state(db).streams["sales"].last_success < before
+
+
 class Watch:
     """A project on real topics, whose samples are taken at chosen minutes of the last hour."""
 
@@ -177,6 +222,10 @@ def test_a_stopped_consumer_opens_convergence_and_grows_lag(real_kafka, topics, 
     assert lag == {edge: (n, group) for edge, n in {1: 0, 2: 20, 3: 30, 4: 40, 5: 0}.items()}
     assert watch.waited() == pytest.approx([0, 0, 0.5, 1.3, 2.3, 0])
     assert set(watch.series("lag", "messages", stream="orders").values()) == {(7,)}
+    # A drain leaves the time at which it began, and no worker.
+    drained = read_state(watch.db).streams["clicks"]
+    assert (drained.waiting_for, drained.lag) == ("worker", None)
+    assert watch.start + 5 * MINUTE < drained.as_of < drained.last_success
 
 
 def test_transaction_markers_look_like_no_gap(real_kafka, topics, watch):

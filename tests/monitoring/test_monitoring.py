@@ -68,6 +68,22 @@ def worker_case(name, metric, said):
     return {"interval": "1m", "input_series": inputs, "alert_rule_test": checks}
 
 
+def waiting_case():
+    series = f'tallystream_stream_waiting{{job="{JOB}", stream="clicks", waiting_for="%s"}}'
+    inputs = [
+        {"series": series % what, "values": values}
+        for what, values in {"postgres": "0 1x10 0x9", "drain": "1x20", "store": "0x20"}.items()
+    ]
+    labels = {"job": JOB, "stream": "clicks", "waiting_for": "postgres", "severity": "critical"}
+    said = {"summary": "clicks is held up, and waits for: postgres."}
+    fired = [{"exp_labels": labels, "exp_annotations": said}]
+    checks = [
+        {"eval_time": at, "alertname": "TallystreamWaiting", "exp_alerts": alerts}
+        for at, alerts in (("5m", []), ("7m", fired), ("13m", []))
+    ]
+    return {"interval": "1m", "input_series": inputs, "alert_rule_test": checks}
+
+
 def lost(count):
     return f"Kafka deleted {count} messages of clicks before they were read."
 
@@ -113,6 +129,7 @@ def test_each_alert_fires_for_its_fault_alone_and_once_for_all_workers(work):
             {("tallystream_last_sample_timestamp_seconds", "clicks"): "0+60x10 600x20"},
             {12: None, 18: "Kafka does not give the offsets of clicks, so its lag is unknown."},
         ),
+        waiting_case(),
         worker_case("StoreAway", "tallystream_store_up", "The store does not answer b."),
         worker_case("Down", "up", "Prometheus cannot scrape b."),
     ]
@@ -154,6 +171,8 @@ def test_prometheus_scrapes_a_running_worker(work, real_kafka, monkeypatch):
         "tallystream_parked_messages": 0,
         "tallystream_lost_messages": 40,
         "tallystream_lag_messages": 7,
+        'tallystream_stream_state{stream="clicks", state="current"}': 1,
+        'tallystream_stream_waiting{stream="orders", waiting_for="drain"}': 1,
         'ALERTS{alertstate="firing", alertname=~".*(DimensionGap|LostMessages)"}': 2,
     }
     with prometheus(config) as query:

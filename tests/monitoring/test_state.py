@@ -87,7 +87,7 @@ def test_the_rules(case):
     found = stream_state("s", stream, Evidence(ago(batch), taken, reports), NOW)
     assert (found.state, found.waiting_for, found.lag) == (state, waiting_for, lag)
     assert (found.as_of, found.last_success) == (ago(as_of), ago(batch))
-    assert bool(found.cause) == (state != "current")
+    assert bool(found.cause) == (state != "current" or case == "a quiet producer")
 
 
 def test_the_whole_is_as_old_as_its_oldest_live_stream():

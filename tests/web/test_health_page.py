@@ -1,7 +1,8 @@
 """The health page in a browser, and the routes beside it."""
 
 import time
-from contextlib import closing
+from contextlib import ExitStack, closing
+from datetime import timedelta
 
 import httpx
 import pytest
@@ -10,9 +11,11 @@ from playwright.sync_api import expect
 
 from tallystream.monitoring.sampler import Sampler
 from tallystream.runtime.draining import drain_database
+from tallystream.runtime.reporting import reporting
+from tallystream.storage.samples import write_samples
 from tallystream.web.server import serving
 from tests.browser import browser, page  # noqa: F401
-from tests.health import as_grafana_sends, clicks, orders, targets, write_project
+from tests.health import as_grafana_sends, clicks, now, orders, targets, write_project
 
 # ruff: noqa: F811
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -37,6 +40,8 @@ def test_the_page_fits_one_screen_and_rejects_lead_to_their_messages(work, page)
         expect(region(page, "Rejects")).to_contain_text("30% of 20")
         expect(region(page, "Snapshots")).to_contain_text("2026-03-01")
         expect(region(page, "Lag")).to_contain_text("Kafka has not given its offsets yet.")
+        expect(region(page, "State")).to_contain_text("clicks Stale, waiting for a worker")
+        expect(region(page, "State")).to_contain_text("orders On demand")
         chart = region(page, "Flow").locator(".js-plotly-plot")
         assert chart.evaluate("chart => chart.data[0].y.reduce((a, b) => a + b)") == 20
         assert page.evaluate("document.documentElement.scrollHeight <= innerHeight")
@@ -44,7 +49,8 @@ def test_the_page_fits_one_screen_and_rejects_lead_to_their_messages(work, page)
         region(page, "Rejects").click(position={"x": 20, "y": 20})
         expect(region(page, "Parked")).to_contain_text("2 of clicks wait for a row of products")
         expect(region(page, "Parked").locator("td").first).to_have_text("7")
-        expect(region(page, "Drift")).to_contain_text("campaign: string?")
+        expect(region(page, "Drift")).to_contain_text("campaign: string?Then run:tallystream apply")
+        expect(region(page, "Drift")).to_contain_text("ignore_keys: [campaign]")
         messages = page.locator(".messages li")
         page.get_by_role("row", name="clicks field_invalid at").get_by_role("link").click()
         expect(messages).to_contain_text([MARKUP] * 3)
@@ -61,6 +67,41 @@ def test_the_page_fits_one_screen_and_rejects_lead_to_their_messages(work, page)
         page.get_by_label("Stream").select_option("orders")
         expect(region(page, "Rejects")).to_contain_text("25% of 4")
         assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+
+
+def test_a_backlog_a_silent_stream_and_a_lost_server_are_called_what_they_are(work, page):
+    write_project(work)
+    with work.open() as db, ExitStack() as server:
+        url = server.enter_context(serving(lambda: db))
+
+        def sample(seconds_ago, landed):
+            at = now() - timedelta(seconds=seconds_ago)
+            ends = {"ends": [1000], "produced": 1000, "landed": landed, "lag": 1000 - landed}
+            row = {"stream": "clicks", "at": at, "waiting_since": began, "consumer_group": "g"}
+            write_samples(db.store, [row | ends])
+
+        began = now() - timedelta(seconds=9)
+        sample(9, 0)
+        sample(1, 600)
+        work.feed(db, "clicks", clicks(1))
+        work.feed(db, "orders", orders(1, at="soon"))
+        server.enter_context(reporting(lambda: db, lambda _: {"clicks": "ingesting"}))
+        page.goto(f"{url}/health", wait_until="commit")
+        expect(region(page, "State")).to_contain_text("clicks Catching up")
+        expect(region(page, "Convergence")).to_contain_text("Catching up400 to go")
+        expect(region(page, "Convergence")).not_to_contain_text("-")
+        expect(region(page, "Freshness")).to_contain_text("No row yetfrom orders")
+        expect(region(page, "Snapshots")).to_contain_text("2026-03-01 failed")
+
+        sample(0, 1000)
+        page.get_by_label("Window").select_option("15m")
+        expect(region(page, "Convergence")).to_contain_text("Caught up1,000 older landed")
+
+        server.close()
+        expect(page.locator('.overview .panel[data-state="stale"]')).to_have_count(8)
+        page.get_by_label("Window").select_option("6h")
+        expect(region(page, "Ledger").locator(".panel")).to_have_attribute("data-state", "failed")
+        expect(region(page, "Ledger").get_by_text("arrived")).to_be_hidden()
 
 
 def test_opening_either_dashboard_moves_no_offset_and_joins_no_group(work, real_kafka, page):

@@ -56,6 +56,8 @@ class ClassifiedBatch:
     withheld: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
     """Those, and others that hold an erased value. `batch` has no text for them."""
     snapshots: list[str] = field(default_factory=list)
+    failed_snapshots: list[str] = field(default_factory=list)
+    """Those of which every message in the batch is rejected."""
     warnings: Counter[str] = field(default_factory=Counter)
     misses: Counter[str] = field(default_factory=Counter)
     divisible: bool = False

@@ -41,13 +41,14 @@ def status(output: FormatOption = Format.table, project: ProjectOption = HERE) -
 def print_status(db: "Database", output: Format) -> None:
     from tallystream.monitoring.drift import drift
     from tallystream.monitoring.state import read_state
-    from tallystream.monitoring.status import stream_status
+    from tallystream.monitoring.status import failed_snapshots, stream_status
 
     state = asdict(read_state(db))
     streams = {
         name: {
             **asdict(stream_status(db, name)),
             "drift": list(map(asdict, drift(db, name))),
+            "failed_snapshots": failed_snapshots(db, name),
             **state["streams"][name],
         }
         for name in db.project.streams
@@ -87,11 +88,18 @@ def _details(status: dict[str, Any]) -> Iterator[str]:
             yield f"{title}: " + ", ".join(f"{label} {n:,}" for label, n in status[key].items())
     for lost in status["lost_ranges"]:
         yield "Lost: offsets {first} to {last} of partition {partition}".format(**lost)
+    for failed in status["failed_snapshots"]:
+        name = failed["snapshot"] or "with no readable name"
+        yield f"Failed: the snapshot {name}, of which every message was rejected"
     for finding in status["drift"]:
         yield f"Drift: {finding['summary']}"
-        if finding["lines"]:
-            yield f"  Under {finding['section']}:"
-            yield from (f"    {line}" for line in finding["lines"].splitlines())
+        for advice in (finding, *finding["alternatives"]):
+            if advice["lines"]:
+                yield f"  {advice['condition']}, put this under {advice['section']}:"
+                yield from (f"    {line}" for line in advice["lines"].splitlines())
+            if advice["commands"]:
+                yield "  Then run:"
+                yield from (f"    {command}" for command in advice["commands"])
 
 
 @app.command(

@@ -30,6 +30,7 @@ from tallystream.dimensions.opening import open_cache
 from tallystream.formats.decoder import Decoder
 from tallystream.formats.known import Transcoders
 from tallystream.ingest.erasure_screen import Screen
+from tallystream.ingest.snapshots import label_snapshots
 from tallystream.ingest.stages import StageResult, passing, run_stage
 from tallystream.project.privacy import KAFKA_KEY, private_fields
 from tallystream.storage.database import Database
@@ -256,11 +257,7 @@ class Classifier(AbstractContextManager["Classifier"]):
 
     def _label_batch(self, classified: ClassifiedBatch) -> None:
         if self.plan.snapshot:
-            found = self.engine.rows(f"""
-                SELECT DISTINCT toString({self.plan.snapshot}) AS snapshot FROM read
-                WHERE _fault = 0 AND isNotNull({self.plan.snapshot})
-                ORDER BY snapshot DESC LIMIT {MAX_LABELS}""")
-            classified.snapshots = [row["snapshot"] for row in found]
+            label_snapshots(classified, self.plan, self.engine)
         skipped = classified.with_outcome(SKIPPED)
         if not self.plan.skip_label or not len(skipped):
             classified.skips = {"": skipped} if len(skipped) else {}

@@ -32,6 +32,7 @@ from tallystream.ingest.release import ParkedRetries
 from tallystream.sources.originals import with_text
 from tallystream.storage.batches import write_batch
 from tallystream.storage.database import Database
+from tallystream.storage.failed_snapshots import write_failed_snapshots
 from tallystream.storage.ledger import LedgerState, Span
 from tallystream.storage.marks import last_messages
 from tallystream.storage.parked import PARKED, ParkedTable
@@ -188,6 +189,8 @@ class Pipeline(AbstractContextManager["Pipeline"]):
         report.redelivered, report.delivered = int((~is_new).sum()), len(pending.batch)
         counts = report if pending.arrived else Report(written=report.written)
         write_batch(db.store, pending.batch, pending.id, pending.at, counts, classified.snapshots)
+        if pending.arrived:
+            write_failed_snapshots(db.store, classified, pending.at)
         if commit:
             commit()
 

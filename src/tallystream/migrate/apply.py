@@ -40,6 +40,7 @@ from tallystream.sources.originals import originals
 from tallystream.sources.retained import in_flight
 from tallystream.storage import resolvable
 from tallystream.storage.applied import read_applied
+from tallystream.storage.batches import write_reprocessed
 from tallystream.storage.database import Database, SchemaChanged
 from tallystream.storage.positions import POSITION, index_in
 from tallystream.storage.rejects import REJECTS
@@ -184,6 +185,9 @@ class Swap(Step):
         pending = {"command": change.command, "patience": TIMEOUT}
         applied = replace(change.after.applied, pending=pending, chores=cleanup.tasks(change))
         plan.db = replace(change.after, applied=plan.claim.swap(applied))
+        for stream, counts in plan.tables.counts.items() if change.load_id is None else ():
+            snapshots = sorted(counts.snapshots) if counts.now_passing else []
+            write_reprocessed(plan.db.store, stream, counts.taken.total(), snapshots)
         for stream, positions in plan.postponed.items():
             try:
                 _complete_batches(plan.db, stream, positions)

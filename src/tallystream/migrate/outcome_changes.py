@@ -41,6 +41,8 @@ class MessageCounts:
     """Messages that give a row, by route id."""
     had: Counter[str] = field(default_factory=Counter)
     """Messages that had given a row, by route id."""
+    snapshots: set[str] = field(default_factory=set)
+    """Those of which a message passes."""
     needs_more_tables: bool = False
     """Whether rows must be added to or removed from a table that is not being rebuilt."""
 

@@ -163,6 +163,7 @@ class Reprocessor:
                 self._write_dimension(route, classified, changes)
             self._write_positions(route, before.filter(changes.gone[route]), gone=True)
         changes.count(self._counts)
+        self._counts.snapshots.update(classified.snapshots)
         if not self._outcomes:
             return
 

@@ -13,7 +13,7 @@ from tallystream.storage.database import Database
 _STREAM_SETTINGS = {
     *("topic", "group", "start", "consume", "format", "avro_schema", "csv"),
     *("compression", "message"),
-    *("skips", "snapshot", "dead_letters", "batch", "retention", "http"),
+    *("ignore_keys", "skips", "snapshot", "dead_letters", "batch", "retention", "http"),
 }
 _DIMENSION_SETTINGS = {"file", "csv", "postgres", "refresh", "parking"}
 _SETTINGS: dict[str, Any] = {

@@ -12,6 +12,7 @@ from prometheus_client.core import GaugeMetricFamily
 
 from tallystream.errors import Error
 from tallystream.monitoring import panels
+from tallystream.monitoring.state import CONDITIONS, WAITS, read_state
 from tallystream.monitoring.status import lost_ranges
 from tallystream.storage.database import Database
 from tallystream.storage.parked import parked_by_dimension
@@ -71,8 +72,25 @@ def _gauges(db: Database) -> Iterator[GaugeMetricFamily]:
             ["stream"],
             [(row["stream"], row[column]) for row in recent],
         )
+    yield from _state_gauges(db)
     yield from _topic_gauges(db)
     yield from _dimension_gauges(db)
+
+
+def _state_gauges(db: Database) -> Iterator[GaugeMetricFamily]:
+    streams = read_state(db).streams.items()
+    yield _gauge(
+        "stream_state",
+        "1 for the state that the stream is in, and 0 for the others.",
+        ["stream", "state"],
+        [(name, state, it.state == state) for name, it in streams for state in CONDITIONS],
+    )
+    yield _gauge(
+        "stream_waiting",
+        "1 for what the stream waits for, if anything, and 0 for the rest.",
+        ["stream", "waiting_for"],
+        [(name, what, it.waiting_for == what) for name, it in streams for what in WAITS],
+    )
 
 
 def _topic_gauges(db: Database) -> Iterator[GaugeMetricFamily]:

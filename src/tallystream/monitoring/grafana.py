@@ -43,9 +43,13 @@ _RATES = {
     "Dead letters": ("dead_letters", ""),
 }
 _LEVELS = {
+    "State": ("stream_state", "state", "short"),
+    "Waiting for": ("stream_waiting", "waiting_for", "short"),
     "Lag in seconds": ("lag_seconds", "group", "s"),
     "Parked": ("parked_messages", "dimension", "short"),
 }
+_ONLY_TRUE = {"stream_state": " == 1", "stream_waiting": " == 1"}
+"""These have a series for every value of their label, of which one at most applies."""
 
 
 @dataclass
@@ -192,7 +196,7 @@ def _worker_panels(project: Project) -> list[timeseries.Panel]:
             for title, (name, by) in _RATES.items()
         ),
         *(
-            panel(title, unit, "max", by, f"tallystream_{name}{chosen}")
+            panel(title, unit, "max", by, f"tallystream_{name}{chosen}{_ONLY_TRUE.get(name, '')}")
             for title, (name, by, unit) in _LEVELS.items()
         ),
     ]

@@ -9,6 +9,7 @@ from zoneinfo import ZoneInfo
 from tallystream.clickhouse.base import Row
 from tallystream.monitoring import panels
 from tallystream.monitoring.drift import drift
+from tallystream.monitoring.state import read_state
 from tallystream.monitoring.status import stream_status
 from tallystream.storage.database import Database
 from tallystream.storage.parked import parked_by_dimension, parked_groups
@@ -33,8 +34,10 @@ def overview(db: Database, length: Length, stream: str | None = None) -> dict[st
     topics = [name for name in panels.with_topic(db.project) if name in chosen]
     samples = latest_samples(db.store, topics)
     causes = reject_causes(db.store, chosen, window.contains("arrived_at"))
+    states = read_state(db).streams
     return {
         **_frame(db, window),
+        "states": [{"stream": name, **asdict(states[name])} for name in chosen],
         "ledger": [{"stream": name, **asdict(stream_status(db, name))} for name in chosen],
         "drift": sum(len(drift(db, name)) for name in chosen),
         **{name: db.store.rows(sql(db.project, window)) for name, sql in panels.PANELS.items()},
@@ -91,6 +94,7 @@ def _frame(db: Database, window: panels.Window) -> dict[str, Any]:
     )
     return {
         "project": project.name,
+        "timezone": project.timezone,
         "window": {
             "from": start,
             "to": end,

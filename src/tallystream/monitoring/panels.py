@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from tallystream.clickhouse.quoting import literal, one_of
 from tallystream.project.model import Project
 from tallystream.storage.batches import BATCHES, last_batch_at
+from tallystream.storage.failed_snapshots import FAILED_SNAPSHOTS
 from tallystream.storage.raw import RAW
 from tallystream.storage.rejects import REJECTS
 from tallystream.storage.samples import SAMPLES
@@ -139,18 +140,34 @@ def lag(_: Project, window: Window) -> str:
 
 
 def snapshots(project: Project, window: Window) -> str:
-    """The last few of each stream, whatever the window's times."""
+    """The last few of each stream, whatever the window's times. One has failed if all is rejected.
+
+    Messages that name no readable snapshot count as one with an empty name, for each load and day
+    in which no snapshot has a name and rejects are left.
+    """
     named = [name for name, stream in project.streams.items() if stream.snapshot]
+    chosen = f"stream IN {window.streams} AND stream IN {one_of(named)}"
+    batches = f"""
+        SELECT stream, snapshot, at, load_id, 1 AS passed
+        FROM {BATCHES.name} ARRAY JOIN snapshots AS snapshot WHERE {chosen}
+        UNION ALL
+        SELECT stream, snapshot, at, load_id, 0 FROM {FAILED_SNAPSHOTS.name} WHERE {chosen}"""
+    load = "stream, load_id, toDate(at, 'UTC')"
     return f"""
         SELECT toString(stream) AS stream, snapshot, arrived_at, load AS load_id,
             dateDiff('second', lagInFrame(toNullable(arrived_at)) OVER (
                 PARTITION BY stream ORDER BY arrived_at, snapshot ROWS 1 PRECEDING
-            ), arrived_at) AS pause_seconds
+            ), arrived_at) AS pause_seconds, failed
         FROM (
-            SELECT stream, snapshot, min(at) AS arrived_at, argMin(load_id, at) AS load
-            FROM {BATCHES.name} ARRAY JOIN snapshots AS snapshot
-            WHERE stream IN {window.streams} AND stream IN {one_of(named)}
-            GROUP BY stream, snapshot)
+            SELECT stream, snapshot, min(at) AS arrived_at, argMin(load_id, at) AS load,
+                toBool(NOT max(passed)) AS failed
+            FROM ({batches})
+            WHERE passed OR snapshot != '' OR (
+                ({load}) NOT IN (SELECT {load} FROM ({batches}) WHERE snapshot != '')
+                AND ({load}) IN (
+                    SELECT stream, load_id, toDate(arrived_at, 'UTC') FROM {REJECTS.name} FINAL
+                    WHERE NOT resolved AND {chosen}))
+            GROUP BY stream, snapshot, if(snapshot = '', toString(({load})), ''))
         ORDER BY arrived_at DESC, snapshot DESC LIMIT {SNAPSHOTS_SHOWN} BY stream"""
 
 

@@ -41,6 +41,7 @@ def alert_rules(project: Project) -> dict[str, Any]:
 
     rejected, lost = gauge("recent_rejected_messages"), gauge("lost_messages")
     known_lost = f"max by (job, stream) (max_over_time({series('lost_messages')}[7d] offset 1h))"
+    waiting = f'tallystream_stream_waiting{{{ours}, waiting_for!="drain"}}'
     rules = [
         consumed
         and _rule(
@@ -48,6 +49,13 @@ def alert_rules(project: Project) -> dict[str, Any]:
             f"{gauge('lag_seconds', consumed)} > 15 * 60",
             "{{ $labels.stream }} is {{ $value | humanizeDuration }} behind its topic.",
             lasting="1m",
+        ),
+        _rule(
+            "Waiting",
+            f"max by (job, stream, waiting_for) ({waiting}) == 1",
+            "{{ $labels.stream }} is held up, and waits for: {{ $labels.waiting_for }}.",
+            lasting="5m",
+            severity="critical",
         ),
         feeding
         and _rule(

@@ -6,7 +6,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
-from typing import Literal
+from typing import Literal, get_args
 
 from tallystream.batch.attempts import ALL, described
 from tallystream.errors import Dependency
@@ -31,6 +31,7 @@ Condition = Literal["current", "catching_up", "stale", "failed"]
 CONDITIONS: tuple[Condition, ...] = ("current", "catching_up", "stale", "failed")
 """From best to worst."""
 WaitingFor = Dependency | Literal["worker", "drain"]
+WAITS: tuple[WaitingFor, ...] = (*get_args(Dependency), "worker", "drain")
 Feed = Literal["topic", "http", "drain", "files"]
 _LIVE = ("topic", "http")
 
@@ -47,6 +48,7 @@ class StreamState:
     as_of: datetime | None = None
     """All that had reached the topic or the intake by then is stored. For files, the last load."""
     cause: str | None = None
+    """Why it is not current or, if it is, why nothing arrives."""
 
 
 @dataclass(frozen=True)
@@ -141,7 +143,7 @@ def summary(streams: Mapping[str, StreamState]) -> State:
     as_of = (min(times) if len(times) == len(live) else None) if live else max(times, default=None)
     named: dict[str, list[str]] = {}
     for name, each in counted.items():
-        if each.state == worst and each.cause:
+        if each.state == worst and each.cause and (worst != "current" or not each.last_success):
             named.setdefault(each.cause, []).append(name)
     cause = " ".join(f"{', '.join(names)}: {text}" for text, names in named.items())
     return State(worst, as_of, cause or None, dict(streams))
@@ -188,7 +190,11 @@ def stream_state(name: str, stream: Stream, evidence: Evidence, now: datetime) -
         if not (known.as_of and known.as_of > sample.at):
             waiting = f"{_offsets(lag)} left for `tallystream run --drain {name}`."
             return state("stale", waiting, "drain")
-    return known if evidence.last_batch else state("current", "No message has ever arrived.")
+    if not evidence.last_batch:
+        return state("current", "No message has ever arrived.")
+    if feed == "topic" and not lag and now - evidence.last_batch > OVERDUE + stream.batch.interval:
+        return state("current", "The producer is quiet: Kafka answers, and nothing is unread.")
+    return known
 
 
 def _lateness(

@@ -3,6 +3,8 @@
 from collections import Counter
 from dataclasses import dataclass
 
+from tallystream.clickhouse.base import Row
+from tallystream.monitoring import panels
 from tallystream.storage.batches import redeliveries
 from tallystream.storage.database import Database
 from tallystream.storage.ledger import LOST, READ, Span
@@ -45,6 +47,18 @@ def stream_status(db: Database, stream: str) -> Status:
             {"partition": s.partition, "first": s.first, "last": s.until - 1} for s in lost
         ],
     )
+
+
+def failed_snapshots(db: Database, stream: str) -> list[Row]:
+    """Among the stream's last few, as the health page lists them."""
+    if not db.project.streams[stream].snapshot:
+        return []
+    rows = db.store.rows(panels.snapshots(db.project, panels.Window.of(0, 0, 1, [stream])))
+    return [
+        {key: it[key] for key in ("snapshot", "arrived_at", "load_id")}
+        for it in rows
+        if it["failed"]
+    ]
 
 
 def lost_ranges(spans: list[Span]) -> list[Span]:

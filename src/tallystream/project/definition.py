@@ -67,6 +67,7 @@ _STREAM: Keys = {
     "csv": _CSV,
     "timezone": None,
     "extra_keys": "allow",
+    "ignore_keys": [],
     "coerce": True,
     "fields": _FIELDS,
     "checks": _CHECKS,

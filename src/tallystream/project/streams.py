@@ -4,6 +4,7 @@
 # ruff: noqa: RUF012
 
 import re
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import Annotated, Literal, Self
 
@@ -208,6 +209,8 @@ class Stream(Section):
     """The zone of times that have none. Default: the project's."""
     extra_keys: Literal["allow", "reject"] = "allow"
     """Whether a key that no field declares rejects the message."""
+    ignore_keys: Names = []
+    """Undeclared keys that drift does not report, each in full. `debug.*` is all that begin so."""
     coerce: bool = True
     """Accepts lossless spellings, such as `"5"` for an int."""
     fields: dict[Column, Field] = {}
@@ -224,3 +227,18 @@ class Stream(Section):
     """The bounds of a batch."""
     retention: Retention = Retention()
     """How long message text is kept."""
+
+    @pydantic.model_validator(mode="after")
+    def _ignores_what_it_takes(self) -> Self:
+        if self.ignore_keys and self.extra_keys == "reject":
+            raise ValueError(
+                "`extra_keys: reject` rejects the keys in `ignore_keys` too. Declare each as a "
+                "field of type `any?` instead."
+            )
+        return self
+
+    def ignores(self, path: Sequence[str]) -> bool:
+        """Whether `ignore_keys` names an undeclared key."""
+        key = ".".join(path)
+        starts = tuple(each[:-1] for each in self.ignore_keys if each.endswith("*"))
+        return key in self.ignore_keys or f"{key}.".startswith(starts)

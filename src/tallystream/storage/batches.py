@@ -1,7 +1,7 @@
 """The table `_batches`: the counts of each batch. monitoring/panels.py also selects from it."""
 
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import UTC, datetime
 
 from tallystream.batch.model import Batch
 from tallystream.batch.report import Report
@@ -37,15 +37,22 @@ def write_batch(
     store: Store, batch: Batch, number: int, at: datetime, counts: Report, snapshots: list[str]
 ) -> None:
     """A retry has the same `number` and time, and replaces the row."""
-    if counts.delivered or counts.written:
+    if counts.delivered or counts.written or snapshots:
         row = {
             "stream": batch.stream,
             "load_id": batch.rows["load_id"][0].as_py(),
             "from_topic": batch.rows["sent_at"].null_count < len(batch),
             **{count: getattr(counts, count) for count in _COUNTS},
-            "snapshots": snapshots if counts.delivered else [],
+            "snapshots": snapshots,
         }
         store.insert(BATCHES.name, [{**row, "at": at, "id": number}])
+
+
+def write_reprocessed(store: Store, stream: str, written: int, snapshots: list[str]) -> None:
+    """For what a change has written from stored messages, so that Freshness counts it."""
+    if written or snapshots:
+        row = {"stream": stream, "at": datetime.now(UTC), "written": written}
+        store.insert(BATCHES.name, [{**row, "snapshots": snapshots}])
 
 
 def redeliveries(store: Store, stream: str) -> int:

@@ -43,6 +43,18 @@ function go(address) {
   refreshNow();
 }
 
+function showFrame(data) {
+  showProject(data);
+  document.title = `${data.project}: data health`;
+  const options = data.streams.map(({ name }) => el("option", { value: name }, name));
+  fill(streams, el("option", { value: "" }, "All streams"), options);
+  streams.value = choice().stream ?? "";
+  const clock = new Clock(data.window);
+  fill(zone, `Times are ${clock.zone}`);
+  const stream = (name) => data.streams.find((each) => each.name === name);
+  return { data, clock, stream, link, choice: choice() };
+}
+
 async function refresh(signal) {
   const { stream, window = "1h", view } = choice();
   const shown = view === "rejects" ? views.rejects : views.overview;
@@ -50,16 +62,17 @@ async function refresh(signal) {
   streams.value = stream ?? "";
   back.hidden = shown === views.overview;
   back.href = link({});
-  const data = await get(shown.path, { stream, window }, signal);
-  const clock = new Clock(data.window);
-  showProject(data);
-  document.title = `${data.project}: data health`;
-  const options = data.streams.map(({ name }) => el("option", { value: name }, name));
-  fill(streams, el("option", { value: "" }, "All streams"), options);
-  streams.value = stream ?? "";
-  fill(zone, `Times are ${clock.zone}`);
   for (const each of Object.values(views)) each.element.hidden = each !== shown;
-  await shown.show({ data, clock, link, signal, choice: choice() });
+  showStates();
+  const subject = { stream, window };
+  const reading = get(shown.path, subject, signal).then(showFrame);
+  await shown.show({ subject, reading, link, signal, choice: choice() });
+  // Each panel shows any other failure itself.
+  await reading.catch((error) => error.status === 403 && Promise.reject(error));
+}
+
+function showStates() {
+  views.overview.states.show(choice().stream, link);
 }
 
 const main = document.querySelector("main");
@@ -74,3 +87,4 @@ main.addEventListener("click", (event) => {
 });
 const refreshNow = startPage(refresh, 10);
 addEventListener("popstate", refreshNow);
+setInterval(showStates, 500);

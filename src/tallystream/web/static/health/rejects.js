@@ -3,6 +3,8 @@
 import { get } from "../api.js";
 import { el, fill } from "../dom.js";
 import { number } from "../format.js";
+import { Panel } from "../panel.js";
+import { drift } from "./drift.js";
 import { card, count, messagesLink, table } from "./parts.js";
 
 function none(text) {
@@ -13,9 +15,9 @@ function isChosen(row, { choice }) {
   return choice.of === row.stream && choice.class === row.class && choice.field === row.field;
 }
 
-function groups(view) {
+function groups(view, content) {
   const { data, clock } = view;
-  if (!data.rejects.length) return none("No message stands rejected.");
+  if (!data.rejects.length) return "No message stands rejected.";
   const cause = (row) => {
     const href = messagesLink(view, row);
     const current = isChosen(row, view) && "true";
@@ -29,7 +31,7 @@ function groups(view) {
     count("Kept", "kept"),
     ["Latest", (row) => clock.at(row.latest), "number wider"],
   ];
-  return table(columns, data.rejects);
+  fill(content, table(columns, data.rejects));
 }
 
 function message(row, clock) {
@@ -48,9 +50,14 @@ function message(row, clock) {
   );
 }
 
-function parked({ data, clock }) {
-  if (!data.parked.length) return [none("No message is parked.")];
-  return data.parked.map((wait) => {
+function remedy({ stream, class: kind }) {
+  const command = el("code", {}, `tallystream replay ${stream}`);
+  return kind === "dimension_gap" && el("p", {}, "Add the missing rows, then run ", command, ".");
+}
+
+function parked({ data, clock }, content) {
+  if (!data.parked.length) return "No message is parked.";
+  const waits = data.parked.map((wait) => {
     const waiting = `${number(wait.messages)} of ${wait.stream}`;
     const tries = `attempt ${wait.attempts} of ${wait.most_attempts}`;
     const key = ["Missing key", (row) => el("code", {}, row.key)];
@@ -63,69 +70,71 @@ function parked({ data, clock }) {
       wait.more_keys && none("Other keys are missing too."),
     );
   });
+  fill(content, waits);
 }
 
-function drift({ data, clock }) {
-  if (!data.drift.length) return [none("The last day's messages fit their contracts.")];
-  return data.drift.map((finding) =>
-    el(
-      "article",
-      {},
-      el("p", {}, el("strong", {}, finding.stream), ": ", finding.summary),
-      el(
-        "p",
-        { class: "muted" },
-        `Since ${clock.at(finding.since)}.`,
-        finding.example !== null && [" Such as ", el("code", {}, finding.example), "."],
-        finding.lines !== "" && [" To take it, put this in ", el("code", {}, finding.section), ":"],
-      ),
-      finding.lines && el("pre", {}, finding.lines),
-    ),
-  );
+function part(show, attributes = {}) {
+  const content = el("div", attributes);
+  return { show, content, panel: new Panel(content) };
 }
 
 export class Rejects {
   path = "api/v1/health/rejects";
-  #groups = el("div", { class: "list" });
-  #messages = el("div", { class: "messages" });
-  #parked = el("div");
-  #drift = el("div");
-  #shown;
+  #groups = part(groups, { class: "list" });
+  #parked = part(parked);
+  #drift = part(drift);
+  #messages = part(null, { class: "messages" });
+  /** The messages that were last read, and of which cause. */
+  #read = {};
   element = el(
     "div",
     { class: "causes-view" },
     el(
       "div",
       {},
-      card("Rejects", "Choose a class to read its messages", this.#groups, this.#messages),
+      card(
+        "Rejects",
+        "Choose a class to read its messages",
+        this.#groups.panel.element,
+        this.#messages.panel.element,
+      ),
     ),
     el(
       "div",
       {},
-      card("Parked", "Released as soon as the row comes", this.#parked),
-      card("Drift", "Where messages and contracts differ", this.#drift),
+      card("Parked", "Released as soon as the row comes", this.#parked.panel.element),
+      card("Drift", "Where messages and contracts differ", this.#drift.panel.element),
     ),
   );
 
-  async show(view) {
-    fill(this.#groups, groups(view));
-    fill(this.#parked, ...parked(view));
-    fill(this.#drift, ...drift(view));
-    await this.#showMessages(view);
+  async show({ subject, reading, signal, choice }) {
+    const loads = [this.#groups, this.#parked, this.#drift].map(({ show, content, panel }) =>
+      panel.load(subject, async () => show(await reading, content)),
+    );
+    const cause = { stream: choice.of, class: choice.class, field: choice.field };
+    const { panel } = this.#messages;
+    panel.element.hidden = !choice.of;
+    loads.push(panel.load(cause, async () => this.#showMessages(await reading, cause, signal)));
+    await Promise.all(loads);
   }
 
   /** They are fetched once for each choice, so that they hold still while they are read. */
-  async #showMessages(view) {
+  async #showMessages(view, cause, signal) {
     const chosen = view.data.rejects.find((row) => isChosen(row, view));
-    const subject = chosen && { stream: chosen.stream, class: chosen.class, field: chosen.field };
-    if (JSON.stringify(subject) === this.#shown) return;
-    const { rows } = chosen ? await get("api/v1/health/messages", subject, view.signal) : {};
-    this.#shown = JSON.stringify(subject);
-    if (!chosen) return fill(this.#messages);
-    const cause = [chosen.stream, chosen.class, chosen.field].filter(Boolean).join(" · ");
-    const newest = rows.length < chosen.kept ? `: the newest ${rows.length}` : "";
+    if (!chosen) {
+      this.#read = {};
+      return "No message stands rejected for this cause.";
+    }
+    const [key, { content }] = [JSON.stringify(cause), this.#messages];
+    // After a replay or an erasure there are fewer, and those on the page may be gone.
+    if (key === this.#read.key && chosen.kept >= this.#read.kept) return;
+    const { rows } = await get("api/v1/health/messages", cause, signal);
+    const isNew = key !== this.#read.key;
+    this.#read = { key, kept: chosen.kept };
+    const title = [chosen.stream, chosen.class, chosen.field].filter(Boolean).join(" · ");
+    const newest = `: the newest ${rows.length} at ${view.clock.at(view.clock.now)}`;
     const items = rows.map((row) => message(row, view.clock));
-    fill(this.#messages, el("h3", {}, cause, newest), el("ol", {}, items));
-    this.#messages.firstChild.scrollIntoView({ block: "nearest" });
+    fill(content, el("h3", {}, title, newest), remedy(chosen), el("ol", {}, items));
+    if (isNew) content.firstChild.scrollIntoView({ block: "nearest" });
   }
 }
