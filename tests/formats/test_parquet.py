@@ -185,9 +185,12 @@ def test_a_file_that_cannot_be_read_names_the_cause():
     data = parquet({"n": range(2000)}, row_group_size=1000, write_page_checksum=True)
     second = pq.ParquetFile(io.BytesIO(data)).metadata.row_group(1).column(0).data_page_offset
     flipped = data[: second + 200] + bytes([data[second + 200] ^ 1]) + data[second + 201 :]
+    footer = -8 - int.from_bytes(data[-8:-4], "little")
     for damaged, said in [
         (data[:-100], "cut short"),
         (flipped, "after row 1000"),
+        # The footer's counts of 1,000, as Thrift writes them, become 1,001.
+        (data[:footer] + data[footer:].replace(b"\x16\xd0\x0f", b"\x16\xd2\x0f"), "damaged"),
         (b"PARE" + data[4:], "encrypted"),
         (b"n\n1\n", "not a Parquet file"),
     ]:

@@ -71,7 +71,7 @@ def _batches(file: pq.ParquetFile, row: Column) -> Iterator[list[bytes]]:
     """Sizes each batch by the one before, since the file does not say how large its values are."""
     rows = _FIRST_ROWS
     for index in range(file.num_row_groups):
-        group = file.metadata.row_group(index)
+        group, read = file.metadata.row_group(index), 0
         most = min(CHUNK_ROWS, CHUNK_BYTES * group.num_rows // max(group.total_byte_size, 1)) or 1
         for batch in file.iter_batches(min(rows, most), row_groups=[index], use_threads=False):
             texts = to_json(batch.to_struct_array(), row)
@@ -79,6 +79,10 @@ def _batches(file: pq.ParquetFile, row: Column) -> Iterator[list[bytes]]:
             fitting = CHUNK_BYTES * len(texts) // max(texts.nbytes, 1)
             rows = max(1, min(rows * _GROWTH, fitting, most))
             file.reader.set_batch_size(rows)
+            read += len(batch)
+        # Arrow stops in silence at the end of a column that lacks some of its values.
+        if read != group.num_rows:
+            raise pa.ArrowInvalid("a row group has another number of rows than it states")
 
 
 @contextmanager
