@@ -160,6 +160,18 @@ def test_the_first_class_that_applies_wins(engine):
     assert results == [expected for _, expected in cases]
 
 
+def test_the_usual_slips_in_json_are_named(engine):
+    cases = {
+        '{"a": NaN}': "JSON has no NaN or Infinity",
+        '{"a": 1, "b": [-Infinity]}': "JSON has no NaN or Infinity",
+        '{"a": 1, }': "a comma has no value after it",
+        '{"a": 1},': "a comma has no value after it",
+        '{"a": ":NaN,]"': "not a JSON object",
+    }
+    found = decode(engine, contract_of({"a": "int"}), list(cases))
+    assert [fault.reason.rpartition(": ")[2] for fault in found] == list(cases.values())
+
+
 def test_the_first_name_that_has_a_value_is_read(engine):
     cases = {
         "int": [

@@ -86,7 +86,7 @@ def test_a_wrapper_may_be_larger_than_a_message(tmp_path):
     ("data", "said"),
     [
         (text({"records": EVENTS}), "object 1 has no array at 'Records'. Did you mean 'records'"),
-        (text({"Records": EVENTS}, EVENTS[0]), "object 2 has no array .* Leave out --records"),
+        (text({"Records": EVENTS}, EVENTS[0]), "object 2 has no array .* leave out --records"),
         (text({"Records": {"n": 1}}), "no array"),
         (text([1, 2]), "no array"),
         (text({"Records": EVENTS})[:-1], "cut short or broken after item 31"),

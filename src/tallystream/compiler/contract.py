@@ -38,12 +38,26 @@ _EXTRA_KEY = Fault(KEYSET_MISMATCH, "", "a key is not declared")
 _HAS_EXTRA = "notEmpty(_extra)"
 NAMED = (_REPEATED_KEY, _EXTRA_KEY)
 """The faults whose field is in `_detail`."""
+
+
+def _broken_by(pattern: str) -> str:
+    """Whether an object is not valid JSON, and has this pattern outside its strings."""
+    outside = literal(rf'^\s*\{{(?:[^"]|{_STRING})*?(?:{pattern})')
+    return f"(NOT _is_object AND match(_body, {outside}))"
+
+
 _BODY_FAULTS = {
     "isNull(_value)": Fault(NOT_AN_OBJECT, "", "a tombstone"),
     "empty(_value)": Fault(NOT_AN_OBJECT, "", "an empty message"),
     f"length(_value) > {MAX_BYTES}": Fault(NOT_AN_OBJECT, "", f"larger than {MAX_BYTES:,} bytes"),
     "NOT isValidUTF8(_value)": Fault(NOT_AN_OBJECT, "", "not UTF-8"),
     f"_depth > {MAX_DEPTH}": Fault(NOT_AN_OBJECT, "", f"nested deeper than {MAX_DEPTH}"),
+    _broken_by(r"[:,\[]\s*(?:NaN|-?Infinity)\s*[,\]}]"): Fault(
+        NOT_AN_OBJECT, "", "not a JSON object: JSON has no NaN or Infinity"
+    ),
+    _broken_by(r",\s*(?:[\]}]|$)"): Fault(
+        NOT_AN_OBJECT, "", "not a JSON object: a comma has no value after it"
+    ),
     "NOT _is_object": Fault(NOT_AN_OBJECT, "", "not a JSON object"),
     "notEmpty(_repeated)": _REPEATED_KEY,
 }

@@ -178,7 +178,7 @@ class _Load:
                 file_format = format_of_file(content, name, options.records)
                 may_wrap = file_format is FORMATS[JSON] and not self._plan.contract.changes
                 if may_wrap:
-                    _refuse_wrapped(content, name, options)
+                    self._refuse_wrapped(content, name)
                 lines = file_format.numbered_lines(content, name, options.csv)
                 lines = lines if file_format.has_blocks else sampler.watching(lines)
                 scan = scan_lines(known, name, lines, digests)
@@ -198,13 +198,26 @@ class _Load:
                 progress(file.tell() / size)
         return loaded
 
+    def _refuse_wrapped(self, content: BinaryIO, name: str) -> None:
+        if path := records_with(content, self._options.fields):
+            raise Error(
+                f"{name}: the stream's fields are in the items of an array, not in the object "
+                f"around it. To load each item, add {self._records_option(path)}."
+            )
+
     def _warn_of_array(self, content: BinaryIO, name: str) -> None:
         if path := likely_records(content):
+            option = self._records_option(path)
             self._warn_once(
-                f"--records {path}",
-                f"{name} is one JSON object, and so one message. If each item of its array "
-                f"{path!r} is a message, load it with `--records {shlex.quote(path)}`.",
+                option,
+                f"{name} is one JSON object, and so one message. If each item of its array is a "
+                f"message, load it with {option}.",
             )
+
+    def _records_option(self, path: str) -> str:
+        """In a private stream, an undeclared key may itself be private text."""
+        is_shown = path.isprintable() and not self._plan.private
+        return f"`--records {shlex.quote(path) if is_shown else 'PATH'}`"
 
     def _warn_once(self, subject: str, warning: str) -> None:
         if subject not in self._warned:
@@ -219,14 +232,6 @@ class _Load:
         with self._digests:
             if error is None or (isinstance(error, Error) and not isinstance(error, Unavailable)):
                 self._batches.flush()
-
-
-def _refuse_wrapped(content: BinaryIO, name: str, options: FileOptions) -> None:
-    if path := records_with(content, options.fields):
-        raise Error(
-            f"{name}: the stream's fields are in the items of the array {path!r}, not in the "
-            f"object around it. To load each item, add `--records {shlex.quote(path)}`."
-        )
 
 
 def _file_options(db: Database, stream: str) -> FileOptions:

@@ -5,11 +5,12 @@ import json
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from itertools import islice
 from typing import BinaryIO, NamedTuple
 
 from tallystream.batch.model import JSON
-from tallystream.errors import Error, suggest
+from tallystream.errors import Error
 from tallystream.formats.base import FileOptions
 from tallystream.formats.chunks import CHUNK_BYTES, TOO_LARGE, Chunk, Record, chunked
 from tallystream.formats.field_names import is_moment
@@ -62,7 +63,9 @@ class WrappedJsonFormat(JsonFormat):
             ) from None
 
     def _no_array(self, name: str, number: int, arrays: set[str]) -> Error:
-        remedy = suggest(self._path, sorted(arrays)) if arrays else "Leave out --records."
+        """Lists no other keys of the file, since a key can be private text."""
+        near = get_close_matches(self._path, arrays, n=1)
+        remedy = f"Did you mean {near[0]!r}?" if near else "Check the path, or leave out --records."
         return Error(f"{name}: object {number} has no array at {self._path!r}. {remedy}")
 
 
