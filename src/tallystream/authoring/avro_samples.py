@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import cache
 from typing import Any
 
-from tallystream.errors import Error, UsageError
+from tallystream.errors import Error
 from tallystream.formats.avro.changes import row_record, with_plain_values
 from tallystream.formats.avro.fields import schema_fields
 from tallystream.formats.avro.resolution import (
@@ -17,6 +17,7 @@ from tallystream.formats.avro.resolution import (
 )
 from tallystream.formats.avro.schemas import BadSchema, Node, Schema
 from tallystream.formats.avro.values import to_json
+from tallystream.formats.registry.wire import Group
 from tallystream.project.model import Project
 
 
@@ -50,28 +51,27 @@ def has_aliases_or_defaults(schema: Any) -> bool:
     return isinstance(schema, list) and any(map(has_aliases_or_defaults, schema))
 
 
-def read_topic(project: Project, topic: str, values: list[bytes]) -> tuple[Schema, list[bytes]]:
+def read_topic(
+    project: Project, topic: str, named: Sequence[Group], values: Sequence[bytes]
+) -> tuple[Schema, list[bytes]]:
     """The newest writer schema, and the records as JSON. One that cannot be read stays as it is."""
     from tallystream.formats.avro.registry import AvroRegistry
 
-    if not project.registry.get("url"):
-        raise UsageError(
-            f"The topic {topic} holds messages in the schema registry's format. Add --registry "
-            "URL, or `registry.url` to an existing project."
-        )
     registry, cause = AvroRegistry(project, topic), "its messages are corrupt"
-    writers: dict[bytes, Schema] = {}
-    for value in values:
-        try:
-            if value[0] == 0 and value[:5] not in writers:
-                writer = registry.schema(int.from_bytes(value[1:5]))
-                writer.read(value[5:])
-                writers[value[:5]] = writer
-        except (BadSchema, ValueError) as error:
-            cause = str(error) if isinstance(error, BadSchema) else cause
+    read: list[tuple[Schema, int, bytes]] = []
+    for group in sorted(named, key=lambda group: group.age, reverse=True):
+        assert group.name
+        for row, body in zip(group.rows.tolist(), group.bodies.to_pylist(), strict=True):
+            try:
+                writer = registry.schema(group.name.id)
+                writer.read(body)
+                read.append((writer, row, body))
+            except (BadSchema, ValueError) as error:
+                cause = str(error) if isinstance(error, BadSchema) else cause
+    writers = list(dict.fromkeys(writer for writer, _, _ in read))
     if not writers:
         raise Error(f"Cannot read the topic {topic} as Avro: {cause}. Check the registry's URL.")
-    newest = _newest([writers[prefix] for prefix in sorted(writers, reverse=True)])
+    newest = _newest(writers)
     wanted = fields_wanted(newest, f"the topic {topic}")
 
     @cache
@@ -82,13 +82,12 @@ def read_topic(project: Project, topic: str, values: list[bytes]) -> tuple[Schem
         return by_versions(writer, registry.other_versions(writer), wanted).schema
 
     texts = list(values)
-    for index, value in enumerate(values):
-        with suppress(KeyError, ValueError):
-            writer = writers[value[:5]]
+    for writer, index, body in read:
+        with suppress(ValueError):
             if row_record(writer):
-                texts[index] = to_json(with_plain_values(writer.read(value[5:]), writer))
+                texts[index] = to_json(with_plain_values(writer.read(body), writer))
             else:
-                texts[index] = to_json(resolved(writer).read(value[5:]))
+                texts[index] = to_json(resolved(writer).read(body))
     return newest, texts
 
 

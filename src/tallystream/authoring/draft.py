@@ -76,7 +76,8 @@ class Draft:
             f"Written by `tallystream init` from {count:,} messages of {origin}. Everything below "
             "is a guess from them: change what is wrong."
             if count
-            else f"Written by `tallystream init` for {origin}. Add your own properties as fields."
+            else f"Written by `tallystream init` for {origin}."
+            + " Add your own properties as fields." * self.is_segment
         )
         head += ["#", "# Unsure, so check:"] * bool(self.doubts)
         head += [line for doubt in self.doubts for line in comment(f"- {doubt}", hanging="  ")]
@@ -124,6 +125,7 @@ class Draft:
                 "To read Kafka too, add `topic`, and `kafka` at the top level. To take posted "
                 f"events, add {posted}."
             )
+        yield from (f"{key}: {value}" for key, value in self.sample.settings.items())
         if self.http:
             yield f"http: {'segment' if self.http == 'segment' else 'true'}"
         if csv := list(self._csv()):
@@ -167,7 +169,7 @@ class Draft:
                 yield "# Always empty in the sample, so its type is unknown."
             elif column.places is not None:
                 yield "# Takes sums such as 0.30000000000000004 too. The metrics round them."
-            elif self.sample.avro_schema and column.field.path == [RECORD_NAME]:
+            elif not is_guess and column.field.path == [RECORD_NAME]:
                 yield "# The full name of the message's record type, for a route's `where`."
             elif self.changes and column.name in self.changes.assumed_scale:
                 yield "# The events do not say how many places it has. Give the column's own scale."

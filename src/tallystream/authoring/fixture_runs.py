@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from datetime import UTC, date, datetime
 from decimal import Decimal
@@ -12,11 +12,12 @@ from typing import Any
 
 from tallystream.authoring.fixtures import Expectation, Fixture, Message
 from tallystream.authoring.scratch import scratch_database, scratch_folder
-from tallystream.batch.model import CSV, JSON, Batch
+from tallystream.batch.model import CSV, JSON, PROTOBUF, Batch
 from tallystream.batch.outcomes import OUTCOMES
 from tallystream.clickhouse.base import Row
 from tallystream.errors import Unavailable, UsageError
 from tallystream.formats.avro.values import to_json
+from tallystream.formats.schemas import RECORD_NAME
 from tallystream.ingest.pipeline import Pipeline
 from tallystream.project.document import Fraction
 from tallystream.project.model import Csv, Project
@@ -87,16 +88,17 @@ def _send(db: Database, messages: Sequence[Message]) -> list[Batch]:
         used = {message.stream or only for message in messages}
         pipelines = {stream: held.enter_context(Pipeline(db, stream)) for stream in used}
         for stream, run in groupby(enumerate(messages), lambda each: each[1].stream or only):
-            batches.append(_batch(db.project, stream, dict(run)))
+            batches.append(_batch(db, stream, dict(run)))
             pipelines[stream].process(batches[-1])
             for pipeline in pipelines.values():
                 pipeline.release()
     return batches
 
 
-def _batch(project: Project, stream: str, messages: Mapping[int, Message]) -> Batch:
+def _batch(db: Database, stream: str, messages: Mapping[int, Message]) -> Batch:
     now, rows = datetime.now(UTC), list(messages.values())
-    as_written = CSV if project.streams[stream].format == "csv" else JSON
+    as_written = CSV if db.project.streams[stream].format == CSV else JSON
+    completed = _completing(db, stream)
     return Batch.of(
         stream,
         source=_SOURCE,
@@ -104,10 +106,30 @@ def _batch(project: Project, stream: str, messages: Mapping[int, Message]) -> Ba
         sent_at=[message.sent_at or now for message in rows],
         arrived_at=now,
         encoding=[JSON if message.text is None else as_written for message in rows],
-        value=[m.text if m.value is None else _as_json(m.value) for m in rows],
+        value=[m.text if m.value is None else _as_json(completed(m.value)) for m in rows],
         key=[message.key for message in rows],
         headers=[list(message.headers.items()) for message in rows],
     )
+
+
+def _completing(db: Database, stream: str) -> Callable[[Any], Any]:
+    """In Protobuf, a field that is left out has its default value. Only a schema file tells it."""
+    settings = db.project.streams[stream]
+    if settings.format != PROTOBUF or not settings.avro_schema:
+        return lambda value: value
+    from tallystream.formats.protobuf.readers import SchemaFile
+    from tallystream.formats.protobuf.records import with_defaults
+    from tallystream.formats.protobuf.resolution import resolve
+
+    file = SchemaFile(db.project, stream)
+
+    def completed(value: Any) -> Any:
+        if not isinstance(value, dict):
+            return value
+        kind = file.schema.find(str(value.get(RECORD_NAME))) or file.only_type()
+        return with_defaults(resolve(kind, [], db.plans[stream].contract).record, value)
+
+    return completed
 
 
 def _wrong_outcomes(db: Database, fixture: Fixture, batches: list[Batch]) -> Iterator[str]:

@@ -13,9 +13,13 @@ def guesses(draft: Draft) -> Iterator[str]:
     columns, sample = draft.profile.columns, draft.sample
     if draft.profile.messages:
         yield f"Read {draft.profile.messages:,} messages of {sample.origin}, and guessed:"
+    elif not draft.is_segment:
+        yield f"Read the schema {sample.origin}, and guessed:"
     else:
         yield "With no sample, the project has the fields that Segment's calls share:"
     yield f"  stream   {draft.name}" + ", of Segment's calls" * draft.is_segment
+    if sample.settings:
+        yield f"  read as  {', '.join(f'{key}: {it}' for key, it in sample.settings.items())}"
     if sample.records_path:
         yield f"  records  the items of {sample.records_path}, so `load` needs --records"
     if sample.csv.null:

@@ -11,10 +11,11 @@ from typing import BinaryIO
 from tallystream.authoring.avro_samples import (
     avro_key_fields,
     fields_wanted,
-    read_topic,
     schema_of_files,
 )
 from tallystream.authoring.csv_settings import encoding_of, null_words
+from tallystream.authoring.schema_option import SchemaOption
+from tallystream.authoring.topic_samples import read_messages
 from tallystream.batch.model import AVRO, CSV, JSON, JSON_FROM_CSV
 from tallystream.errors import Error
 from tallystream.formats.avro.changes import row_record
@@ -25,6 +26,7 @@ from tallystream.formats.base import FileOptions
 from tallystream.formats.chunks import Record
 from tallystream.formats.debezium.events import payload_of
 from tallystream.formats.guess import common_type, parse_object
+from tallystream.formats.json.prefixes import without_prefix
 from tallystream.formats.json.wrapped import likely_records, records_with
 from tallystream.formats.known import format_of_file
 from tallystream.formats.records import read_records, unpacked
@@ -52,12 +54,14 @@ class Sample:
     key_fields: Sequence[str] = ()
     """The fields of the Kafka key, if that is a JSON object or a change event's Avro record."""
     file_fields: Mapping[str, Field] | None = None
-    """The types that the files give their own columns, if all of them do, as Parquet files do."""
+    """The types from a Protobuf schema, or from files that all give their own, as Parquet does."""
     records_path: str | None = None
     """For `load --records`: the array that the messages were taken from."""
     csv: Csv = field(default_factory=Csv)
     doubts: Sequence[str] = ()
     """What is uncertain about how the files are read."""
+    settings: Mapping[str, str] = field(default_factory=dict)
+    """The stream's keys that say how to read a message, with their values as YAML."""
 
 
 @contextmanager
@@ -159,30 +163,41 @@ def _name_of_file(path: str) -> str:
     """Its name up to a date or a number, or else its folder's: later files will have others."""
     file = Path(path).absolute()
     texts = [] if path == STANDARD_INPUT else [file.name.partition(".")[0], file.parent.name]
-    return next(filter(None, (_as_name(re.split(r"(?:^|[\W_])\d", t)[0]) for t in texts)), "events")
+    return next(filter(None, (as_name(re.split(r"(?:^|[\W_])\d", t)[0]) for t in texts)), "events")
 
 
-def _as_name(text: str) -> str:
+def as_name(text: str) -> str:
     return re.sub(r"^[\d_]+", "", re.sub(r"\W+", "_", text, flags=re.ASCII))[:48].rstrip("_")
 
 
-def sample_topic(project: Project, name: str) -> Sample:
+class EmptyTopic(Error):
+    pass
+
+
+def sample_topic(project: Project, name: str, option: SchemaOption) -> Sample:
     """The newest messages, read through the project's connections. No group is joined."""
     from tallystream.sources.kafka.clients import settings_of
+    from tallystream.sources.kafka.messages import to_batch
     from tallystream.sources.kafka.topics import Topic
 
     with Topic(settings_of(project), name) as topic:
-        messages = list(topic.sample(TOPIC_ROWS))
-    values = [value for message in messages if (value := message.value())]
-    if not values:
-        raise Error(f"The topic {name} holds no messages. Send some, or use a sample file.")
-    schema = None
-    if sum(value[0] == 0 and len(value) >= 5 for value in values) * 2 > len(values):
-        schema, values = read_topic(project, name, values)
-    records = [Record(number, value, JSON) for number, value in enumerate(values, 1)]
+        messages = [message for message in topic.sample(TOPIC_ROWS) if message.value()]
+    if not messages:
+        raise EmptyTopic(f"The topic {name} holds no messages. Send some, or use a sample file.")
+    found = read_messages(project, name, to_batch(name, messages, source=0), option)
+    records = [Record(number, text, JSON) for number, text in enumerate(found.texts, 1)]
     key = next((key for message in reversed(messages) if (key := message.key())), b"")
-    key_fields = list(payload_of(parse_object(key) or {}))
-    if schema and row_record(schema) and key.startswith(b"\0"):
+    key_fields = list(payload_of(parse_object(without_prefix(key)) or {}))
+    if found.avro_schema and row_record(found.avro_schema) and key.startswith(b"\0"):
         key_fields = avro_key_fields(project, key)
-    stream = _as_name(name) or "events"
-    return Sample(f"the topic {name}", stream, lambda _: iter(records), schema, name, key_fields)
+    return Sample(
+        f"the topic {name}",
+        as_name(name) or "events",
+        lambda _: iter(records),
+        found.avro_schema,
+        name,
+        key_fields,
+        file_fields=found.fields,
+        doubts=found.doubts,
+        settings=found.settings,
+    )

@@ -1,6 +1,7 @@
 """`init`."""
 
 import shlex
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -15,6 +16,7 @@ from tallystream.cli.output import note
         "tallystream init exports/*.csv --name orders",
         "tallystream init --topic shop.actions --kafka localhost:9092",
         "tallystream init --topic app.actions --fact actions",
+        "tallystream init --topic rides --kafka localhost:9092 --schema ride.proto",
         "tallystream init events.jsonl --http",
         "tallystream init --segment",
     )
@@ -41,6 +43,16 @@ def init(
     records: Annotated[
         str | None,
         typer.Option(metavar="PATH", help="As for `load`. Default: the likeliest array, if any."),
+    ] = None,
+    schema: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="The messages' .proto file or descriptor set. Needs no topic."
+        ),
+    ] = None,
+    message: Annotated[
+        str | None,
+        typer.Option(metavar="TYPE", help="The Protobuf type, where the schema has several."),
     ] = None,
     http: Annotated[
         bool, typer.Option("--http", help="Also take events like the sample's over HTTP.")
@@ -70,6 +82,8 @@ def init(
     from tallystream.project.loader import project_file
 
     file = project_file(project)
+    if samples and not schema and len(samples) == 1 and samples[0].endswith(".proto"):
+        samples, schema = None, Path(samples[0])
     done = init_project(
         file,
         samples=samples,
@@ -79,6 +93,8 @@ def init(
         kafka=kafka,
         registry=registry,
         records=records,
+        schema=schema,
+        message=message,
         http="segment" if segment else "json" if http else None,
     )
     if isinstance(done, Proposed):
@@ -91,6 +107,8 @@ def init(
     print(f"\nWrote {file}. Next:")
     for variable in done.secret_variables:
         print(f"  export {variable}=...   # a secret, so it is not in the file")
+    if schema and not topic:
+        print("  give the stream its `topic`, and the project its `kafka` settings")
     where = [] if project == HERE else ["--project", str(project)]
     if samples:
         named = samples if len(samples) <= 3 else ["FILE..."]

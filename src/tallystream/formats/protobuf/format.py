@@ -8,17 +8,17 @@ from tallystream.formats.base import FileOptions, Format, StreamContract, suffix
 from tallystream.formats.decoded import Transcoder
 from tallystream.project.model import Csv, Field, Project
 
-SCHEMA_SUFFIXES = (".proto", ".desc", ".protoset", ".binpb", ".pb")
+_SCHEMA_SUFFIXES = (".proto", ".desc", ".protoset", ".binpb", ".pb")
 
 
 class ProtobufFormat(Format):
     name = PROTOBUF
 
     def recognises(self, head: bytes, name: str) -> bool:
-        if suffix_of(name) in SCHEMA_SUFFIXES:
+        if suffix_of(name) in _SCHEMA_SUFFIXES:
             raise Error(
-                f"{name} is named like a Protobuf file, and Protobuf is read only from topics. A "
-                "stream with `format: protobuf` loads files of JSON, with the same field names."
+                f"{name} is named like a Protobuf file, and Protobuf is read only from topics. If "
+                "it is a schema, give it to `init` as --schema, or to the stream as `schema`."
             )
         return False
 

@@ -39,6 +39,12 @@ class Group(NamedTuple):
     rows: np.ndarray
     bodies: pa.LargeBinaryArray
 
+    @property
+    def age(self) -> tuple[int, int]:
+        """Sorts older schemas first: by their ids, and GUIDs by their last messages."""
+        number = self.name.id if self.name and isinstance(self.name.id, int) else 2**31
+        return number, int(self.rows[-1])
+
 
 def by_schema(batch: Batch, rows: np.ndarray, *, indexed: bool) -> Iterator[Group]:
     """Splits some rows of a batch, which are in ascending order."""

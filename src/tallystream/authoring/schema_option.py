@@ -1,0 +1,11 @@
+"""The options of `init` that name a Protobuf schema."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+
+class SchemaOption(NamedTuple):
+    folder: Path
+    """The project's."""
+    file: Path | None = None
+    message: str | None = None
