@@ -17,10 +17,12 @@ import tempfile
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from pathlib import Path
 
 from tests.faults import checks
 from tests.faults.kinds import PATIENCE, Faults
+from tests.faults.posts import Posts
 from tests.faults.rig import Rig
 from tests.faults.supervisor import Workers
 from tests.faults.worker import BUGS
@@ -45,6 +47,8 @@ def parse():
     option("--only", nargs="+", metavar="TEXT", help="only faults whose line holds one of these")
     option("--kafka", metavar="ADDRESS", help="a broker to use, which is then never restarted")
     options = parser.parse_args()
+    # The short round of three workers has no time for them.
+    options.posts = options.embedded or bool(options.faults and not options.bug)
     options.workers = options.workers or (1 if options.embedded else 3)
     return options
 
@@ -72,19 +76,23 @@ def run(rig, options):
     workers = Workers(rig, options.workers, options.bug)
     eventually(lambda: len(workers.serving()) == options.workers or rig.failures, PATIENCE)
     faults = Faults(rig, workers, random.Random(options.seed))
-    struck = []
+    struck, posts = [], Posts(rig, workers) if rig.posts else None
     while True:
         decks = [
             [f for f in deck if any(text in f"{f[0]} {f[1]}" for text in options.only or [""])]
             for deck in faults.decks(brief=not options.faults)
         ]
-        with rig.sending(size=60, seconds=0.6), ThreadPoolExecutor() as pool:
+        posting = posts.sending(seconds=0.4) if posts else nullcontext()
+        with posting, rig.sending(size=60, seconds=0.6), ThreadPoolExecutor() as pool:
             list(pool.map(lambda deck: play(deck, rig, struck), decks))
             # Before this, every view may still be waiting for its product.
             eventually(lambda: rig.traffic.ticks >= 6)
         if rig.failures:
             return Counter(struck)
+        of_posts = posts.differences() if posts else []
         messages, differences = checks.everything(rig)
+        messages += sum(map(len, posts.sent.values())) if posts else 0
+        differences += of_posts
         rig.failures += differences
         say(f"Checked {messages} messages: {len(differences)} differences")
         if rig.failures or len(struck) >= options.faults:
@@ -99,7 +107,7 @@ def main():
         os.execvpe("unshare", command, os.environ | {OWN_MOUNTS: "1"})
     folder = Path(tempfile.mkdtemp(prefix="tallystream-faults-"))
     say(f"The project and the workers' log are in {folder}, which is kept after a failure.")
-    places = {key: getattr(options, key) for key in ("embedded", "cluster", "kafka")}
+    places = {key: getattr(options, key) for key in ("embedded", "cluster", "kafka", "posts")}
     with Rig(folder, options.seed, **places) as rig:
         if options.embedded:
             (disk := folder / ".tallystream").mkdir()

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import signal
 import time
 from contextlib import contextmanager
@@ -16,7 +17,7 @@ from confluent_kafka.admin import (
 )
 
 from tests.faults.checks import early_commits
-from tests.faults.worker import ERASE_STEPS, STEPS
+from tests.faults.worker import ERASE_STEPS, POST_STEPS, STEPS
 from tests.support import eventually
 
 FREEZE = 4
@@ -30,6 +31,7 @@ FROZEN_STEPS = [
     "batch: fact",
     "batch: index",
 ]
+FROZEN_POST_STEPS = ["post: reservations", "post: keys", "post: fact"]
 TABLES = ["_raw", "_marks", "_fact", "_rejects", "_parked", "_ledger", "_batches", "_rollup"]
 TABLES += ["_index", "_fact_last_views"]
 PASSING_CODES = [252, 242, 241, 159]
@@ -63,10 +65,13 @@ class Faults:
     def _for_workers(self, some):
         # An embedded store closes abandoned marks as it opens, before any settling.
         steps = [step for step in ALL_STEPS if self._rig.front or step != "settle: marks redone"]
+        posts = [f"post: {step}" for step in POST_STEPS] if self._rig.posts else []
+        steps += posts
         deck = [("SIGKILL", step, partial(self.kill_at, step)) for step in steps]
         deck.append(("SIGKILL", "any moment", partial(self.kill, self._draw.random())))
         if self._rig.front:
-            deck += [("SIGSTOP", at, partial(self.freeze_at, at)) for at in some(FROZEN_STEPS)]
+            frozen = [*FROZEN_STEPS, *(at for at in posts if at in FROZEN_POST_STEPS)]
+            deck += [("SIGSTOP", at, partial(self.freeze_at, at)) for at in some(frozen)]
             deck.append(("A worker joins and leaves", "", self.join_and_leave))
         return deck
 
@@ -76,9 +81,10 @@ class Faults:
         deck += [
             ("Store down", "", partial(self.store_down, draw.random())) for _ in some(range(3))
         ]
+        every = TABLES + ["_reservations", "_event_keys"] * self._rig.posts
         for kind, name, tables in [
-            ("partial_insert", "Store fails in mid-insert", TABLES),
-            ("lose_reply", "Store loses its reply", TABLES),
+            ("partial_insert", "Store fails in mid-insert", every),
+            ("lose_reply", "Store loses its reply", every),
             ("error", "Store refuses an insert", draw.sample(TABLES, 4)),
             ("slow", "Store slow", draw.sample(TABLES, 4)),
         ]:
@@ -209,8 +215,15 @@ class Faults:
         # Merges free some space, which is taken at once.
         with self._until_logged("", "NOT_ENOUGH_SPACE", fill):
             pass
+        # The intake must meet it too, and a worker that was just killed needs room to start.
+        with self._until_logged(
+            "",
+            '"(visits|signins)".*NOT_ENOUGH_SPACE',
+            lambda: fill() if self._workers.serving() else filler.unlink(missing_ok=True),
+        ):
+            pass
         time.sleep(1)
-        filler.unlink()
+        filler.unlink(missing_ok=True)
         time.sleep(3)
 
     def _await(self, condition):
@@ -245,6 +258,6 @@ class Faults:
             yield
 
             def logged():
-                return any(line.startswith(start) and text in line for line in log.readlines())
+                return any(re.match(f"{start}.*{text}", line) for line in log.readlines())
 
             self._await(lambda: meanwhile() or logged())

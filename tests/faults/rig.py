@@ -21,10 +21,10 @@ from tests.support import Work
 class Rig(ExitStack):
     """Without `kafka`, the address of a broker, it starts its own, which it may restart."""
 
-    def __init__(self, folder, seed, *, embedded=False, cluster=None, kafka=None):
+    def __init__(self, folder, seed, *, embedded=False, cluster=None, kafka=None, posts=False):
         super().__init__()
         self.work = Work(folder)
-        self.seed = seed
+        self.seed, self.posts = seed, posts
         self.failures = []
         self.broker = self.front = self.postgres = None
         self._embedded, self._cluster, self._address = embedded, cluster, kafka
@@ -46,6 +46,9 @@ class Rig(ExitStack):
     def _write_project(self, **values):
         text = Template(Path(__file__).with_name("tallystream.yaml").read_text())
         project = YAML(typ="safe").load(text.safe_substitute(values))
+        if self.posts:
+            for key, more in YAML(typ="safe").load(Path(__file__).with_name("posts.yaml")).items():
+                project[key] |= more
         users = project["dimensions"]["users"]
         if self._embedded:
             del project["store"], users["postgres"], users["refresh"]

@@ -34,7 +34,8 @@ class Workers:
         )
         with self._lock, log:
             process.start()
-        process.serving, process.last_line = False, ""
+        # `serving` becomes its address.
+        process.serving, process.last_line = "", ""
         process.reader = threading.Thread(target=self._copy, args=[process, output], daemon=True)
         process.reader.start()
         return process
@@ -64,7 +65,8 @@ class Workers:
             for line in lines:
                 log.write(f"{process.pid} {line}")
                 process.last_line = line.strip()
-                process.serving |= "Serving on" in line
+                if "Serving on" in line:
+                    process.serving = line.split()[-1]
 
     def _revive(self):
         for slot, process in enumerate(self.processes):

@@ -29,7 +29,7 @@ def test_the_embedded_store_stays_exact_under_kills_and_a_full_disk(fault_run, r
     probe = "unshare --map-root-user --mount mount -t tmpfs tmpfs /tmp"
     can_mount = subprocess.run(probe, shell=True, capture_output=True, check=False).returncode == 0
     need(can_mount, "needs user namespaces, for a small disk")
-    only = ["--only", "Full disk", "batch: fact", "batch: mark closed", "any moment"]
+    only = ["--only", "Full disk", "batch: fact", "post: fact", "any moment"]
     result = fault_run("--embedded", "--kafka", real_kafka.address, *only)
     assert result.stdout.endswith("PASSED\n"), result.stdout + result.stderr
     assert "Full disk" in result.stdout

@@ -21,10 +21,13 @@ from tallystream.clickhouse.base import Store
 from tallystream.clickhouse.embedded import EmbeddedStore
 from tallystream.ingest.pipeline import Pipeline
 from tallystream.rollups import settle
-from tallystream.runtime import upkeep
+from tallystream.runtime import interrupted_posts, upkeep
+from tallystream.runtime.intake import Intake
+from tallystream.sources.http import source_id
 from tallystream.sources.kafka.consumer import GroupMember
 from tallystream.sources.kafka.dead_letters import DeadLetters
 from tallystream.storage.marks import MarkWriter
+from tallystream.storage.raw import RawWriter
 
 STEPS = {
     "batch": (
@@ -47,6 +50,7 @@ STEPS = {
     "settle": ("marks redone", "buckets listed", "rollup"),
 }
 ERASE_STEPS = ("erasures", "ledger", "mark opened", "delete", "raw", "rollup")
+POST_STEPS = ("reservations", "keys", "raw", "mark opened", "fact", "rejects", "ledger", "batches")
 BUGS = ("early-commit", "dropped-mark")
 SIGNALS = (signal.SIGKILL, signal.SIGSTOP)
 INSERT = re.compile(r"\s*INSERT INTO `?_([a-z]+)(?:[^(]*\(([^)]*))?")
@@ -74,6 +78,8 @@ def reached(step, work=None):
 
 
 def kind_of(table):
+    if table == "_event_keys":
+        return "keys"
     return "moving fact" if table.startswith("_fact_last_views") else table.split("_")[1]
 
 
@@ -96,6 +102,8 @@ def add_steps():
     def doing(work, owner, function):
         @around(owner, function)
         def _(original, *arguments, **options):
+            if getattr(current, "work", "") == "post":
+                return original(*arguments, **options)
             current.work = work
             reached("polled")
             try:
@@ -107,9 +115,7 @@ def add_steps():
         @around(owner, function)
         def _(original, *arguments, **options):
             result = original(*arguments, **options)
-            name = step(*arguments[1:])
-            # Raw rows are written on a thread of their own.
-            reached(name, "batch" if name == "raw" else work)
+            reached(step(*arguments[1:]), work)
             return result
 
     @around(Store, "execute")
@@ -121,6 +127,14 @@ def add_steps():
         if insert:
             reached(written(*insert.groups()))
 
+    @around(RawWriter, "_write")
+    def _(original, writer, batch, *arguments):
+        """Raw rows are written on a thread of their own."""
+        is_posted = batch.rows["source"][0].as_py() == source_id(batch.stream)
+        current.work = "post" if is_posted else "batch"
+        original(writer, batch, *arguments)
+
+    doing("post", Intake, "work")
     doing("batch", Pipeline, "process")
     doing("release", Pipeline, "release")
     doing("settle", settle.Settler, "settle")
@@ -136,6 +150,7 @@ def hurry():
 
     retry.FIRST_WAIT, retry.LONGEST_WAIT = 0.25, 1
     upkeep.SETTLE = 2
+    interrupted_posts.LOOK_SECONDS = 1.5
     settle.MAX_WAIT_SECONDS.update(hour=2, day=4)
 
 
