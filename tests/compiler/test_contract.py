@@ -198,6 +198,14 @@ def test_the_first_name_that_has_a_value_is_read(engine):
         assert results == [expected for _, expected in own], kind
 
 
+def test_a_shape_whose_pattern_would_be_too_large_is_read_by_the_full_contract(engine):
+    # Each level of optional objects makes the pattern four times as long.
+    message, fields = {"n": 1}, {"a." * 9 + "n": "int?"}
+    for _ in range(9):
+        message = {"w": "", "x": "", "y": "", "z": "", "a": message}
+    assert decode(engine, contract_of(fields), [message, {}]) == [[1], [None]]
+
+
 def test_undeclared_values_are_harmless_within_the_limits(engine):
     def nested(depth):
         return f'{{"a": 1, "z": {"[" * (depth - 1)}{"]" * (depth - 1)}}}'

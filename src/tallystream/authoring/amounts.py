@@ -3,11 +3,13 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 
 from tallystream.authoring.column import Column, names
 from tallystream.authoring.people import identifies_person
 from tallystream.clickhouse.quoting import literal
 from tallystream.formats.field_names import CURRENCIES, MINOR_UNITS, is_money
+from tallystream.formats.guess import epoch_unit
 from tallystream.project.types import NUMBERS
 
 ORDERS = re.compile("(order|invoice|purchase|payment|checkout|transaction|charge|sale|booking)s?")
@@ -30,7 +32,7 @@ _PARTS = 3
 """From this place in _PAID on, a name stands for a part wherever a surer one is present."""
 _LEVELS = re.compile(
     "price|temp|temperature|duration|latency|score|rating|rate|ratio|percent|pct|age|speed|"
-    "elapsed|ms|humidity|pressure|delay|balance|salary|avg|average|mean|stars|magnitude"
+    "elapsed|ms|humidity|pressure|delay|balance|salary|avg|average|mean|stars|msrp"
 )
 _QUANTITY = re.compile(
     f"{QUANTITIES.pattern}|{DURATIONS.pattern}|count|bytes|distance|miles|km|minutes|points|"
@@ -89,16 +91,27 @@ def measurable(columns: Sequence[Column]) -> list[Column]:
     ]
     if {"x", "y"} <= {column.terms[-1] for column in numbers}:
         numbers = [column for column in numbers if column.terms[-1] not in ("x", "y", "z")]
-    known = [it for it in numbers if _is_money(it) or it.has(_QUANTITY) or it.has(_LEVELS)]
-    unknown = [it for it in numbers if it not in known and not _is_constant_id(it)]
+    known = [column for column in numbers if is_quantity(column)]
+    unknown = [it for it in numbers if it not in known and not _is_id_or_time(it)]
     known.sort(key=lambda column: (not _is_money(column), not any(column.counts)))
     return known + unknown * (len(columns) <= _WIDE)
 
 
+def is_quantity(column: Column) -> bool:
+    """Whether its name says so."""
+    return _is_money(column) or column.has(_QUANTITY) or column.has(_LEVELS)
+
+
 def is_level(column: Column) -> bool:
     """Whether its average means something and its sum does not."""
-    is_timing = column.terms[-1] == "time"
-    return (is_timing or column.has(_LEVELS)) and "total" not in column.terms
+    if "total" in column.terms:
+        return False
+    is_reading = column.kind == "float" and not is_quantity(column)
+    could_be_rate = column.terms[-1] in ("discount", "tax", "vat")
+    is_rate = (
+        could_be_rate and any(column.counts) and all(0 <= Decimal(v) < 1 for v in column.counts)
+    )
+    return is_reading or is_rate or column.terms[-1] == "time" or column.has(_LEVELS)
 
 
 def find_money(stream: str, columns: Sequence[Column], event: Column | None) -> Money | None:
@@ -121,7 +134,9 @@ def find_money(stream: str, columns: Sequence[Column], event: Column | None) -> 
     if event:
         pairs = zip(event.values, paid.values, strict=True)
         paying = {name for name, amount in pairs if amount is not None}
-        if purchases := [name for name in _purchases(event) if name in paying]:
+        purchases = [name for name in _purchases(event) if name in paying]
+        # With no sample, go by Segment's specification.
+        if purchases := purchases if event.values else ["Order Completed"]:
             where = f"{event.sql} IN ({', '.join(map(literal, purchases))})"
             doubts += [f"Only the event {', '.join(purchases)} counts as money that was paid."]
         elif len(paying) > 1:
@@ -156,8 +171,10 @@ def _is_no_amount(column: Column) -> bool:
     return column.has(_NO_AMOUNT) or bool(_NO_AMOUNT_LAST.fullmatch(column.terms[-1]))
 
 
-def _is_constant_id(column: Column) -> bool:
-    return len(column.counts) == 1 < len(column.values) and abs(next(iter(column.counts))) >= 1000
+def _is_id_or_time(column: Column) -> bool:
+    is_constant = len(column.counts) == 1 < len(column.values)
+    is_large = all(abs(Decimal(value)) >= 1000 for value in column.counts)
+    return (is_constant and is_large) or bool(epoch_unit(column.counts, recent=True))
 
 
 def _paid_rank(column: Column) -> int:

@@ -22,6 +22,8 @@ class Known:
     people: list[Person] = field(default_factory=list)
     by: list[Column] = field(default_factory=list)
     doubts: list[str] = field(default_factory=list)
+    event: Column | None = None
+    """The column that says what happened."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,7 @@ def choose(name: str, columns: Sequence[Column], messages: int, known: Known) ->
         for column in (each.column for each in people)
         if not column.expression and holds_addresses(column)
     ]
-    event = event_name(public)
+    event = known.event or event_name(public)
     money = find_money(name, public, event)
     metrics, cohorts = starters(name, public, people, money), []
     if time and person and (known.people or max(person.counts.values()) > 1):

@@ -15,7 +15,7 @@ MOSTLY = 0.75
 ITEM = "item"
 """What a route with `each` calls an element."""
 CODES = re.compile("no|nr|num|number|code|sku|zip|postcode|phone|ean|isbn|iban|ref|version")
-IDS = re.compile("id|uuid|guid|uid|key|pk")
+IDS = re.compile("id|uuid|guid|uid|oid|key|pk")
 
 _WRAPPERS = re.compile(
     "data|payload|properties|props|event|meta|metadata|header|headers|body|detail|details|"

@@ -23,7 +23,19 @@ MAX_FIELDS = 200
 MAX_DEPTH = 5
 _MAX_CHILDREN = 50
 """An object with more keys than this is a map, unless most messages have the same ones."""
-_UNNAMED = ("value", "seconds", "$numberLong", "$numberDecimal", "$numberDouble", "$numberInt")
+_WIDE = 100
+"""Fields. Each makes every batch slower."""
+_LARGE = 15
+"""Keys of an object."""
+_UNNAMED = (
+    "value",
+    "total",
+    "seconds",
+    "$numberLong",
+    "$numberDecimal",
+    "$numberDouble",
+    "$numberInt",
+)
 """Keys whose values are known by the name of the object that holds them."""
 
 
@@ -54,6 +66,8 @@ def profile(sample: Sample) -> Profile:
         found = list(_declared(sample.file_fields, messages))
     else:
         found = list(guess(messages, cells))
+        if len(found) > _WIDE and not cells:
+            found = list(guess(messages, cells, sparing=True))
     values_in_header = sum(not isinstance(typed_cell(".".join(path)), str) for path, _ in found)
     if cells and values_in_header * 4 > len(found):
         raise Error(
@@ -77,19 +91,26 @@ def named_columns(found: Sequence[Found]) -> list[Column]:
     return list(columns.values())
 
 
-def guess(nodes: Sequence[Any], cells: bool, at: Path = ()) -> Iterator[Found]:
-    """`nodes` has each message's value at the path `at`."""
+def guess(
+    nodes: Sequence[Any], cells: bool, at: Path = (), *, sparing: bool = False
+) -> Iterator[Found]:
+    """`nodes` has each message's value at the path `at`.
+
+    If `sparing`, a large object that few messages have is one field, and not one for each key.
+    """
     forms = set(map(type, nodes)) - {type(None)}
     objects = [node for node in nodes if isinstance(node, dict)] if dict in forms else []
     keys = dict.fromkeys(chain.from_iterable(objects))
     is_record = len(keys) <= _MAX_CHILDREN or (
         len(keys) <= MAX_FIELDS and sum(map(len, objects)) * 5 > len(keys) * len(objects)
     )
+    if sparing and len(keys) > _LARGE and len(objects) < len(nodes) / 4:
+        is_record = False
     if not at or (forms == {dict} and len(at) < MAX_DEPTH and keys and is_record):
         for key in list(filter(str.isprintable, keys))[: 2 * MAX_FIELDS]:
             is_whole = len(objects) == len(nodes)
             values = list(map(dict.get, objects, repeat(key))) if is_whole else _child(nodes, key)
-            yield from guess(values, cells, (*at, key))
+            yield from guess(values, cells, (*at, key), sparing=sparing)
     else:
         yield at, (from_cells if cells and not keys else from_values)(_telling_name(at), nodes)
 

@@ -67,6 +67,11 @@ def choose_key(stream: str, columns: Sequence[Column], messages: int, time: Colu
 def _names_the_message(column: Column, stream: str, time: Column | None) -> bool:
     """Such as `id`, `event_id`, or `order_id` in orders. `user_id` can be distinct by chance."""
     *before, last = column.own_terms
+    if column.keys == ("_id", "$oid"):
+        return True
+    if before[-1:] in (["row"], ["record"]) and column.kind == "int":
+        # Each export numbers its rows from the start.
+        return False
     parent = column.name.rpartition(".")[0]
     # An `event` that does not hold the message's time is what the message is about.
     if parent == "event" and not (time and time.name.startswith("event.")):

@@ -40,6 +40,8 @@ _BYTE = r"(25[0-5]|2[0-4]\d|1?\d?\d)"
 _IP = re.compile(
     rf"({_BYTE}\.){{3}}{_BYTE}|(?=.*::|(.*:){{7}})[0-9a-f]{{0,4}}(:[0-9a-f]{{0,4}}){{2,7}}"
 )
+_PHONE = re.compile(r"\+[1-9](?:[ ()-]{0,2}\d){8,14}", re.ASCII)
+_CARD = re.compile(r"\d(?:[ -]?\d){11,18}", re.ASCII)
 _SEARCHED = 2_000
 """The values of a field that are looked at."""
 
@@ -82,11 +84,25 @@ def _is_private(column: Column, has_people: bool) -> bool:
         return "traits" in column.terms or not column.has(_REGIONS)
     if _POSITION.fullmatch(said) or (said == "name" and has_people and _has_full_names(column)):
         return has_people and not column.has(_PLACES)
-    if column.kind not in ("string", "any", "object", "array"):
+    if column.kind not in ("string", "int", "uint", "any", "object", "array"):
         return False
     values = islice(column.counts if column.kind == "string" else column.values, _SEARCHED)
     inner = (is_personal for value in values for is_personal in _private_members(value))
-    return holds_addresses(column) or any(inner)
+    return holds_addresses(column) or _holds_cards_or_phones(column) or any(inner)
+
+
+def _holds_cards_or_phones(column: Column) -> bool:
+    """One in ten other numbers has a card's check digit, so it takes several to tell."""
+    texts = [str(value) for value in islice(column.counts, 100) if value != ""]
+    found = sum(bool(_PHONE.fullmatch(text)) or _is_card_number(text) for text in texts)
+    return found >= 5 and found > 0.9 * len(texts)
+
+
+def _is_card_number(text: str) -> bool:
+    if not _CARD.fullmatch(text):
+        return False
+    digits = [int(digit) for digit in reversed(text) if digit.isdecimal()]
+    return (sum(digits[::2]) + sum(sum(divmod(2 * it, 10)) for it in digits[1::2])) % 10 == 0
 
 
 def _said(name: str) -> str:

@@ -77,7 +77,7 @@ def known_of_calls(columns: Sequence[Column]) -> Known:
     people, doubts = _people(named["userId"], named["anonymousId"], columns)
     usual = [it for it in columns if it.name in _USUAL and not it.values and it.kind == "string"]
     by = [named["event"], named["type"], *(it for it in usual if not it.is_label)]
-    return Known(time, key, people, by, doubts)
+    return Known(time, key, people, by, doubts, named["event"])
 
 
 def known_of_table(columns: Sequence[Column]) -> Known | None:

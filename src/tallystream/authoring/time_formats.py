@@ -21,9 +21,6 @@ _DAYS = {
 _CLOCKS = {"": "", " %H:%M": " H:mm", " %H:%M:%S": " H:mm:ss"}
 FORMATS = {
     **{day + clock: _DAYS[day] + _CLOCKS[clock] for day in _DAYS for clock in _CLOCKS},
-    "%d/%b/%Y:%H:%M:%S %z": "dd/MMM/yyyy:HH:mm:ss Z",
-    "%a %b %d %H:%M:%S %z %Y": "EEE MMM dd HH:mm:ss Z yyyy",
-    "%a, %d %b %Y %H:%M:%S %z": "EEE, d MMM yyyy HH:mm:ss Z",
     "%Y%m%d%H%M%S": "yyyyMMddHHmmss",
     "%Y%m%d": "yyyyMMdd",
     "%Y-%m": "yyyy-MM",

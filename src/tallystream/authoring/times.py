@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from enum import IntEnum
 from typing import Any
 
+from tallystream.authoring.amounts import is_quantity
 from tallystream.authoring.column import IDS, MOSTLY, Column, first_given, free_name, names
 from tallystream.authoring.keys import subject_of
 from tallystream.authoring.time_formats import parsed_time
@@ -32,6 +33,7 @@ class Meaning(IntEnum):
 
 _TIME_WORDS = re.compile(
     r"at|on|t|ts|dt|utc|gmt|iso|when|epoch|unix|date|day|time|datetime|timestamp|tstamp|stamp|"
+    r"dttm|"
     r"s|ms|us|ns|millis|micros|nanos?|seconds|local|number|long|\d+"
 )
 _OWN = re.compile("event|occurred|occurrence|happened|derived|observed|logged|recorded|measured")
@@ -59,22 +61,20 @@ _MEANINGS = {meaning: re.compile(pattern) for meaning, pattern in _WORDS.items()
 _COMPARED = 200
 """The messages in which two times are compared."""
 _DAY = 86_400
-_PLAUSIBLE_FROM = 946_684_800
-"""The start of 2000."""
 
 
 def with_unnamed_epoch(columns: Sequence[Column]) -> list[Column]:
     """Where nothing else is a time, a number of the right size is one, whatever its name."""
-    if any(_is_time(column) for column in columns):
+    if any(_is_time(column) or parsed_time(column, "") for column in columns):
         return list(columns)
     now = datetime.now(UTC).timestamp()
     for column in columns:
-        is_number = column.kind in ("int", "float") and not column.is_label and column.filled == 1
-        if is_number and len(column.counts) > 1 and (unit := epoch_unit(column.counts)):
-            low, high = (bound(column.counts) / PER_SECOND[unit] for bound in (min, max))
-            if low >= _PLAUSIBLE_FROM and high <= now + _DAY:
-                field = column.field.model_copy(update={"type": Type("timestamp"), "unit": unit})
-                return [replace(it, field=field) if it is column else it for it in columns]
+        is_number = column.kind in ("int", "float") and column.filled == 1
+        is_number &= not (column.is_label or is_quantity(column))
+        unit = epoch_unit(column.counts, recent=True) if is_number else None
+        if unit and len(column.counts) > 1 and max(column.counts) / PER_SECOND[unit] <= now + _DAY:
+            field = column.field.model_copy(update={"type": Type("timestamp"), "unit": unit})
+            return [replace(it, field=field) if it is column else it for it in columns]
     return list(columns)
 
 

@@ -10,7 +10,8 @@ _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+")
 _RUN_TOGETHER = re.compile(
     "(user|customer|client|visitor|session|order|invoice|event|message|device|product|transaction|"
     "account|member|anonymous|first|last|full|ip|email|phone|zip|postal|birth|unit|total|price|"
-    "quantity|screen|view|sale|ship|start|end|create|created|update|updated|remote|contact|address)"
+    "quantity|screen|view|sale|ship|start|end|create|created|update|updated|remote|contact|"
+    "address|line)"
     "(id|ip|agent|address|name|firstname|lastname|number|code|date|time|at|type|price|amount|each|"
     "ordered|width|height|line|linenumber)"
 )
@@ -24,9 +25,14 @@ _AFTER_MONEY = {
     *("in", "incl", "excl", "applied", "billed", "charged", *MINOR_UNITS),
 }
 _VALUED = ("order", "purchase", "transaction", "basket", "cart", "invoice", "conversion")
-_MOMENT = re.compile(
-    "at|on|t|ts|dt|utc|when|epoch|unix|start|end|.*date|.*time|.*stamp|created|modified|occurred|"
-    "received|sent|updated|started|ended|placed|published|posted|recorded|observed|logged"
+_COUNTED = {
+    *("bytes", "count", "size", "items", "requests", "responses", "packets", "hits", "pages"),
+    *("memory", "disk", "cpu", "tokens", "duration", "elapsed"),
+}
+_TIME = re.compile("at|ts|dt|utc|when|epoch|unix|.*date|.*time|.*stamp|dttm|created|modified")
+_MAYBE_TIME = re.compile(
+    "on|t|start|end|occurred|received|sent|updated|started|ended|placed|published|posted|recorded|"
+    "observed|logged|registration|registered"
 )
 
 
@@ -53,10 +59,17 @@ def is_money(name: str) -> bool:
         return True
     while said and said[-1] in _AFTER_MONEY:
         said.pop()
-    if said[-1:] == ["total"] and set(said) & {"bytes", "count", "items", "requests", "time"}:
+    if said[-1:] == ["total"] and _COUNTED.intersection(said):
         return False
     return bool(said and _MONEY.fullmatch(said[-1]))
 
 
 def is_moment(name: str) -> bool:
-    return any(map(_MOMENT.fullmatch, terms(name)))
+    said = terms(name)
+    is_quantity = _COUNTED.intersection(said) or is_money(name)
+    return is_plainly_moment(name) or (any(map(_MAYBE_TIME.fullmatch, said)) and not is_quantity)
+
+
+def is_plainly_moment(name: str) -> bool:
+    """`sent_at` is. `sent` may as well be a number of bytes."""
+    return any(map(_TIME.fullmatch, terms(name)))

@@ -9,7 +9,8 @@ from decimal import Decimal
 from functools import reduce
 from typing import Any, Literal
 
-from tallystream.formats.field_names import is_moment, is_money
+from tallystream.compiler.printed_times import is_printed_time
+from tallystream.formats.field_names import is_moment, is_money, is_plainly_moment
 from tallystream.project.model import Field
 from tallystream.project.types import MAX_PLACES, NUMBERS, SCALARS, Type
 
@@ -27,6 +28,8 @@ _NUMBER = re.compile(r"[1-9]\d{0,18}(?:\.\d+)?(?:[eE]\+?\d\d?)?|0", re.ASCII)
 PER_SECOND: dict[Unit, int] = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 # A unit is a thousand times the next, so only one puts a number within these years.
 _EPOCH_SECONDS = (10**8, 5 * 10**9)
+_RECENT_SECONDS = (10**9, 25 * 10**8)
+"""From 2001 to 2049, for a number whose name is weak evidence."""
 
 _TOGETHER = 1_000
 _STRING, _TIMESTAMP = Type("string"), Type("timestamp")
@@ -66,7 +69,9 @@ def guess_field(name: str, values: Sequence[object]) -> Field:
     is_plain = forms in ({str}, {int}, {bool})
     distinct = set(given) if is_plain else {repr(value): value for value in given}.values()
     kind = _type_of_all(name, distinct, forms)
-    unit = epoch_unit(distinct) if kind.kind in (*NUMBERS, "string") and is_moment(name) else None
+    unit = None
+    if kind.kind in (*NUMBERS, "string") and is_moment(name):
+        unit = epoch_unit(distinct, recent=not is_plainly_moment(name))
     if unit:
         kind = Type("timestamp")
     elif kind.kind == "decimal" and is_money(name) and kind.places <= 6:
@@ -132,8 +137,8 @@ def _type_of_text(text: str) -> Type:
             datetime.fromisoformat(text[:16])
             return _TIMESTAMP
         except ValueError:
-            pass
-    return _STRING
+            return _STRING
+    return _TIMESTAMP if is_printed_time(text) else _STRING
 
 
 def common_type(types: Iterable[Type]) -> Type | None:
@@ -161,7 +166,7 @@ def _wider(one: Type, other: Type) -> Type:
     return replace(kind, optional=one.optional or other.optional)
 
 
-def epoch_unit(values: Collection[Any]) -> Unit | None:
+def epoch_unit(values: Collection[Any], *, recent: bool) -> Unit | None:
     """The unit in which numbers, quoted or not, are likely times. 0 often stands for no time."""
     sizes = []
     for value in values:
@@ -169,7 +174,7 @@ def epoch_unit(values: Collection[Any]) -> Unit | None:
             return None
         sizes.append(abs(value) if type(value) is int else Decimal(value).copy_abs())
     sizes = list(filter(None, sizes))
-    low, high = _EPOCH_SECONDS
+    low, high = _RECENT_SECONDS if recent else _EPOCH_SECONDS
     for unit, factor in PER_SECOND.items():
         if sizes and low * factor <= min(sizes) and max(sizes) < high * factor:
             return unit

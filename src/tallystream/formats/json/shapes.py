@@ -20,6 +20,8 @@ from tallystream.project.types import Type
 MAX_KEYS = 300
 MAX_NESTING = 3
 """Of values that the contract does not look into."""
+MAX_PATTERN = 400_000
+"""Characters. The engine cannot compile a pattern of twice that."""
 
 Path = tuple[str, ...]
 _HEX = "[0-9a-fA-F]"
@@ -91,7 +93,7 @@ def learn_shape(contract: Contract, sample: Iterable[bytes], known: Shape | None
 
 
 def fast_select(contract: Contract, shape: Shape, rows: str) -> str | None:
-    """Decodes the rows that have the shape. None when no valid message can have it."""
+    """Decodes the rows that have the shape. None if no valid message can, or it is too large."""
     builder = _Builder(contract)
     found = builder.object(shape, (), "_parsed")
     if found is None:
@@ -169,7 +171,9 @@ class _Builder:
             members.append((f'"{escaped}": ?{found[0]}', always))
             if found[1]:
                 elements.append(f"{name(key)} {found[1]}")
-        return rf"\{{{_members(members)}\}}", f"Tuple({', '.join(elements)})" if elements else ""
+        if len(pattern := _members(members)) > MAX_PATTERN:
+            return None
+        return rf"\{{{pattern}\}}", f"Tuple({', '.join(elements)})" if elements else ""
 
     def _under(self, path: Path) -> list[Slot]:
         return [slot for slot in self.contract.slots if slot.keys[: len(path)] == path]
