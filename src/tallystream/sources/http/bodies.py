@@ -6,7 +6,7 @@ import json
 import re
 from collections.abc import Iterable
 
-from tallystream.batch.model import JSON
+from tallystream.batch.model import JSON, Fault
 from tallystream.errors import Error, UsageError
 from tallystream.formats.chunks import MAX_BYTES, Chunk, chunked
 from tallystream.formats.json.files import read_items, read_lines
@@ -38,7 +38,7 @@ def read_post(body: bytes, idempotency_key: bytes | None) -> Post:
     """From an object, an array, JSON Lines, or objects that follow one another."""
     text = json_text(body)
     events: list[bytes] = []
-    faults = {}
+    faults: dict[int, Fault] = {}
     try:
         for chunk in _chunks(text):
             faults |= {len(events) + row: fault for row, fault in chunk.row_faults().items()}
