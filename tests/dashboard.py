@@ -9,8 +9,10 @@ from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from urllib.parse import parse_qs, urlsplit
 
+import pytest
 from playwright.sync_api import expect
 
+from tallystream.web import api
 from tests.browser import PATIENCE
 
 DESKTOP, PHONE = {"width": 1280, "height": 720}, {"width": 360, "height": 740}
@@ -21,8 +23,8 @@ GO = """search => {
 
 
 class Dashboard:
-    def __init__(self, page):
-        self.page = page
+    def __init__(self, page, home):
+        self.page, self.home = page, home
         self.indicator = page.locator(".live")
         self.notice = page.locator(".frame .notice")
         self.requests, self.faults = [], []
@@ -92,6 +94,9 @@ class Dashboard:
     @contextmanager
     def for_one_test(self):
         """A script error or a breach of the page's policy fails the test."""
+        if not self.page.url.startswith(self.home.partition("?")[0]):
+            self.page.goto(self.home)
+            self.settled()
         yield self
         self.page.unroute_all(behavior="ignoreErrors")
         self.page.set_viewport_size(DESKTOP)
@@ -100,14 +105,27 @@ class Dashboard:
 
 
 @contextmanager
-def open_dashboard(browser, url):
+def _each_query_run_once(shops):
+    """Until events are added. Most panels ask the same from one address to the next."""
+    results, run_query = {}, api.run_query
+
+    def run(db, query, scope):
+        key = repr((query, scope, len(shops.events)))
+        if key not in results:
+            results[key] = run_query(db, query, scope)
+        return results[key]
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(api, "run_query", run)
+        yield
+
+
+@contextmanager
+def open_dashboard(browser, shops, url):
     """In a far time zone."""
     options = {"locale": "en-US", "timezone_id": "Pacific/Kiritimati", "reduced_motion": "reduce"}
-    with browser.new_context(viewport=DESKTOP, **options) as context:
+    with _each_query_run_once(shops), browser.new_context(viewport=DESKTOP, **options) as context:
         context.set_default_timeout(PATIENCE)
         context.clock.install()
         context.clock.pause_at(datetime.now(UTC) + timedelta(minutes=10))
-        dashboard = Dashboard(context.new_page())
-        dashboard.page.goto(url)
-        dashboard.settled()
-        yield dashboard
+        yield Dashboard(context.new_page(), url)

@@ -27,8 +27,8 @@ STATE = "**/api/v1/state"
 
 
 @pytest.fixture(scope="module")
-def tab(browser, local):
-    with open_dashboard(browser, local.url) as dashboard:
+def tab(browser, shops, local):
+    with open_dashboard(browser, shops, local.url) as dashboard:
         yield dashboard
 
 
@@ -60,6 +60,7 @@ def known(values):
 
 def test_filtering_changing_the_range_and_reloading(shops, local, board):
     page = board.page
+    board.requests.clear()
     board.visit()
     # It is noon, so the previous period counts up to the noon of its last day.
     noon = shops.day(-7) + timedelta(hours=12)
@@ -326,39 +327,6 @@ def test_it_is_live_only_while_the_server_and_its_streams_are(shops, board):
     expect(board.indicator).to_have_text("Live · just now")
 
 
-def test_a_tenant_signs_in_and_sees_only_its_own(shops, guarded, page):
-    # Charts have their own tests, and their library is slow to load.
-    page.route("**/plotly*", lambda route: route.abort())
-    page.goto(guarded.url)
-    page.get_by_label("Token").fill(token("acme", lifetime=timedelta(minutes=-10)))
-    page.keyboard.press("Enter")
-    expect(page.get_by_role("alert")).to_contain_text("expired")
-
-    page.goto(f"{guarded.url}/#token={token('acme')}")
-    expect_headlines(page, shops.among(-6, shop="acme"))
-    expect_table(page, "by:country", "country", shops.among(-6, shop="acme"))
-    assert page.url == f"{guarded.url}/"
-    assert not re.search("zenith|internal", page.content(), re.IGNORECASE)
-    expect(page.get_by_role("link")).to_have_count(0)
-
-    page.get_by_role("button", name="Sign out").click()
-    page.get_by_label("Token").fill(token("newcomer"))
-    page.keyboard.press("Enter")
-    expect(page.get_by_role("heading", name="No data yet")).to_be_visible()
-
-
-def test_old_data_opens_on_its_own_days(shops, guarded, browser):
-    then = datetime(2015, 9, 12, 12, tzinfo=shops.midnight.tzinfo)
-    shops.add([shops.event(shop="archive", at=then)] * 3)
-    url = f"{guarded.url}/#token={token('archive')}"
-    with open_dashboard(browser, url) as board, board.for_one_test():
-        expect_headlines(board.page, shops.among(shop="archive"))
-        expect(board.headline("actions")).to_contain_text("No earlier data")
-        chosen = board.page.get_by_label("Range", exact=True).locator(":checked")
-        expect(chosen).to_have_text("Sep 12, 2015")
-        assert board.plotted("grain") == [0] * 12 + [3] + [0] * 11
-
-
 def test_days_and_hours_at_the_calendars_edges(board):
     def call(module, *arguments):
         return board.call(f"dashboard/{module}", *arguments)
@@ -371,6 +339,38 @@ def test_days_and_hours_at_the_calendars_edges(board):
     repeated = ["2024-10-27T02:00:00+02:00", "2024-10-27T02:00:00+01:00"]
     assert call("ticks", "bucketText", repeated, 1, "hour").endswith("02:00 (UTC+01:00)")
     assert not call("days", "isDay", "2023-02-29")
+
+
+def test_tenants_sign_in_and_see_only_their_own(shops, guarded, board):
+    page = board.page
+    then = datetime(2015, 9, 12, 12, tzinfo=shops.midnight.tzinfo)
+    shops.add([shops.event(shop="archive", at=then)] * 3)
+
+    def sign_in(text):
+        page.get_by_label("Token").fill(text)
+        page.keyboard.press("Enter")
+
+    page.goto(guarded.url)
+    sign_in(token("acme", lifetime=timedelta(minutes=-10)))
+    expect(page.get_by_role("alert")).to_contain_text("expired")
+
+    page.goto(f"{guarded.url}/#token={token('acme')}")
+    expect_headlines(page, shops.among(-6, shop="acme"))
+    expect_table(page, "by:country", "country", shops.among(-6, shop="acme"))
+    assert page.url == f"{guarded.url}/"
+    assert not re.search("zenith|internal", page.content(), re.IGNORECASE)
+    expect(page.get_by_role("link")).to_have_count(0)
+
+    page.get_by_role("button", name="Sign out").click()
+    sign_in(token("newcomer"))
+    expect(page.get_by_role("heading", name="No data yet")).to_be_visible()
+
+    # Old data opens on its own days.
+    page.goto(f"{guarded.url}/#token={token('archive')}")
+    expect_headlines(page, shops.among(shop="archive"))
+    expect(board.headline("actions")).to_contain_text("No earlier data")
+    expect(page.get_by_label("Range", exact=True).locator(":checked")).to_have_text("Sep 12, 2015")
+    assert board.plotted("grain") == [0] * 12 + [3] + [0] * 11
 
 
 def test_the_api_docs_load_from_this_server_alone(local, page):

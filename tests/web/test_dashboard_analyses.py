@@ -66,7 +66,8 @@ def shops(tmp_path_factory):
 @pytest.fixture(scope="module")
 def tab(browser, shops):
     """A tenant's, whose figures are those of `shop="acme"`."""
-    with open_dashboard(browser, f"{shops.url}/?range=30d#token={token('acme')}") as dashboard:
+    url = f"{shops.url}/?range=30d&metric=order_value#token={token('acme')}"
+    with open_dashboard(browser, shops, url) as dashboard:
         yield dashboard
 
 

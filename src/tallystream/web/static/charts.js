@@ -4,6 +4,8 @@ import { colour } from "./theme.js";
 
 const CONFIG = { displayModeBar: false, doubleClick: false, showTips: false };
 const drawn = new Map();
+/** Each element's last figure, as text. Most refreshes change nothing, and drawing is slow. */
+const last = new WeakMap();
 
 let library;
 
@@ -53,11 +55,16 @@ async function redraw(element) {
   if (!plotly) return;
   if (!element.isConnected) {
     drawn.delete(element);
+    last.delete(element);
     sizes.unobserve(element);
     plotly.purge(element);
   } else if (element.clientWidth) {
     const { traces, layout } = drawn.get(element)();
-    await plotly.react(element, traces, withDefaults(layout, element), CONFIG);
+    const figure = [traces, withDefaults(layout, element)];
+    const text = JSON.stringify(figure);
+    if (text === last.get(element)) return;
+    last.set(element, text);
+    await plotly.react(element, ...figure, CONFIG);
   }
 }
 

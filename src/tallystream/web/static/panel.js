@@ -73,6 +73,12 @@ export class Panel {
     this.render();
   }
 
+  /** In place of a `load`, when the content is known to be what is asked for. */
+  keep() {
+    this.#doubted = false;
+    this.render();
+  }
+
   /** For a failure before `load` was reached. */
   fail(error) {
     this.error = error;

@@ -5,8 +5,10 @@ import { lastingStorage } from "./storage.js";
 const KEY = "tallystream.theme";
 const root = document.documentElement;
 const system = matchMedia("(prefers-color-scheme: dark)");
+const colours = new Map();
 
 function apply() {
+  colours.clear();
   root.style.colorScheme = lastingStorage.getItem(KEY) ?? "";
   dispatchEvent(new Event("themechange"));
 }
@@ -20,10 +22,12 @@ export function toggleTheme() {
 
 /** A colour of base.css, such as `accent`, as it is in the present theme. */
 export function colour(name) {
+  if (colours.has(name)) return colours.get(name);
   const probe = root.appendChild(document.createElement("span"));
   probe.style.color = `var(--${name})`;
   const { color } = getComputedStyle(probe);
   probe.remove();
+  colours.set(name, color);
   return color;
 }
 

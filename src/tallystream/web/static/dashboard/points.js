@@ -29,6 +29,7 @@ export const hasData = ({ metric, points }) => points.some(({ value }) => !isBla
  */
 export function lineOf(reply, metric, cells, { starts, readTo, openFor = 0 }) {
   const now = Date.parse(reply.freshness.as_of);
+  const firstDay = starts && timeText(starts, DATE);
   const cuts = new Map(reply.partial.map((cut) => [cut.bucket, cut]));
 
   function statusOf({ bucket, hasRows }, index) {
@@ -37,7 +38,7 @@ export function lineOf(reply, metric, cells, { starts, readTo, openFor = 0 }) {
       return { status: "future", note: hasRows ? "Events dated ahead" : "Not begun" };
     }
     if (starts && end.slice(0, 19) <= midnight(starts) && !hasRows) {
-      return { status: "no_data", note: `The data starts on ${timeText(starts, DATE)}` };
+      return { status: "no_data", note: `The data starts on ${firstDay}` };
     }
     if (readTo && Date.parse(end) > readTo) return partial("events may still be unread");
     const cut = cuts.get(bucket);
@@ -50,7 +51,7 @@ export function lineOf(reply, metric, cells, { starts, readTo, openFor = 0 }) {
       return partial(`${rangeText({ from: dayOf(cut.from), to: dayOf(cut.to) })} only`);
     }
     if (starts && bucket.slice(0, 19) < midnight(starts) && dayOf(starts) < dayOf(end)) {
-      return partial(`the data starts on ${timeText(starts, DATE)}`);
+      return partial(`the data starts on ${firstDay}`);
     }
     if (openFor && Date.parse(end) + openFor > Math.min(now, Date.parse(reply.range.to))) {
       return partial("later steps may fall after the range, or after now");

@@ -128,8 +128,9 @@ export class YearSeries extends Series {
   async show(view) {
     const subject = JSON.stringify([view.metric.name, view.parameters(), view.today]);
     const began = Date.now();
-    const fresh = ["current", "empty"].includes(this.card.panel.status.state);
-    if (fresh && subject === this.#last.subject && began < this.#last.due) return;
+    const { panel } = this.card;
+    const resting = subject === this.#last.subject && began < this.#last.due;
+    if (resting && !panel.error) return panel.keep();
     this.#last = {};
     const year = yearAround(view.range, view.today);
     const window = windowOfBucket(view.metric);
@@ -139,6 +140,7 @@ export class YearSeries extends Series {
       strong: (bucket) => dayOf(bucket) >= view.range.from && dayOf(bucket) < view.range.to,
       nothing: view.where.length ? view.nothing : "No data in this year",
     });
+    if (panel.error || view.signal.aborted) return;
     const rest = Math.min((Date.now() - began) * YEAR_REST, LONGEST_YEAR_REST);
     this.#last = { subject, due: began + rest };
   }
