@@ -14,6 +14,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tallystream.authoring.columns import profile
 from tallystream.authoring.sample import sample_files
 from tallystream.errors import Error
 from tallystream.formats.base import FileOptions
@@ -113,12 +114,14 @@ def test_a_sample_has_the_types_of_all_its_files(tmp_path):
     nested = {"a.b": [1, 2], "at": pa.array([None, {"x": 1}], POINT)}
     with sample_files([write("a", every_type()), write("b", later | nested)]) as sample:
         fields = sample.file_fields
+        chosen = {column.name: column.field for column in profile(sample).columns}
     assert {name: str(field.type) for name, field in fields.items()} == {
         **{name: f"{column[3]}?" for name, column in COLUMNS.items()},
         **{"n": "int", "price": "decimal(3)?", "a_b": "int?"},
         **{"at.x": "int?", "at.tags": "array(string)?"},
     }
     assert fields["a_b"].path == ["a.b"]
+    assert [str(chosen[name].type) for name in ("numbers", "pair")] == ["array?", "array(float)?"]
 
 
 def test_int96_is_utc_and_does_not_wrap():

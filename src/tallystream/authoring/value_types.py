@@ -92,6 +92,9 @@ def from_declared(name: str, field: Field, values: Sequence[Any]) -> Typed:
     if None in values:
         # An older writer's schema may lack it.
         field = field.model_copy(update={"type": field.type.nullable})
+    if field.type.item and any(isinstance(items, list) and None in items for items in values):
+        # A typed array takes no null item.
+        field = field.model_copy(update={"type": replace(field.type, item=None)})
     if kind == "float" and is_money(name) and len(values) - values.count(None) >= _ENOUGH:
         return as_money(field, values)
     if kind in ("int", "float", "string"):

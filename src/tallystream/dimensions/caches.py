@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 
 import pyarrow as pa
+import structlog
 
 from tallystream.batch.model import Batch
 from tallystream.batch.staging import stage
@@ -134,11 +135,13 @@ class FileCache(DecodedCache):
 
     def _load(self) -> None:
         file, key = self.settings.file or "", self.columns[self.layout.key]
+        log = structlog.get_logger(dimension=self.layout.name)
+        options = FileOptions(
+            self.settings.fields, self.settings.csv, warn=lambda _, text: log.warning(text)
+        )
         self.clear()
         with (self.db.project.folder / file).open("rb") as content:
-            chunks = read_chunks(
-                content, file, FileOptions(self.settings.fields, self.settings.csv)
-            )
+            chunks = read_chunks(content, file, options)
             for chunk in regrouped(chunks, FILE_ROWS, FILE_BYTES):
                 found = self.decode(chunk.values, chunk.encoding)
                 if faults := {chunk.offsets[row]: f for row, f in found.items()} | {**chunk.faults}:
