@@ -71,7 +71,7 @@ class Dimension(Section):
     fields: dict[Column, Field] = {}
     """The columns. A stream brings its own."""
     file: str | None = None
-    """A CSV or JSON file, relative to the project file. It is read again when it changes."""
+    """A file that `load` could read, relative to the project file. Read again when it changes."""
     csv: Csv = Csv()
     """Options for a CSV file."""
     stream: str | None = None
