@@ -1,4 +1,4 @@
-"""SQL for a cohort table. It reads each fact once, and keeps one row in memory for each actor."""
+"""SQL for a cohort table. It keeps one row in memory for each actor."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -30,14 +30,14 @@ def cells(
     `first` groups and filters the actors by their first `start` event. `buckets` are all of `span`.
     """
     groups = partials.group_keys(len(first.by))
-    columns = [f"{span.key('_first')} AS _cohort", "_returns"]
-    columns += [f"_event.{index + 3} AS {key}" for index, key in enumerate(groups)]
-    wanted = every(
-        f"_first >= {literal(span.start)}" if span.start else "1",
-        "_event.2" if _reads_event(first, start) else "1",
-    )
+    columns = [f"{span.key('_first')} AS _cohort", "_returns", *groups]
     keys = ", ".join(["_cohort", "_time", *groups])
-    actors = _actors(actor, start, back, first, span, buckets)
+    actors = _actors(actor, start, back, span, buckets)
+    wanted = f"_first >= {literal(span.start)}" if span.start else "1"
+    if first != start.visible:
+        value = actor_value(actor, [start.visible.fact, back.visible.fact])
+        actors = _with_first_event(actors, actor, value, start, first, span)
+        wanted = every(wanted, "_passes")
     return f"""
         SELECT {keys}, count() AS _count
         FROM (SELECT {", ".join(columns)} FROM ({actors}) WHERE {wanted})
@@ -59,9 +59,23 @@ def ranked(cells: str, groups: int, top: int | None, only: Sequence[str] | None)
         WHERE {f"_place <= {top}" if top else "1"}"""
 
 
-def _reads_event(first: Selection, start: Events) -> bool:
-    """Whether the query needs more of an actor's first event than its time."""
-    return first != start.visible
+def _with_first_event(
+    actors: str, actor: str, value: str, start: Events, first: Selection, span: TimeRange
+) -> str:
+    """Adds the group of each actor's first event, and whether that event `_passes` the filters.
+
+    Of several events at the first time, it is the one with the lowest key. Reading the fact again
+    is faster than keeping each actor's earliest event so far.
+    """
+    fact = start.visible.fact
+    columns = ["_v", "_first", "_returns", f"ifNull({first.condition()}, 0) AS _passes"]
+    starts = every(
+        start.visible.condition(), f"isNotNull({name(actor)})", start.where, span.condition(fact)
+    )
+    return f"""
+        SELECT {", ".join([*columns, *first.groups()])} FROM {name(start.table)} FINAL
+        JOIN ({actors}) AS _by_actor ON {value} = _v AND {span.moment(fact)} = _first
+        WHERE {starts} ORDER BY {names(fact.key)} LIMIT 1 BY _v"""
 
 
 def _distinct_buckets(key: str, where: str, buckets: list[int]) -> str:
@@ -73,26 +87,14 @@ def _distinct_buckets(key: str, where: str, buckets: list[int]) -> str:
     return f"arrayMap(i -> {listed}[i + 1], bitPositionsToArray(groupBitOrIf({bit}, {where})))"
 
 
-def _actors(
-    actor: str, start: Events, back: Events, first: Selection, span: TimeRange, buckets: list[int]
-) -> str:
-    """For each actor, the `_first` time, any `_event`, and the buckets of its `_returns`.
-
-    `_event` is a tuple: the first event's key, whether it passes the filters, and then its group.
-    Of several events at the first time, it is the one with the lowest key.
-    """
+def _actors(actor: str, start: Events, back: Events, span: TimeRange, buckets: list[int]) -> str:
+    """For each actor, the `_first` time and the buckets of its `_returns`."""
     start_fact, return_fact = start.visible.fact, back.visible.fact
     value = actor_value(actor, [start_fact, return_fact])
     # An actor's first event can be before the range.
     starts = every(start.where, replace(span, start=None).condition(start_fact))
     returns = every(back.where, span.condition(return_fact))
     of_starts = [f"minIf({span.moment(start_fact)}, {starts}) AS _first"]
-    if _reads_event(first, start):
-        event = [f"tuple({names(start_fact.key)})", f"ifNull({first.condition()}, 0)"]
-        event += map(name, first.by)
-        # Comparing tuples is slow, so they are compared only among the rows with the least time.
-        time = f"toUnixTimestamp64Micro({span.moment(start_fact)})"
-        of_starts += [f"minArgMinIf(tuple({', '.join(event)}), {time}, {starts}) AS _event"]
     bucket = span.key(span.moment(return_fact))
     of_returns = [f"{_distinct_buckets(bucket, returns, buckets)} AS _returns"]
 
