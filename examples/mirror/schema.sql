@@ -12,5 +12,6 @@ CREATE TABLE orders (
     weight numeric,
     placed_at timestamptz NOT NULL,
     paid_at timestamp,
-    due date NOT NULL
+    due date NOT NULL,
+    items jsonb
 );

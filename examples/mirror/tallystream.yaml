@@ -25,6 +25,7 @@ streams:
       placed_at: timestamp
       paid_at: timestamp?
       due: date
+      items: string?              # a jsonb column comes as text
 
 dimensions:
   customers:
@@ -47,6 +48,22 @@ facts:
         lookups:
           customers: customer
     by: [country]
+  # A row for each item. Each change to an order replaces all of its items.
+  lines:
+    time: placed_at
+    key: id
+    from:
+      orders:
+        each: items
+        fields:
+          item.sku: string
+          item.quantity: int
+        columns:
+          id: id
+          placed_at: placed_at
+          sku: item.sku
+          quantity: item.quantity
+    by: [sku]
 
 metrics:
   orders:
@@ -57,6 +74,9 @@ metrics:
   revenue:
     fact: sales
     measure: sum(total)
+  units:
+    fact: lines
+    measure: sum(quantity)
   buyers:
     fact: sales
     measure: unique(customer)

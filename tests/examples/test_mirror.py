@@ -21,6 +21,8 @@ METRICS = {
     "orders --by due": "SELECT due::text, count(*) FROM orders GROUP BY 1",
     "weight --by status": "SELECT status, sum(weight) FROM orders GROUP BY 1",
     "revenue --grain day": f"SELECT paid_at::date::text, sum(total) {PAID} GROUP BY 1",
+    "units --by sku": """SELECT item ->> 'sku', sum((item ->> 'quantity')::int)
+        FROM orders, jsonb_array_elements(items) AS item GROUP BY 1""",
     "buyers --by country": f"SELECT country, count(DISTINCT customer) {PAID} GROUP BY 1",
 }
 
@@ -33,10 +35,12 @@ def change_orders(postgres, rng, count):
         at = datetime(2026, 3, 1, tzinfo=UTC) + timedelta(microseconds=rng.randrange(4 * 10**11))
         total, weight = Decimal(rng.randrange(-5000, 10**7)) / 100, Decimal(rng.randrange(9999)) / 8
         status = rng.choice(["new", "paid", "paid", "refunded"])
+        skus = rng.choices("abc", k=rng.randrange(4))
+        items = json.dumps([{"sku": sku, "quantity": rng.randrange(1, 9)} for sku in skus])
         statement = rng.choice(
             [
                 f"""INSERT INTO orders VALUES ({key}, {other % 9}, '{status}', {total}, {weight},
-                    '{at}', '{at}', '{at.date()}') ON CONFLICT DO NOTHING"""
+                    '{at}', '{at}', '{at.date()}', '{items}') ON CONFLICT DO NOTHING"""
             ]
             * 3
             + [
@@ -44,6 +48,7 @@ def change_orders(postgres, rng, count):
                 f"UPDATE orders SET placed_at = '{at}', paid_at = '{at}' WHERE id = {key}",
                 f"""UPDATE orders SET id = {other}
                     WHERE id = {key} AND NOT EXISTS (SELECT FROM orders WHERE id = {other})""",
+                f"UPDATE orders SET items = '{items}' WHERE id % 13 = {key % 13}",
                 f"DELETE FROM orders WHERE id = {key}",
             ]
         )

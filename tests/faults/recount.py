@@ -18,6 +18,7 @@ QUERIES = [
     ("viewed_value", "views", sum, "price", "hour", None),
     ("viewers", "views", lambda users: len(set(users)), "user", "day", None),
     ("last_prices", "last_views", sum, "price", "hour", None),
+    ("line_value", "lines", sum, "cents", "hour", None),
     ("revenue", "payments", sum, "cents", "hour", "segment"),
     ("payers", "payments", lambda users: len(set(users)), "user", "day", None),
 ]
@@ -31,7 +32,7 @@ class Recount:
         self.erased_rejects = set()
         """These are dead letters too if they came before their person's erasure."""
         self._erased = erased
-        self._facts = {"views": {}, "last_views": {}, "payments": {}}
+        self._facts = {"views": {}, "last_views": {}, "lines": {}, "payments": {}}
         products = [json.loads(record.value) for record in records["products"]]
         self._shops = {product["id"]: product["shop"] for product in products}
         self.outcomes["products"]["accepted"] = len(products)
@@ -67,6 +68,8 @@ class Recount:
         self._keep("last_views", action["user"], action)
         if action["kind"] == "clear":
             return "accepted"
+        cents = sum(item["cents"] for item in action["items"])
+        self._keep("lines", action["id"], action | {"cents": cents})
         if action["product"] not in self._shops:
             return "parked"
         self._keep("views", action["id"], action | {"shop": self._shops[action["product"]]})

@@ -93,6 +93,17 @@ facts:
       actions:
         where: kind != 'click'
         delete: kind = 'clear'
+  lines:                          # each version replaces all of a view's items
+    time: at
+    key: id
+    version: version
+    person: user
+    from:
+      actions:
+        each: items
+        where: kind = 'view'
+        fields:
+          item.cents: int
   payments:
     time: at
     lookups:
@@ -114,6 +125,9 @@ metrics:
   last_prices:
     fact: last_views
     measure: sum(price)
+  line_value:
+    fact: lines
+    measure: sum(item.cents)
   revenue:
     fact: payments
     measure: sum(cents)

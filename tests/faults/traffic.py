@@ -86,6 +86,7 @@ class Traffic:
         # Versions are distinct, and not in the order of arrival.
         action["version"] = draw.randrange(100) * 10**9 + self._serial
         action["price"] = draw.randrange(-400, 10_000)
+        action["items"] = [{"cents": draw.randrange(1, 1000)} for _ in range(draw.randrange(4))]
         self._recent.append(action)
         return json.dumps(action)
 

@@ -49,7 +49,8 @@ def doubled(
         if key in stored and row["_rows"] > len(stored[key]):
             offsets = db.store.query(f"""
                 SELECT arraySort(groupArray(_offset)) AS offsets FROM (
-                    SELECT _offset FROM {rows} AND {place} = {literal(key)} GROUP BY _offset
+                    SELECT _offset FROM {rows} AND {place} = {literal(key)}
+                    GROUP BY {target.element}
                     HAVING min({target.row_hash}) != max({target.row_hash}))""")
             found[key] = np.intersect1d(array_of(offsets, "offsets"), stored[key])
     return found
@@ -67,6 +68,6 @@ def remove_doubles(db: Database, target: Target, place: PartitionId, offsets: np
     found = db.store.query(f"""
         SELECT groupArray(_kept) AS hashes FROM (
             SELECT argMax({target.row_hash}, (_arrived_at, {target.row_hash})) AS _kept
-            FROM {name(target.table)} WHERE {own} GROUP BY _offset)""")
+            FROM {name(target.table)} WHERE {own} GROUP BY {target.element})""")
     others = f"{own} AND NOT {among_numbers(target.row_hash, array_of(found, 'hashes'))}"
     (take_back if target.is_fact else take_back_from_dimension)(db, target.route.target, others)

@@ -50,7 +50,7 @@ def repair_key_index(db: Database, fact: FactLayout) -> None:
     index = name(index_name(table))
     for hashes in _wrong_keys(db, fact):
         keys = f"{key_hash(fact)} IN {numbers(hashes)}"
-        message = "(_source, _partition, _offset, _route)"
+        message = f"(_source, _partition, _offset, _route{', _index' * fact.has_elements})"
         db.store.execute(
             f"""INSERT INTO {index} ({columns}) SELECT {columns} FROM {name(table)} FINAL
             WHERE {keys}

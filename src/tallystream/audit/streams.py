@@ -97,15 +97,20 @@ class StreamAudit:
 
     def _check_rows(self, target: Target, blocks: dict[Key, Block]) -> None:
         rows = stored_offsets(self._db.store, self._positions(target), blocks)
+        whole = rows
+        if target.route.elements:
+            some = target.partial_positions(self._parts.readable(target.table))
+            partial = stored_offsets(self._db.store, some, blocks)
+            whole = {key: np.setdiff1d(rows[key], partial[key]) for key in blocks}
         # Read after the rows, since a row is on record here before it is dropped.
         dropped = expired_positions(target.route.id, list(blocks))
         expired = stored_offsets(self._db.store, dropped, blocks)
-        keys: list[tuple[Block, dict[int, RankedKey]]] = []
+        keys: list[tuple[Block, dict[int, list[RankedKey]]]] = []
         self._check_extra_rows(target, blocks, rows)
         for key, block in blocks.items():
             unknown = block.outcomes[rows[key] - block.base] == ledger.UNKNOWN
             self._add_finding(UNRECORDED, "", block, rows[key][unknown])
-            absent = np.setdiff1d(block.taken_by(target.route.id), rows[key], assume_unique=True)
+            absent = np.setdiff1d(block.taken_by(target.route.id), whole[key], assume_unique=True)
             absent = np.setdiff1d(absent, expired[key], assume_unique=True)
             if not target.key:
                 self._add_finding(MISSING, target.route.id, block, absent)
@@ -140,24 +145,26 @@ class StreamAudit:
 
     def _ranked_keys(
         self, target: Target, block: Block, absent: np.ndarray
-    ) -> dict[int, RankedKey]:
+    ) -> dict[int, list[RankedKey]]:
         kafka = self.partitions.all[block.place].kafka
         first = first_original(self._db, block.place, self._parts, kafka.low if kafka else None)
         wanted = block.place.positions(absent[absent >= first])
-        keys: dict[int, RankedKey] = {}
+        keys: dict[int, list[RankedKey]] = {}
         for batch in originals(self._db, self._stream, wanted):
             keys |= target.ranked_keys(self._db, self._classifier, self._classifier.classify(batch))
         self._add_finding(UNVERIFIED, target.route.id, block, np.setdiff1d(absent, list(keys)))
         return keys
 
     def _check_superseded(
-        self, target: Target, keys: list[tuple[Block, dict[int, RankedKey]]]
+        self, target: Target, keys: list[tuple[Block, dict[int, list[RankedKey]]]]
     ) -> None:
-        hashes = list({key for _, each in keys for key, _ in each.values()})
+        hashes = list({key for _, each in keys for own in each.values() for key, _ in own})
         best = target.best(self._db, hashes, self._parts.readable(target.table)) if hashes else {}
         for block, each in keys:
             missing = [
-                at for at, (key, rank) in each.items() if key not in best or best[key] < rank
+                at
+                for at, own in each.items()
+                if not all(target.is_displaced(rank, best.get(key)) for key, rank in own)
             ]
             self._add_finding(MISSING, target.route.id, block, np.array(sorted(missing), np.int64))
 

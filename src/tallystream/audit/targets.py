@@ -15,10 +15,10 @@ from tallystream.clickhouse.clauses import every
 from tallystream.clickhouse.quoting import literal, name, names, numbers
 from tallystream.clickhouse.types import sql_type
 from tallystream.compiler import rank
-from tallystream.compiler.plans import RoutePlan
+from tallystream.compiler.plans import INDEX, RoutePlan
 from tallystream.ingest.classifier import Classifier
 from tallystream.storage.database import Database
-from tallystream.storage.facts import row_hash
+from tallystream.storage.facts import messages_with_rows, row_hash
 from tallystream.storage.key_index import index_name, winners
 from tallystream.storage.row_writer import fact_rows
 
@@ -51,6 +51,23 @@ class Target:
                 SELECT _source, _partition, _offset, _arrived_at FROM {name(self.table)}
                 WHERE {self.own} AND {condition})"""
 
+    def partial_positions(self, condition: str) -> str:
+        """For a route with `each`, the messages that have only some of the rows that they gave."""
+        rows = f"{name(self.table)} WHERE {self.own} AND {condition}"
+        return f"SELECT {_POSITION} FROM ({messages_with_rows(rows, every=False)})"
+
+    @property
+    def element(self) -> str:
+        """The columns of which a message of one partition has one row at most."""
+        return f"_offset, {INDEX}" if self.route.elements else "_offset"
+
+    def is_displaced(self, own: str, best: str | None) -> bool:
+        """Whether a missing row of some rank has lost to the `best` one of its key."""
+        replaces = self.route.elements and self.route.elements.replaces
+        # A message's rows share their rank, so one that is left does not stand for the others.
+        is_delete = own.endswith("F" * (rank.POSITION_BITS // 4))
+        return best is not None and (best > own if replaces and not is_delete else best >= own)
+
     @property
     def key_hash(self) -> str:
         return f"sipHash64({names(self.key)})"
@@ -80,20 +97,21 @@ class Target:
 
     def ranked_keys(
         self, db: Database, classifier: Classifier, classified: ClassifiedBatch
-    ) -> dict[int, RankedKey]:
+    ) -> dict[int, list[RankedKey]]:
         """By offset, for the messages of one partition whose key comes out as it did before."""
         lacks_sent_at = bool(classified.batch.rows["sent_at"].null_count)
         if not self._repeatable(self.key, lacks_sent_at):
             return {}
         ranked = self._repeatable(self.version, lacks_sent_at)
-        keys = {}
+        keys: dict[int, list[RankedKey]] = {}
         for select in self._rows(db, classified):
             found = classifier.engine.query(f"""
-                SELECT _offset, {self.key_hash}, {self.rank if ranked else "''"} FROM ({select})""")
+                SELECT DISTINCT _offset, {self.key_hash}, {self.rank if ranked else "''"}
+                FROM ({select})""")
             for offset, key, order in (
                 zip(*found.to_pydict().values(), strict=True) if found else ()
             ):
-                keys[offset] = key, order
+                keys.setdefault(offset, []).append((key, order))
         return keys
 
     def outputs(self, outputs: list[Output]) -> list[Output]:

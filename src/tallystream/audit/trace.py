@@ -12,11 +12,13 @@ from tallystream.batch.outcomes import OUTCOMES, UNKNOWN
 from tallystream.clickhouse.base import Row
 from tallystream.clickhouse.engine import Engine
 from tallystream.clickhouse.quoting import literal, name, names
+from tallystream.compiler.plans import ELEMENTS, INDEX
 from tallystream.errors import UsageError, suggest
 from tallystream.ingest.classifier import Classifier
 from tallystream.sources.originals import originals
 from tallystream.storage import ledger
 from tallystream.storage.database import Database
+from tallystream.storage.expired import expired_positions
 from tallystream.storage.ledger import BLOCK_BITS
 from tallystream.storage.parked import PARKED
 from tallystream.storage.raw import deliveries
@@ -78,9 +80,10 @@ def _trace(db: Database, place: PartitionId, source: str, offset: int) -> Row:
         "deliveries": [{key: row[key] for key in ("arrived_at", "load_id")} for row in raw],
         **details,
         "facts": [
-            _row(db, target, place, offset)
+            row
             for target in targets(db, place.stream)
             if offset in block.taken_by(target.route.id)
+            for row in _rows(db, target, place, offset)
         ],
         "raw": text["value"] if text else None,
     }
@@ -95,32 +98,58 @@ def _absent(db: Database, place: PartitionId, offset: int) -> tuple[str, str]:
     return next((said for kind, said in _SPANS.items() if kind in kinds), _UNREAD)
 
 
-def _row(db: Database, target: Target, place: PartitionId, offset: int) -> Row:
-    """The route's row for the message, or the row that has superseded it."""
+def _rows(db: Database, target: Target, place: PartitionId, offset: int) -> list[Row]:
+    """The route's rows for the message, and the rows that have superseded any of them."""
     position = literal((place.source, place.partition, offset))
-    own = _current(db, target, f"{target.own} AND (_source, _partition, _offset) = {position}")
-    if own and own.get("_deleted") and target.is_fact:
-        return {"route": target.route.id, "state": "deletes", "row": _identifying(target, own)}
-    if own or not target.key:
-        return {"route": target.route.id, "state": "current" if own else "missing", "row": own}
+    at = f"{target.own} AND (_source, _partition, _offset) = {position}"
+    own = _current(db, target, at)
+    expected = min((row.pop(ELEMENTS, 1) for row in own), default=1)
+    found: list[tuple[str, Row | None]] = [
+        ("deletes", _identifying(target, row))
+        if row.get("_deleted") and target.is_fact
+        else ("current", row)
+        for row in own
+    ]
+    if len(own) < expected and not _has_expired(db, target, place, offset):
+        found += _displaced(db, target, place, offset, at) if target.key else []
+        found += [("missing", None)] if len(found) == len(own) else []
+    found = found or [("expired or erased", None)]
+    return [{"route": target.route.id, "state": state, "row": row} for state, row in found]
+
+
+def _has_expired(db: Database, target: Target, place: PartitionId, offset: int) -> bool:
+    """Whether a message of a route with `each` has lost elements to retention or an erasure."""
+    block = place.source, place.partition, offset >> BLOCK_BITS
+    dropped = f"({expired_positions(target.route.id, [block])}) WHERE offset = {offset}"
+    return bool(target.route.elements and db.store.rows(f"SELECT 1 FROM {dropped} LIMIT 1"))
+
+
+def _displaced(
+    db: Database, target: Target, place: PartitionId, offset: int, at: str
+) -> list[tuple[str, Row | None]]:
+    """The rows of other messages that have won the message's keys. `at` takes its own rows."""
     keys: list[RankedKey] = []
     times: list[object] = []
     with Classifier(db, place.stream) as classifier:
         for batch in originals(db, place.stream, place.positions(np.array([offset]))):
             classified = classifier.classify(batch)
-            keys += target.ranked_keys(db, classifier, classified).values()
+            keys += target.ranked_keys(db, classifier, classified).get(offset, [])
             times += _times(db, target, classifier.engine, classified) if target.indexed else []
     if not keys:
-        return {"route": target.route.id, "state": "unverified", "row": None}
-    [(key, rank)] = keys
-    winner = _current(db, target, f"{target.key_hash} = {key} AND {target.rank} >= {literal(rank)}")
-    state = "superseded" if winner else "missing"
-    if winner and target.indexed:
-        if winner["_deleted"]:
-            state, winner = "deleted", _identifying(target, winner)
-        elif any(time != winner[db.layout.facts[target.route.target].time] for time in times):
-            state = "moved"
-    return {"route": target.route.id, "state": state, "row": winner}
+        return [("unverified", None)]
+    hashes, ranks = (literal(list(column)) for column in zip(*keys, strict=True))
+    nth = f"indexOf({hashes}, {target.key_hash})"
+    beats = f"{nth} > 0 AND {target.rank} >= {ranks}[{nth}] AND NOT ({at})"
+    found: list[tuple[str, Row | None]] = []
+    for winner in _current(db, target, beats):
+        winner.pop(ELEMENTS, None)
+        if target.indexed and winner["_deleted"]:
+            found.append(("deleted", _identifying(target, winner)))
+        elif times and winner[db.layout.facts[target.route.target].time] not in times:
+            found.append(("moved", winner))
+        else:
+            found.append(("superseded", winner))
+    return found
 
 
 def _identifying(target: Target, delete: Row) -> Row:
@@ -145,9 +174,11 @@ def _times(
     ]
 
 
-def _current(db: Database, target: Target, condition: str) -> Row | None:
+def _current(db: Database, target: Target, condition: str) -> list[Row]:
     columns = [column for column in target.route.columns if not column.startswith("_")]
     deletes = target.indexed or not target.is_fact
     ours = ["_partition", "_offset", "_load_id", *["_deleted"] * deletes]
-    found = db.store.rows(f"SELECT {names([*columns, *ours])} FROM {target.current(db, condition)}")
-    return found[0] if found else None
+    ours += [INDEX, ELEMENTS] if target.route.elements else []
+    order = f"ORDER BY _offset, {INDEX}" if target.route.elements else "LIMIT 1"
+    rows = target.current(db, condition)
+    return db.store.rows(f"SELECT {names([*columns, *ours])} FROM {rows} {order}")

@@ -28,6 +28,7 @@ class Output:
     select: str
     """Over the classifier's temporary tables, so valid until it classifies the next batch."""
     rows: np.ndarray
+    """The message of each row. With `each`, a message can be listed several times."""
 
 
 @dataclass
@@ -45,12 +46,20 @@ class ClassifiedBatch:
     """Tombstones. Their select gives the dimension's key as `_deleted_key`."""
     earlier: dict[str, np.ndarray] = field(default_factory=dict)
     """On a release, the messages that each route took before, by the route's id."""
+    empty: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
+    """The messages that a route accepts with no row, because their list is empty."""
     skips: dict[str, np.ndarray] = field(default_factory=dict)
     """The skipped messages of each label."""
     transcoded: list[Batch] = field(default_factory=list)
     """A sample of the messages of other encodings, as JSON."""
     before_lookups: list[tuple[str, str]] = field(default_factory=list)
     """Each route's id, and a select of the messages that reached its first lookup."""
+    lists: dict[str, str] = field(default_factory=dict)
+    """By the id of a route with `each`, a select of the messages whose list it has read."""
+    elements: dict[str, str] = field(default_factory=dict)
+    """The same for all of their elements, as they were decoded."""
+    erased_elements: dict[str, np.ndarray] = field(default_factory=dict)
+    """By `each`, pairs of a message and a place in its list: the elements of erased people."""
     erased: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
     """The messages that are skipped because their person was erased."""
     withheld: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
@@ -76,6 +85,7 @@ class ClassifiedBatch:
         outcomes = np.full(len(self.batch), SKIPPED, np.int8)
         for _, rows in self._taken():
             outcomes[rows] = ACCEPTED
+        outcomes[self.empty] = ACCEPTED
         outcomes[list(self.waits)] = PARKED
         outcomes[list(self.faults)] = REJECTED
         outcomes[self.erased] = SKIPPED

@@ -21,6 +21,7 @@ from tallystream.compiler.layout import (
 from tallystream.compiler.people import check_person
 from tallystream.compiler.plans import (
     CHANGE_COLUMNS,
+    DELETING,
     ENVELOPE,
     IS_DELETE,
     LOG_POSITION,
@@ -33,25 +34,27 @@ from tallystream.compiler.plans import (
 from tallystream.compiler.rank import VERSION_BITS, change_order
 from tallystream.compiler.routes import (
     RouteCompiler,
-    StageBuilder,
+    StreamRules,
     compile_checks,
     epoch_warnings,
     located,
 )
+from tallystream.compiler.stage_builder import StageBuilder
 from tallystream.errors import suggest
 from tallystream.measures import MEASURES
 from tallystream.measures.measure import Measure
 from tallystream.measures.percentile import PERCENT_PLACES, Percentile
-from tallystream.project.facts import Metric
-from tallystream.project.model import Field, Location, Project
+from tallystream.project import elements
+from tallystream.project.facts import Metric, Route
+from tallystream.project.model import Location, Project
 from tallystream.project.privacy import (
     KAFKA_KEY,
     Origin,
     check_implied_columns,
     holds,
-    origins,
     own_private_fields,
     private_fields,
+    stream_origins,
 )
 from tallystream.project.references import require
 
@@ -85,6 +88,7 @@ class _Compiler:
     def __init__(self, project: Project, expressions: Expressions) -> None:
         self.project = project
         self.expressions = expressions
+        self._origins: dict[tuple[str, str], list[Origin]] = {}
         self.slots = {name: self._slots(name) for name in project.streams}
         self.dimensions = {name: self._dimension(name) for name in project.dimensions}
 
@@ -118,20 +122,29 @@ class _Compiler:
         return Compiled(layout, plans)
 
     def _slots(self, stream: str) -> list[Slot]:
-        own = self.project.streams[stream].fields
-        groups: list[tuple[Location, str | None, dict[str, Field]]] = [
-            (("streams", stream), None, own)
+        project, settings = self.project, self.project.streams[stream]
+        groups: list[tuple[Location, str | None, Route | None]] = [
+            (("streams", stream), None, None)
         ]
-        for fact, name, route in self.project.routes(stream):
-            groups.append((("facts", fact, "from", name), f"{fact}.{name}", route.fields))
+        for fact, name, declared in project.routes(stream):
+            groups.append((("facts", fact, "from", name), f"{fact}.{name}", declared))
         slots: list[Slot] = []
-        for at, owner, fields in groups:
-            for name, field in fields.items():
+        for at, owner, route in groups:
+            for name, field in (route or settings).fields.items():
                 if field.pattern:
-                    with located(self.project, (*at, "fields", name, "pattern")):
+                    with located(project, (*at, "fields", name, "pattern")):
                         self.expressions.check_pattern(field.pattern)
-                encoding = default_encoding(field, name, self.project.streams[stream])
-                slots.append(Slot(name, field, f"_v{len(slots)}", owner, encoding))
+                column = f"_v{len(slots)}"
+                self._origins[stream, column] = stream_origins(project, stream, route, name, field)
+                if inside := elements.element_keys(project, stream, route, name, field):
+                    field = elements.at_keys(field, [(elements.ITEM, *keys) for keys in inside])
+                    slots.append(Slot(name, field, column, owner, in_element=True))
+                else:
+                    encoding = default_encoding(field, name, settings)
+                    slots.append(Slot(name, field, column, owner, encoding))
+            if route and route.each and route.each != elements.MESSAGE:
+                field = elements.list_field(project, stream, route)
+                slots.append(Slot(route.each, field, f"_v{len(slots)}", owner, is_list=True))
         return slots
 
     def _scope(self, stream: str, route: str | None = None) -> dict[str, Variable]:
@@ -146,9 +159,11 @@ class _Compiler:
             return any(holds(at, field.origin) for at in read for field in secret)
 
         scope = {
-            slot.name: Variable(slot.column, slot.type, is_private(*origins(slot.name, slot.field)))
+            slot.name: Variable(
+                slot.column, slot.type, is_private(*self._origins[stream, slot.column])
+            )
             for slot in self.slots[stream]
-            if slot.route in (None, route)
+            if slot.route in (None, route) and not slot.is_list
         }
         for name, kind in ENVELOPE.items():
             scope[name] = Variable(name, kind, private=name == "_key" and is_private(KAFKA_KEY))
@@ -196,24 +211,46 @@ class _Compiler:
 
         checks = StageBuilder(timezone)
         terms = compile_checks(project, self.expressions, at, stream.checks, scope)
+        in_elements = {slot.name for slot in slots if slot.in_element and not slot.route}
+        element_checks = {label: term for label, term in terms.items() if term.reads & in_elements}
         for label, term in terms.items():
-            checks.check(label, stream.checks[label], term)
-        checks.warnings += epoch_warnings([slot for slot in slots if slot.route is None])
+            if label not in element_checks:
+                checks.check(label, stream.checks[label], term)
+        checks.warnings += epoch_warnings([s for s in slots if not (s.route or s.in_element)])
         if stream.envelope:
             checks.exempt_deletes(IS_DELETE)
-        feeds = [self._feed(d, scope) for d, it in project.dimensions.items() if it.stream == name]
-        skip_label = self._label((*at, "skips"), stream.skips.by if stream.skips else None, scope)
-        snapshot = self._label((*at, "snapshot"), stream.snapshot, scope)
+        wheres = {
+            d: self._feed_where(d) for d, it in project.dimensions.items() if it.stream == name
+        }
+        feeds = [self._feed(dimension, scope, where) for dimension, where in wheres.items()]
+        labels = {field: it for field, it in scope.items() if field not in in_elements}
+        skip_label = self._label((*at, "skips"), stream.skips.by if stream.skips else None, labels)
+        snapshot = self._label((*at, "snapshot"), stream.snapshot, labels)
 
         used = {scope[read].column for term in terms.values() for read in term.reads}
         used |= {r.scope[read].column for r, _ in routes for term in r.terms for read in term.reads}
         used |= {slot.column for slot in slots if slot.field.unit or (feeds and not slot.route)}
+        used |= {scope[read].column for own in wheres.values() for it in own for read in it.reads}
+        used |= {slot.column for slot in slots if slot.is_list}
         used |= {column for column in (skip_label, snapshot) if column}
         closed = stream.extra_keys == "reject"
         if closed:
             # The keys of a route that is off are still declared.
             slots = self.slots[name]
-        contract = Contract(with_aliases(slots), timezone, stream.coerce, closed, frozenset(used))
+        arrays = elements.is_array_stream(project, name)
+        own = with_aliases(slot for slot in slots if not slot.in_element)
+        contract = Contract(
+            own, timezone, stream.coerce, closed and not arrays, frozenset(used), arrays=arrays
+        )
+
+        def rules(route: RouteCompiler) -> StreamRules:
+            # In an array, the stream describes the elements, and every route's keys are declared.
+            is_closed = closed and arrays
+            read = (s for s in slots if s.in_element and (is_closed or s.route in (None, route.id)))
+            inner = replace(contract, changes=False, arrays=False, of_elements=True)
+            inner = replace(inner, slots=with_aliases(read), closed=is_closed)
+            return StreamRules(inner, element_checks)
+
         if stream.envelope:
             keys = {r.scope[read].column for r, _ in routes for read in r.key_reads}
             keys |= {scope[self.dimensions[feed.target].key].column for feed in feeds}
@@ -222,7 +259,7 @@ class _Compiler:
             name=name,
             contract=contract,
             checks=next(iter(checks.stages()), None),
-            routes=tuple(route.plan(fact, timezone) for route, fact in routes),
+            routes=tuple(route.plan(fact, timezone, rules(route)) for route, fact in routes),
             feeds=tuple(feeds),
             skip_label=skip_label,
             snapshot=snapshot,
@@ -241,9 +278,17 @@ class _Compiler:
         )
         return scope[field].column
 
-    def _feed(self, dimension: str, scope: dict[str, Variable]) -> RoutePlan:
+    def _feed_where(self, name: str) -> list[Term]:
+        dimension = self.project.dimensions[name]
+        if not (dimension.where and dimension.stream):
+            return []
+        with located(self.project, ("dimensions", name, "where")):
+            return self.expressions.conjuncts(dimension.where, self._scope(dimension.stream))
+
+    def _feed(self, dimension: str, scope: dict[str, Variable], where: list[Term]) -> RoutePlan:
         layout, columns = self.dimensions[dimension], {}
-        builder = StageBuilder(self.project.timezone)
+        taken, builder = StageBuilder(self.project.timezone), StageBuilder(self.project.timezone)
+        taken.where(where)
         for index, (column, kind) in enumerate(layout.columns.items()):
             if column in CHANGE_COLUMNS:
                 columns[column] = f"toNullable({column})"
@@ -251,9 +296,13 @@ class _Compiler:
             columns[column] = f"_c{index}"
             builder.column(columns[column], column, self.expressions.compile(column, scope), kind)
         if LOG_POSITION in layout.columns:
-            builder.exempt_deletes(IS_DELETE, but=columns[layout.key])
-            columns["_deleted"] = IS_DELETE
-        stages = tuple(builder.stages())
+            columns["_deleted"] = DELETING if where else IS_DELETE
+            # An update that deletes its row competes by its version.
+            kept = [layout.key, *(layout.version if where else ())]
+            builder.exempt_deletes(columns["_deleted"], but=[columns[column] for column in kept])
+            if where:
+                taken.delete_untaken(DELETING, IS_DELETE)
+        stages = (*taken.stages(), *builder.stages())
         return RoutePlan(f"dimensions.{dimension}", dimension, dimension, stages, (), columns)
 
     def _over_fact(self, at: Location, text: str, fact: FactLayout) -> Term:

@@ -11,6 +11,7 @@ from tallystream.clickhouse.quoting import literal
 from tallystream.clickhouse.types import sql_type
 from tallystream.compiler.change_values import from_encoded, from_integer, remedy
 from tallystream.compiler.plans import (
+    ARRAY,
     CHANGE_COLUMNS,
     FIELD_INVALID,
     IS_DELETE,
@@ -46,6 +47,7 @@ def _broken_by(pattern: str) -> str:
     return f"(NOT _is_object AND match(_body, {outside}))"
 
 
+_IS_ARRAY = "NOT _is_object AND JSONType(_doc) = 'Array'"
 _BODY_FAULTS = {
     "isNull(_value)": Fault(NOT_AN_OBJECT, "", "a tombstone"),
     "empty(_value)": Fault(NOT_AN_OBJECT, "", "an empty message"),
@@ -57,6 +59,9 @@ _BODY_FAULTS = {
     ),
     _broken_by(r",\s*(?:[\]}]|$)"): Fault(
         NOT_AN_OBJECT, "", "not a JSON object: a comma has no value after it"
+    ),
+    _IS_ARRAY: Fault(
+        NOT_AN_OBJECT, "", "not a JSON object but an array. Read it with `each: $` on the route"
     ),
     "NOT _is_object": Fault(NOT_AN_OBJECT, "", "not a JSON object"),
     "notEmpty(_repeated)": _REPEATED_KEY,
@@ -143,8 +148,9 @@ def full_select(contract: Contract, rows: str) -> str:
         tokens.append(f"{_token(slot.keys, objects)} AS {token}")
         if _has_text(slot, contract):
             tokens.append(f"{_text(token)} AS {slot.column}_text")
+    kinds = "IN ('Object', 'Array')" if contract.arrays else "= 'Object'"
     shape = [
-        "notEmpty(_o0) OR JSONType(_doc) = 'Object' AS _is_object",
+        f"notEmpty(_o0) OR JSONType(_doc) {kinds} AS _is_object",
         f"{_repeats('_o0')} AS _repeated",
         f"{_extra_keys(contract, objects)} AS _extra",
     ]
@@ -243,6 +249,8 @@ def _without_value(slot: Slot) -> int:
 def _select(contract: Contract, fields: list[str], fault: str, detail: str, rows: str) -> str:
     outputs = [CARRIED, f"{fault} AS _fault", f"{detail} AS _detail"]
     outputs += CHANGE_COLUMNS if contract.changes else ()
+    if contract.arrays:
+        outputs.append(rf"if(match(_body, '^\\s*[[]'), _body, concat('[', _body, ']')) AS {ARRAY}")
     for slot in (slot for slot in contract.slots if not slot.alias_of):
         kind = slot.type
         if contract.keeps(slot):
@@ -267,9 +275,14 @@ def fenced_numbers(text: str) -> str:
     )
 
 
+def exact_document(text: str) -> str:
+    """JSON that the parser reads without changing a number: fenced, if it could."""
+    at_risk = literal(rf'^(?:[^"]|{_STRING})*?(?:\d(?:[.eE]|\d{{18}})|-0)')
+    return f"if(match({text}, {at_risk}), {fenced_numbers(text)}, {text})"
+
+
 def _documents(rows: str) -> str:
     """Adds `_doc`: the text without a byte-order mark, and safe to parse."""
-    at_risk = literal(rf'^(?:[^"]|{_STRING})*?(?:\d(?:[.eE]|\d{{18}})|-0)')
     brackets = rf"extractAll(replaceRegexpAll(_body, {literal(_STRING)}, ''), '[][{{}}]')"
     return rf"""
         SELECT *,
@@ -279,7 +292,7 @@ def _documents(rows: str) -> str:
             if(countSubstrings(_body, '{{') + countSubstrings(_body, '[') > {MAX_DEPTH},
                 arrayMax(arrayCumSum(arrayMap(b -> if(b IN ('[', '{{'), 1, -1), {brackets}))), 0)
                 AS _depth,
-            if(match(_body, {at_risk}), {fenced_numbers("_body")}, _body) AS _doc
+            {exact_document("_body")} AS _doc
         FROM ({rows})"""
 
 
@@ -301,7 +314,8 @@ def _extra_keys(contract: Contract, objects: dict[tuple[str, ...], str]) -> str:
     lists = []
     for path, keys in contract.children.items():
         inside = [slot for slot in contract.slots if slot.keys[: len(path)] == path]
-        if not path or all(slot.route is None and slot.keys != path for slot in inside):
+        is_top = not path or (contract.of_elements and len(path) == 1)
+        if all(slot.keys != path and (is_top or slot.route is None) for slot in inside) or not path:
             extra = f"arrayFilter(key -> NOT has({literal(keys)}, key), {objects[path]}.1)"
             prefix = literal("".join(f"{key}." for key in path))
             lists.append(f"arrayMap(key -> concat({prefix}, key), {extra})")

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from tallystream.compiler.layout import FactLayout
 from tallystream.compiler.people import check_person
+from tallystream.compiler.plans import ELEMENTS, INDEX, LIST
 from tallystream.compiler.rank import VERSION_BITS, change_order, version_bits
 from tallystream.compiler.routes import RouteCompiler
 from tallystream.project.model import Fact, Location, Project
@@ -48,6 +49,9 @@ def fact_layout(project: Project, name: str, routes: list[RouteCompiler]) -> Fac
     _check_roles(project, at, fact, columns, version)
 
     key = tuple(fact.key) or _POSITION_KEY
+    if INDEX in columns:
+        key = tuple(fact.key) or (*_POSITION_KEY, INDEX)
+        columns |= {ELEMENTS: Type("int"), LIST: Type("string")}
     by_nature = all(_holds_time(fact, route) for route in routes)
     deletes = any(route.deletes for route in routes)
     return FactLayout(
@@ -63,6 +67,12 @@ def fact_layout(project: Project, name: str, routes: list[RouteCompiler]) -> Fac
         expose=tuple(fact.by if fact.expose is None else fact.expose),
         person=fact.person,
         retention_days=fact.retention.days if fact.retention else None,
+        replacing=tuple(route.name for route in routes if route.replaces),
+        people_in_elements=tuple(
+            route.name
+            for route in routes
+            if fact.person in route.columns and route.reads_element(route.columns[fact.person])
+        ),
         quotients=tuple(
             column
             for column in declared

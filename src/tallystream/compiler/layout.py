@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from tallystream.compiler.plans import ELEMENTS, INDEX, LIST
 from tallystream.measures.formula import Formula
 from tallystream.measures.measure import Measure
 from tallystream.project.types import Type
@@ -27,6 +28,21 @@ class FactLayout:
     expose: tuple[str, ...]
     person: str | None = None
     retention_days: int | None = None
+    replacing: tuple[str, ...] = ()
+    """The routes with `each` and a key of the message alone. A key then shows several rows: all
+    those of its winning message."""
+    people_in_elements: tuple[str, ...] = field(default=(), compare=False)
+    """The routes on which each element has a `person` of its own."""
+
+    @property
+    def has_elements(self) -> bool:
+        """Whether a route has `each`, so that a message can have several rows."""
+        return ELEMENTS in self.columns
+
+    @property
+    def row_key(self) -> tuple[str, ...]:
+        """The columns that no two shown rows share."""
+        return (*self.key, LIST, INDEX) if self.replacing else self.key
 
     @property
     def keyed(self) -> bool:

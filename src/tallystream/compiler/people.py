@@ -27,6 +27,8 @@ class PersonPlan:
     field_time: str = "NULL"
     identity_item: int | None = None
     """The person's place in the array that `_identity` spells, if the key holds the person."""
+    per_element: bool = False
+    """Whether each element has a person of its own. `field` is then over the route's elements."""
 
 
 def check_person(project: Project, at: Location, column: str, kind: Type) -> None:

@@ -26,6 +26,16 @@ IS_DELETE, REPLACES, LOG_POSITION = CHANGE_COLUMNS = ("_is_delete", "_replaces",
 """What a change event has beside its fields: whether it is a `d`, whether its key may already have
 a row, and its place in the database's log."""
 
+DELETING = "_deleting"
+"""The column that says whether a message deletes its key's row."""
+INDEX, ELEMENTS, LIST = ELEMENT_COLUMNS = ("_index", "_elements", "_list")
+"""What a fact with `each` stores: an element's place, the number of rows that its message gave the
+route, and the route's `each`."""
+REPLACING = "_replacing"
+"""Marks the deleting row of a version that has no elements. It is stored with 0 as ELEMENTS."""
+ARRAY = "_array"
+"""The text of a message that is an array. An object counts as an array of one."""
+
 
 @dataclass(frozen=True)
 class Fault:
@@ -62,6 +72,10 @@ class Slot:
     encoding: Encoding | None = None
     alias_of: str | None = None
     """For a slot that reads a field under one of its names, the column of that field."""
+    in_element: bool = False
+    """Whether it belongs to a list's element. Its keys then begin with `item`."""
+    is_list: bool = False
+    """Whether it reads the list that its route's `each` names. No expression sees it."""
 
     @property
     def binds(self) -> bool:
@@ -108,6 +122,10 @@ class Contract:
     """Whether the messages are change events, whose rows the fields describe."""
     needed_by_deletes: frozenset[str] = frozenset()
     """The columns that keys are made of. A `d` is not checked for any other."""
+    arrays: bool = False
+    """Whether a message may be an array. The contract then gives its text as ARRAY."""
+    of_elements: bool = False
+    """Whether each text is an element, under the key `item`."""
 
     def keeps(self, slot: Slot) -> bool:
         return self.used is None or (slot.alias_of or slot.column) in self.used
@@ -139,6 +157,22 @@ class Stage:
 
 
 @dataclass(frozen=True)
+class ElementPlan:
+    """How a route with `each` gets from a message to its elements."""
+
+    each: str
+    stages: tuple[Stage, ...]
+    """Over messages. The last one splits the list."""
+    carried: tuple[str, ...]
+    """The message's columns that each of its elements gets."""
+    contract: Contract
+    replaces: bool
+    """Whether the key is the message's alone, so that a version replaces all of another's rows."""
+    kept: str
+    """A clause that chooses the rows to store, among those that have passed every stage."""
+
+
+@dataclass(frozen=True)
 class RoutePlan:
     id: str
     """`FACT.ROUTE`, or `dimensions.NAME` for the rows of a dimension."""
@@ -153,6 +187,8 @@ class RoutePlan:
     """What a private stream parks in place of the message: the values that `late` needs."""
     person: PersonPlan | None = None
     """For a route that gives its fact's `person`."""
+    elements: ElementPlan | None = None
+    """With this, `early` and `late` run over elements."""
 
     @property
     def dimensions(self) -> set[str]:

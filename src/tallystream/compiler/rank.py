@@ -24,9 +24,20 @@ def version_bits(kind: Type) -> int | None:
     return _BITS[kind.kind] + kind.optional if kind.kind in _BITS else None
 
 
-def deletes_first() -> str:
+def deletes_first(rows: str | None = None, deletes: str = "_deleted") -> str:
     """The tie-break of a fact with deletes: a delete beats every row of its version."""
-    return f"if(_deleted, toUInt256('{2**POSITION_BITS - 1}'), {lowest_position()})"
+    return f"if({deletes}, toUInt256('{2**POSITION_BITS - 1}'), {rows or lowest_position()})"
+
+
+def whole_messages(elements: str) -> str:
+    """The tie-break of a fact whose keys show all the rows of one message.
+
+    A version with no elements ties as any other does. Every rank is odd, which leaves the number
+    below it for the rows that it supersedes.
+    """
+    place = "bitNot(bitShiftLeft(toUInt64(_partition), 49) + toUInt64(_offset) * 2 + 2)"
+    rows = _packed("bitNot(toUInt32(bitShiftRight(_source, 31)))", place)
+    return deletes_first(rows, f"_deleted AND {elements} > 0")
 
 
 def change_order(version: Sequence[str]) -> dict[str, Type]:
@@ -38,14 +49,15 @@ def change_order(version: Sequence[str]) -> dict[str, Type]:
     return {LOG_POSITION: Type("uint", optional=True), **flag}
 
 
-def later_change(log_position: str) -> str:
+def later_change(log_position: str, others: str) -> str:
     """The tie-break of a fact that change events feed: the later offset wins.
 
     One update can leave a route and enter another, so a row beats a delete of its own message.
+    `others` is the tie-break of the rows that are not from change events.
     """
     place = "bitShiftLeft(toUInt64(_partition), 49) + toUInt64(_offset) * 2 + (NOT _deleted)"
     later = _packed("toUInt32(bitShiftRight(_source, 31))", place)
-    return f"if(isNull({log_position}), {deletes_first()}, {later})"
+    return f"if(isNull({log_position}), {others}, {later})"
 
 
 def lowest_position() -> str:

@@ -6,43 +6,44 @@ from dataclasses import dataclass, replace
 
 from tallystream.clickhouse.quoting import literal
 from tallystream.clickhouse.types import moment, sql_type
+from tallystream.compiler import elements
 from tallystream.compiler.contract import slot_faults
 from tallystream.compiler.expressions import (
-    NEVER,
     BadExpression,
     Expressions,
     Term,
     Variable,
-    any_of,
-    is_true,
 )
 from tallystream.compiler.layout import DimensionLayout, FactLayout
 from tallystream.compiler.lookups import FOUND, UNKNOWN, look_up
 from tallystream.compiler.parked_key import parked_values_key
 from tallystream.compiler.people import GIVEN_TIME, PersonPlan, if_read, person_text
 from tallystream.compiler.plans import (
+    ARRAY,
     CHANGE_COLUMNS,
+    DELETING,
+    ELEMENT_COLUMNS,
+    ELEMENTS,
     ENVELOPE,
-    FIELD_INVALID,
+    INDEX,
     IS_DELETE,
+    LIST,
     REPLACES,
-    RULE_FAILED,
+    REPLACING,
     Contract,
-    Fault,
+    ElementPlan,
     RoutePlan,
     Slot,
     Stage,
 )
 from tallystream.compiler.retention import is_kept
+from tallystream.compiler.stage_builder import StageBuilder, passing_deletes
 from tallystream.compiler.values import as_text, convert
 from tallystream.project.model import Check, Field, Location, Lookup, Project
 from tallystream.project.types import Type
 
-_FAILED = "the expression fails"
-DELETING = "_deleting"
-"""The column that says whether a message deletes its key's row."""
 _DELETING_LATE = "_deleting_late"
-"""The same for a change event, once the parts of `where` that read a lookup are known."""
+"""DELETING for a change event, once the parts of `where` that read a lookup are known."""
 
 
 @contextmanager
@@ -62,130 +63,13 @@ class _Lookup:
     prefix: str
 
 
-class StageBuilder:
-    """Gathers the columns, faults and warnings of one stage."""
+@dataclass(frozen=True)
+class StreamRules:
+    """What a stream asks of the elements that one of its routes reads."""
 
-    def __init__(self, timezone: str) -> None:
-        self.timezone = timezone
-        self.columns: dict[str, str] = {}
-        self.invalid: list[tuple[str, Fault]] = []
-        self.broken: list[tuple[str, Fault]] = []
-        self.warnings: list[tuple[str, str]] = []
-        self.expressions: list[tuple[str, str]] = []
-        self.keep: list[str] = []
-        self._types: dict[str, Type] = {}
-
-    def evaluate(self, label: str, term: Term) -> str:
-        if not term.bare:
-            self.expressions.append((f"({term.sql}, {term.fails})", label))
-        if term.fails != NEVER:
-            self.invalid.append((term.fails, Fault(FIELD_INVALID, label, _FAILED)))
-        return term.sql
-
-    def where(self, terms: list[Term]) -> None:
-        for term in terms:
-            reached = " AND ".join([*self.keep, f"({term.fails})"])
-            guarded = term if term.fails == NEVER else replace(term, fails=reached)
-            self.keep.append(is_true(self.evaluate("where", guarded)))
-        # One part may guard the next, so they throw or not as a whole.
-        self.expressions = [(" AND ".join(self.keep), "where")] if terms else []
-
-    def check(self, label: str, check: Check, term: Term) -> None:
-        false = f"ifNull(({self.evaluate(label, term)}) = 0, false)"
-        if check.otherwise == "warn":
-            self.invalid = [case for case in self.invalid if case[1].field != label]
-            self.warnings.append((any_of([false, term.fails]), label))
-        else:
-            self.broken.append((false, Fault(RULE_FAILED, label, f"false: {check.test}")))
-
-    def column(self, column: str, label: str, term: Term, kind: Type) -> None:
-        value, self._types[column] = self.evaluate(label, term), kind
-        if term.bare and term.type == kind and term.reads.isdisjoint(ENVELOPE):
-            self.columns[column] = value
-            return
-        if term.type is None:
-            value = "[]" if kind.item else value
-        elif not (term.bare and term.type.required == kind.required):
-            value = self._converted(label, value, term.type, kind)
-        if not kind.optional and not kind.item:
-            if term.type is None or term.type.optional:
-                self.invalid.append((f"isNull({term.sql})", Fault(FIELD_INVALID, label, "NULL")))
-            value = f"assumeNotNull(CAST({value}, {literal(sql_type(kind.nullable))}))"
-        self.columns[column] = f"CAST({value}, {literal(sql_type(kind))})"
-
-    def find_deletes(self, delete: Term, where: list[Term]) -> None:
-        """Adds the column DELETING. A message that `where` is false for deletes nothing."""
-        taken = " AND ".join([*(f"ifNull(({term.sql}) != 0, true)" for term in where), "true"])
-        self.columns[DELETING] = f"CAST({taken} AND {is_true(delete.sql)}, 'Bool')"
-        self.expressions.append((self.columns[DELETING], "delete"))
-        # `where` reads the column, which is not there when its failures are searched for.
-        self.expressions = [
-            (sql.replace(DELETING, "false"), label) for sql, label in self.expressions
-        ]
-        if delete.fails != NEVER:
-            self.invalid.append(
-                (f"{taken} AND ({delete.fails})", Fault(FIELD_INVALID, "delete", _FAILED))
-            )
-
-    def exempt_deletes(self, flag: str = DELETING, but: str = "") -> None:
-        """A deleting message passes all that the stage has so far, and gets empty columns.
-
-        `flag` is the column that marks such a message, and `but` one whose value it keeps.
-        """
-        for tests in (self.invalid, self.broken):
-            tests[:] = [(f"NOT {flag} AND ({test})", fault) for test, fault in tests]
-        self.warnings = [(f"NOT {flag} AND ({test})", label) for test, label in self.warnings]
-        self.keep = [f"({flag} OR {test})" for test in self.keep]
-        self.expressions = [
-            (f"if({flag}, '', toString({sql}))", label) for sql, label in self.expressions
-        ]
-        for column, kind in self._types.items():
-            if column != but:
-                empty = f"defaultValueOfTypeName({literal(sql_type(kind))})"
-                self.columns[column] = f"if({flag}, {empty}, {self.columns[column]})"
-
-    def delete_untaken(self, column: str, deletes: str, delete: Term | None = None) -> None:
-        """For change events, after `where`. Adds `column`, which marks those that delete.
-
-        They are the events that `deletes` marks or `delete` is true for, and those that may
-        replace a row with one that `where` does not take.
-        """
-        taken = " AND ".join([*self.keep, "true"])
-        kept = "true"
-        if delete:
-            if delete.fails != NEVER:
-                delete = replace(delete, fails=f"{taken} AND ({delete.fails})")
-            kept = f"NOT {is_true(self.evaluate('delete', delete))}"
-        self.keep = [f"({REPLACES} OR {taken})"]
-        self.exempt_deletes(deletes)
-        self.columns[column] = f"CAST({deletes} OR NOT ({taken} AND {kept}), 'Bool')"
-
-    def _converted(self, label: str, value: str, source: Type, kind: Type) -> str:
-        if source.item and kind.item:
-            item = convert("item", source.item, kind.item, self.timezone)
-            lost = f"arrayExists(item -> isNull({item}), {value})"
-            converted = f"arrayMap(item -> assumeNotNull({item}), {value})"
-        else:
-            converted = convert(value, source, kind, self.timezone)
-            lost = f"isNull({converted}) AND isNotNull({value})"
-        reason = f"cannot be held as {kind.required}"
-        self.invalid.append((lost, Fault(FIELD_INVALID, label, reason)))
-        return converted
-
-    def stages(self) -> list[Stage]:
-        stage = Stage(
-            self.columns,
-            (*self.invalid, *self.broken),
-            " AND ".join(self.keep) or "true",
-            tuple(self.warnings),
-            tuple(self.expressions),
-        )
-        return [] if stage == Stage() else [stage]
-
-
-def passing_deletes(condition: Term) -> Term:
-    """A deleting message may lack what a part of `where` reads, and is taken all the same."""
-    return replace(condition, sql=f"({DELETING} OR {is_true(condition.sql)})", bare=False)
+    contract: Contract
+    checks: Mapping[str, Term]
+    """The stream's checks that read an element's field."""
 
 
 class RouteCompiler:
@@ -207,10 +91,13 @@ class RouteCompiler:
         self.route = project.facts[fact].routes[name]
         self.stream = self.route.stream or name
         self.changes = bool(project.streams[self.stream].envelope)
-        self.deletes = self.changes or bool(self.route.delete)
         self.scope = dict(scope)
         self._expressions = expressions
-        self._own = [slot for slot in slots if slot.route]
+        self._slots = slots
+        self._own = [slot for slot in slots if slot.route and not slot.in_element]
+        self._per_element = {slot.name for slot in slots if slot.in_element} | {INDEX}
+        if self.route.each:
+            self.scope[INDEX] = Variable(INDEX, Type("int"))
         self._looked_up: dict[str, str] = {}
         self.lookups: list[_Lookup] = []
         waiting = {
@@ -235,7 +122,39 @@ class RouteCompiler:
             column: self._stored((*self.at, "columns", column), text)
             for column, text in (self.route.columns or self._default_columns()).items()
         }
+        if any(route.each for route in project.facts[fact].routes.values()):
+            self.columns[INDEX] = self._stored(self.at, INDEX if self.route.each else "toInt64(0)")
         self.key = [self._stored((*self.at, "key"), text) for text in self.route.key]
+        self.replaces = self._replaces_elements()
+        """Whether it has `each` and a key of the message alone."""
+        self.deletes = self.changes or bool(self.route.delete) or self.replaces
+
+    def reads_element(self, term: Term) -> bool:
+        return not term.reads.isdisjoint(self._per_element)
+
+    def _replaces_elements(self) -> bool:
+        fact = self.project.facts[self.id.partition(".")[0]]
+        key = self.key or [self.columns[column] for column in fact.key if column in self.columns]
+        if not (self.route.each and key):
+            return False
+        if any(map(self.reads_element, key)):
+            if self.changes:
+                raise self.project.error(
+                    (*self.at, "each"),
+                    "a change event does not say which elements it removes. Make the `key` the "
+                    "table's own, so that each change replaces all of the row's elements.",
+                )
+            return False
+        deciding = [*key, *(self.columns[c] for c in fact.version if c in self.columns)]
+        deciding += [self.delete] if self.delete else []
+        if any(self.reads_element(term) or self._is_late(term) for term in deciding):
+            raise self.project.error(
+                (*self.at, "each"),
+                "with a key of the message alone, a version replaces all of its elements. Take "
+                "the key, the version and `delete` from the message's own fields, or add one of "
+                "the element's to the key.",
+            )
+        return True
 
     @property
     def terms(self) -> list[Term]:
@@ -282,30 +201,85 @@ class RouteCompiler:
             )
         return terms
 
-    def _filter_stages(self, timezone: str) -> list[Stage]:
-        """Apply the parts of `where` that need no lookup, and find the deleting messages.
+    def _filter_stages(
+        self, timezone: str, where: list[Term], slots: list[Slot], delete: Term | None
+    ) -> list[Stage]:
+        """Apply some parts of `where` that need no lookup, and find the deleting messages.
 
-        The route's own fields bind only the messages that pass the parts which do not read them.
+        The route's own `slots` bind only the messages that pass the parts which do not read them.
         """
-        own = {slot.name for slot in self._own}
-        early = [term for term in self.where if not self._is_late(term)]
+        own = {slot.name for slot in slots if not slot.is_list}
         first, second = StageBuilder(timezone), StageBuilder(timezone)
-        parts = [[t for t in early if t.reads.isdisjoint(own)], [t for t in early if t.reads & own]]
-        if self.changes:
+        parts = [[t for t in where if t.reads.isdisjoint(own)], [t for t in where if t.reads & own]]
+        if self.changes and slots is self._own:
             return self._change_filter_stages(first, *parts)
-        if self.delete:
+        if delete:
             parts = [[passing_deletes(term) for term in terms] for terms in parts]
         first.where(parts[0])
         second.where(parts[1])
         taken = " AND ".join(first.keep) or "true"
-        needed = own
-        if self.delete:
-            first.find_deletes(self.delete, early)
+        needed = {slot.name for slot in slots}
+        if delete:
+            first.find_deletes(delete, where)
             needed = {read for term in self._identifying_terms() for read in term.reads}
-        for test, fault in slot_faults(self._own):
+        for test, fault in slot_faults([slot for slot in slots if not slot.is_list]):
             binds = taken if fault.field in needed else f"{taken} AND NOT {DELETING}"
             first.invalid.append((f"{binds} AND {test}", fault))
+        if self.replaces and slots is not self._own:
+            first.exempt_deletes()
+            second.exempt_deletes()
         return [*first.stages(), *second.stages()]
+
+    def _element_plan(
+        self, fact: FactLayout, columns: Mapping[str, str], stream: StreamRules
+    ) -> ElementPlan:
+        """What concerns the message alone comes before its list is split, which may be empty."""
+        contract, timezone, each = stream.contract, stream.contract.timezone, self.route.each or ""
+        where = [t for t in self.where if not (self._is_late(t) or self.reads_element(t))]
+        stages = self._filter_stages(
+            timezone, where, self._own, self.delete if self.replaces else None
+        )
+        lists, builder = [slot for slot in self._own if slot.is_list], StageBuilder(timezone)
+        builder.invalid += slot_faults(lists)
+        builder.warnings += epoch_warnings(self._own)
+        for label, term in self.checks.items():
+            if not (self._is_late(term) or self.reads_element(term)):
+                builder.check(label, self.route.checks[label], term)
+        if self.replaces and (self.delete or self.changes):
+            builder.exempt_deletes()
+        elif self.replaces:
+            builder.columns[DELETING] = "false"
+
+        reads = {read for term in (*self.terms, *stream.checks.values()) for read in term.reads}
+        reads -= {*self._per_element, *self._looked_up, *ENVELOPE}
+        carried = sorted(self.scope[read].column for read in reads)
+        carried += CHANGE_COLUMNS if self.changes else ()
+        checked = all(slot.field.type.kind == "array" for slot in lists)
+        text = lists[0].column if lists else ARRAY
+        text = f"if({DELETING}, '[]', {text})" if self.replaces else text
+        builder.columns |= elements.splitting_columns(text, carried)
+        builder.invalid += elements.list_faults(each, checked=checked)
+        kept = elements.ELEMENTS_OR_DELETE if self.replaces else ""
+        if not self.replaces and (self.key or self.project.facts[fact.name].key):
+            version = [columns[column] for column in fact.version] + [DELETING] * self.deletes
+            kept = elements.one_for_each_key([columns[column] for column in fact.key], version)
+        stages += builder.stages()
+        return ElementPlan(each, tuple(stages), tuple(carried), contract, self.replaces, kept)
+
+    def _element_filter_stages(self, timezone: str, stream: StreamRules) -> list[Stage]:
+        """The stream's checks of elements, and then the route's `where` and fields for them."""
+        slots = [slot for slot in self._slots if slot.in_element]
+        builder = StageBuilder(timezone)
+        builder.warnings += epoch_warnings([slot for slot in slots if not slot.route])
+        for label, term in stream.checks.items():
+            builder.check(label, self.project.streams[self.stream].checks[label], term)
+        if self.replaces:
+            builder.exempt_deletes()
+        where = [
+            term for term in self.where if self.reads_element(term) and not self._is_late(term)
+        ]
+        own, delete = [slot for slot in slots if slot.route], None if self.replaces else self.delete
+        return [*builder.stages(), *self._filter_stages(timezone, where, own, delete)]
 
     def _change_filter_stages(
         self, builder: StageBuilder, shared: list[Term], own: list[Term]
@@ -317,7 +291,7 @@ class RouteCompiler:
         needed = {read for term in self._identifying_terms() for read in term.reads}
         needed |= {read for term in own for read in term.reads}
         faults = []
-        for test, fault in slot_faults(self._own):
+        for test, fault in slot_faults([slot for slot in self._own if not slot.is_list]):
             binds = taken if fault.field in needed else f"{taken} AND NOT {DELETING}"
             if fault.field in self.key_reads:
                 binds = f"({IS_DELETE} OR {REPLACES} OR {taken})"
@@ -364,13 +338,15 @@ class RouteCompiler:
             variable = Variable(f"{prefix}_{index}", kind if always else kind.nullable)
             self.scope[f"{alias}.{column}"] = variable
             self._looked_up[f"{alias}.{column}"] = column
+            if self.reads_element(key):
+                self._per_element.add(f"{alias}.{column}")
         self.lookups.append(_Lookup(alias, dimension, key, parks, prefix))
 
     def _default_columns(self) -> dict[str, str]:
         """A looked-up column has its own name, unless a field or an earlier lookup has taken it."""
         columns: dict[str, str] = {}
         for text, variable in self.scope.items():
-            if not variable.private and not text.startswith("_"):
+            if not (variable.private or text.startswith("_") or text == self.route.each):
                 short = self._looked_up.get(text, text)
                 columns[text if short in columns else short] = text
         return columns
@@ -378,14 +354,20 @@ class RouteCompiler:
     def _is_late(self, term: Term) -> bool:
         return not term.reads.isdisjoint(self._looked_up)
 
-    def plan(self, fact: FactLayout, timezone: str) -> RoutePlan:
+    def plan(self, fact: FactLayout, timezone: str, stream: StreamRules) -> RoutePlan:
         """What needs no lookup comes first, so that a bad message is rejected and not parked."""
         identifying, versions, early, late_where, late = (StageBuilder(timezone) for _ in range(5))
         declared = self.project.facts[fact.name]
         late_where.where([term for term in self.where if self._is_late(term)])
-        early.warnings += epoch_warnings(self._own)
+        each = self.route.each
+        early.warnings += epoch_warnings(
+            [slot for slot in self._slots if slot.route and slot.in_element == bool(each)]
+        )
         for label, term in self.checks.items():
-            (late if self._is_late(term) else early).check(label, self.route.checks[label], term)
+            if self._is_late(term):
+                late.check(label, self.route.checks[label], term)
+            elif not each or self.reads_element(term):
+                early.check(label, self.route.checks[label], term)
 
         held: dict[str, tuple[str, Type]] = {}
 
@@ -407,7 +389,13 @@ class RouteCompiler:
             return column
 
         columns = {}
+        of_elements = {INDEX: INDEX, ELEMENTS: ELEMENTS, LIST: literal(each)}
+        if not each:
+            of_elements = {INDEX: "toInt64(0)", ELEMENTS: "toInt64(1)", LIST: "''"}
         for index, (column, kind) in enumerate(fact.columns.items()):
+            if column in ELEMENT_COLUMNS:
+                columns[column] = of_elements[column]
+                continue
             term = self.columns.get(column, Term("NULL", None))
             identifies = column in self._identifying_columns()
             if column in CHANGE_COLUMNS and self.changes:
@@ -438,20 +426,37 @@ class RouteCompiler:
             if fact.person and self._field_time(fact) != "NULL":
                 early.columns[GIVEN_TIME] = self._field_time(fact)
             versions.exempt_deletes(IS_DELETE)
-            if self.changes and late_where.keep:
+            if self.replaces and fact.retention_days and self._gives_stored_time(fact):
+                # A version that is past retention is skipped, and so replaces nothing.
+                kept = is_kept(fact, self.columns[fact.time].sql, self.project.timezone)
+                early.keep.append(f"(NOT {REPLACING} OR ifNull({kept}, true))")
+            if self.changes and late_where.keep and not each:
                 held[REPLACES] = "replaces", Type("bool")
                 late_where.delete_untaken(_DELETING_LATE, DELETING)
                 columns["_deleted"] = _DELETING_LATE
             else:
                 late_where.exempt_deletes()
             late.exempt_deletes(columns["_deleted"])
+        if each:
+            held |= {INDEX: (INDEX, Type("int")), REPLACING: (REPLACING, Type("bool"))}
+            filters = self._element_filter_stages(timezone, stream)
+        else:
+            where = [term for term in self.where if not self._is_late(term)]
+            filters = self._filter_stages(timezone, where, self._own, self.delete)
         first = (
-            *self._filter_stages(timezone),
+            *filters,
             *(stage for builder in (identifying, versions, early) for stage in builder.stages()),
         )
         rest = (*lookups, *late_where.stages(), *late.stages())
         memo, person = self._memo(held), self._person(fact, columns)
-        return RoutePlan(self.id, self.name, fact.name, first, rest, columns, memo, person)
+        split = self._element_plan(fact, columns, stream) if each else None
+        return RoutePlan(self.id, self.name, fact.name, first, rest, columns, memo, person, split)
+
+    def _gives_stored_time(self, fact: FactLayout) -> bool:
+        """Whether the fact's time is a field of the message, in the column's own type."""
+        timed = self.columns[fact.time]
+        same = timed.type is not None and timed.type.kind == fact.columns[fact.time].kind
+        return same and timed.bare and not (self._is_late(timed) or self.reads_element(timed))
 
     def _field_time(self, fact: FactLayout) -> str:
         """The fact's time if it is one of the message's fields and could be read, else NULL."""
@@ -480,6 +485,9 @@ class RouteCompiler:
             person = f"if({DELETING}, {'NULL' if place is None else in_key}, {person})"
             time = f"if({DELETING}, {'NULL' if self._is_late(term) else given_time}, {time})"
         is_field = term.bare and not self._is_late(term)
+        per_element = self.reads_element(term)
+        if self.reads_element(timed) and not per_element:
+            field_time = "NULL"
         return PersonPlan(
             person,
             time,
@@ -487,6 +495,7 @@ class RouteCompiler:
             field=person_text(if_read(term.sql), term.type) if is_field else None,
             field_time=field_time,
             identity_item=place + 2 if place is not None and "_identity" in fact.key else None,
+            per_element=per_element,
         )
 
     def _identity(self, own: list[tuple[str, Type | None]], shared: list[tuple[str, Type]]) -> str:
@@ -494,6 +503,7 @@ class RouteCompiler:
         parts = [as_text(column, kind or Type("string")) for column, kind in own or shared]
         owner = self.name if own or not shared else ""
         position = ["toString(_source)", "toString(_partition)", "toString(_offset)"]
+        position += [f"toString({INDEX})"] if self.route.each else []
         return f"toString([{', '.join([literal(owner), *(parts or position)])}])"
 
     def _lookup_stage(self, lookup: _Lookup, key: Term, timezone: str) -> Stage:

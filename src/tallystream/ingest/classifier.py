@@ -15,6 +15,7 @@ from tallystream.batch.staging import STAGED, among, array_of, stage
 from tallystream.clickhouse.base import Settings
 from tallystream.clickhouse.errors import EngineError
 from tallystream.clickhouse.memory import BatchTooLarge
+from tallystream.compiler import elements
 from tallystream.compiler.contract import (
     CARRIED,
     NAMED,
@@ -23,12 +24,20 @@ from tallystream.compiler.contract import (
     tombstone_key,
 )
 from tallystream.compiler.people import GIVEN_TIME
-from tallystream.compiler.plans import DIMENSION_GAP, FIELD_INVALID, Fault, RoutePlan, Stage
+from tallystream.compiler.plans import (
+    DELETING,
+    DIMENSION_GAP,
+    FIELD_INVALID,
+    Fault,
+    RoutePlan,
+    Stage,
+)
 from tallystream.compiler.values import from_text
 from tallystream.dimensions.caches import Cache
 from tallystream.dimensions.opening import open_cache
 from tallystream.formats.decoder import Decoder
 from tallystream.formats.known import Transcoders
+from tallystream.ingest.elements import ElementReader
 from tallystream.ingest.erasure_screen import Screen
 from tallystream.ingest.snapshots import label_snapshots
 from tallystream.ingest.stages import StageResult, passing, run_stage
@@ -58,6 +67,11 @@ class Classifier(AbstractContextManager["Classifier"]):
         self._db = db
         packings = db.project.streams[stream].compression
         self._decoder = Decoder(self.engine, self.plan.contract, Transcoders(db, stream), packings)
+        self._elements = {
+            route.id: ElementReader(self.engine, route.elements)
+            for route in self.plan.routes
+            if route.elements
+        }
         self._labels: set[str] = set()
         self.screen = Screen(db, stream, self.engine)
         self.caches: dict[str, Cache] = {
@@ -73,7 +87,8 @@ class Classifier(AbstractContextManager["Classifier"]):
             if self.plan.checks:
                 self._run(classified, self.plan.checks, rows, "checked")
             for route in self.plan.routes:
-                self._route(classified, route, rows, route.early)
+                self._route(classified, route, self._split(classified, route, rows), route.early)
+            self._count_elements(classified)
             for feed in self.plan.feeds:
                 self._route(classified, feed, rows, feed.early)
             self._tombstones(classified)
@@ -117,10 +132,12 @@ class Classifier(AbstractContextManager["Classifier"]):
                     continue
                 if len(whole := rows[~values_only[rows]]):
                     chosen = among(self.engine, "resumed", whole)
-                    self._route(classified, route, passing("read", chosen), route.early)
+                    read = self._split(classified, route, passing("read", chosen))
+                    self._route(classified, route, read, route.early)
                 if len(private := rows[values_only[rows]]):
                     values = self._read_parked_values(classified, route, private)
                     self._route(classified, route, values, ())
+            self._count_elements(classified)
             self._drop_rejected(classified)
             self.screen.apply(classified, were_parked=True)
         return classified
@@ -156,12 +173,39 @@ class Classifier(AbstractContextManager["Classifier"]):
         """Reads the values that a private stream parked for a route."""
         assert route.parked_contract
         parked = f"SELECT * FROM {STAGED} WHERE {among(self.engine, 'resumed', rows)}"
+        if route.elements:
+            parked = elements.parked_elements(route.parked_contract, parked)
         table = f"parked_values_{len(classified.outputs)}"
         self.engine.keep(table, full_select(route.parked_contract, parked))
         found = self.engine.query(f"SELECT groupArray(_row) AS rows FROM {table} WHERE _fault != 0")
         classified.reject(dict.fromkeys(array_of(found, "rows").tolist(), _ROUTE_CHANGED))
         no_time = "CAST(NULL, 'Nullable(DateTime64(6))')"
         return f"""SELECT *, {no_time} AS {GIVEN_TIME} FROM ({passing(table, "true")})"""
+
+    def _split(self, classified: ClassifiedBatch, route: RoutePlan, rows: str) -> str:
+        """From a select of messages to one of their elements, if the route has `each`."""
+        if not route.elements:
+            return rows
+        table = f"elements_{len(classified.outputs)}"
+        for index, step in enumerate(route.elements.stages):
+            rows = self._run(classified, step, rows, f"{table}_{index}").rows
+        faults = self._elements[route.id].read(classified, rows, table)
+        classified.reject({row: self._redacted(fault) for row, fault in faults.items()})
+        kept = f"NOT {DELETING}" if route.elements.replaces else "true"
+        classified.lists[route.id] = f"SELECT _row FROM ({rows}) WHERE {kept}"
+        classified.elements[route.id] = f"SELECT * FROM {table}"
+        return classified.elements[route.id]
+
+    def _count_elements(self, classified: ClassifiedBatch) -> None:
+        """Gives the routes with `each` their final rows, once those of erased people are out."""
+        if not self._elements:
+            return
+        self.screen.drop_elements(classified)
+        for index, output in enumerate(classified.outputs):
+            if plan := output.route.elements:
+                self.engine.keep(f"counted_{index}", elements.counted(plan, output.select))
+                rows = f"SELECT * FROM counted_{index}"
+                classified.outputs[index] = Output(output.route, rows, self._row_numbers(rows))
 
     def _route(
         self, classified: ClassifiedBatch, route: RoutePlan, rows: str, early: Sequence[Stage]
@@ -180,13 +224,23 @@ class Classifier(AbstractContextManager["Classifier"]):
             waiting += found.waits
             rows = found.rows
         if route.parked_contract and waiting:
+            member, grouping = parked_values_json(route.parked_contract), ""
+            if route.elements:
+                member = elements.parked_elements_json(route.parked_contract, member)
+                grouping = "GROUP BY _row"
             values = self.engine.query(f"""
-                SELECT _row, {parked_values_json(route.parked_contract)} FROM ({before_lookups})
-                WHERE {among(self.engine, "waiting", waiting)}""")
+                SELECT _row, {member} FROM ({before_lookups})
+                WHERE {among(self.engine, "waiting", waiting)} {grouping}""")
             for row, member in zip(*values.to_pydict().values(), strict=True):
                 classified.parked_values.setdefault(row, []).append(member)
+        if route.elements and waiting:
+            # While one element waits, so do the others.
+            waits = among(self.engine, f"{prefix}_waiting", waiting)
+            rows = f"SELECT * FROM ({rows}) WHERE NOT {waits}"
         outputs = classified.feeds if route in self.plan.feeds else classified.outputs
-        outputs.append(Output(route, rows, self._row_numbers(rows)))
+        # `_count_elements` lists the rows of a route with `each`.
+        numbers = np.zeros(0, np.int64) if route.elements else self._row_numbers(rows)
+        outputs.append(Output(route, rows, numbers))
 
     def _run(self, classified: ClassifiedBatch, step: Stage, rows: str, table: str) -> StageResult:
         run = partial(run_stage, self.engine, step, rows, table, divisible=classified.divisible)

@@ -2,9 +2,10 @@
 
 A message is *erased*, and so skipped, if its person is and it is timed up to the erasure. One whose
 person cannot be read keeps its outcome, but its text is *withheld* if that holds an erased value.
+Where each element of a list has its own person, a message loses their elements, and its text.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -19,7 +20,7 @@ from tallystream.batch.staging import among, array_of
 from tallystream.clickhouse.engine import Engine
 from tallystream.compiler.contract import NAMED
 from tallystream.compiler.people import PersonPlan, if_read, person_text, spelling
-from tallystream.compiler.plans import RoutePlan
+from tallystream.compiler.plans import INDEX, RoutePlan
 from tallystream.ingest.message_search import search_messages
 from tallystream.ingest.text_search import LONG, TextSearch
 from tallystream.project.model import Project
@@ -37,6 +38,8 @@ class _Found(NamedTuple):
     read: np.ndarray
     """The messages that name a person."""
     erased: np.ndarray
+    elements: list[tuple[int, int]]
+    """If it was asked for them, each erased element's message and place."""
 
 
 def has_people(project: Project) -> bool:
@@ -56,6 +59,18 @@ def without_text(batch: Batch, rows: np.ndarray) -> Batch:
     return batch.with_column("encoding", pc.if_else(chosen, WITHHELD, batch.rows["encoding"]))
 
 
+def _selects(
+    classified: ClassifiedBatch, people: Mapping[str, PersonPlan]
+) -> Iterator[tuple[str, str, str]]:
+    """Selects of the rows that some routes took, each with SQL for the person and the time."""
+    for route, rows in classified.before_lookups:
+        if (it := people.get(route)) and it.before_lookups:
+            yield rows, it.person, it.time
+    for output in (*classified.outputs, *classified.feeds):
+        if (it := people.get(output.route.id)) and not it.before_lookups:
+            yield output.select, it.person, it.time
+
+
 class Screen:
     """For one stream, on its classifier's engine."""
 
@@ -64,6 +79,8 @@ class Screen:
         self._follows_store = has_people(db.project)
         self._people = {route.id: route.person for route in self._plan.routes if route.person}
         self._people |= {feed.id: it for feed in self._plan.feeds if (it := self._of_feed(feed))}
+        self._in_elements = {route: it for route, it in self._people.items() if it.per_element}
+        self._people = {route: it for route, it in self._people.items() if not it.per_element}
         self._fields = {(it.field, it.field_time) for it in self._people.values() if it.field}
         self._erased = ErasedPeople()
         self.version = 0
@@ -83,18 +100,46 @@ class Screen:
         self._follows_store = False
         self._load(erased)
 
+    def drop_elements(self, classified: ClassifiedBatch) -> None:
+        """Takes erased people's elements from every route that reads the same list."""
+        if self._in_elements:
+            self.refresh()
+        if not (self._in_elements and self._erased.people):
+            return
+        lists = {route.id: route.elements.each for route in self._plan.routes if route.elements}
+        for number, each in enumerate(dict.fromkeys(lists[route] for route in self._in_elements)):
+            people = {route: it for route, it in self._in_elements.items() if lists[route] == each}
+            found = self._find(classified.batch, list(_selects(classified, people)), INDEX).elements
+            if not found:
+                continue
+            classified.erased_elements[each] = pairs = np.array(found, np.int64)
+            table, places = f"erased_elements_{number}", {"row": pairs[:, 0], "place": pairs[:, 1]}
+            self._engine.stage(table, pa.table(places), "assumeNotNull(row), assumeNotNull(place)")
+            kept = f"(toInt64(_row), {INDEX}) NOT IN {table}"
+            classified.outputs[:] = [
+                replace(output, select=f"SELECT * FROM ({output.select}) WHERE {kept}")
+                if lists.get(output.route.id) == each
+                else output
+                for output in classified.outputs
+            ]
+
     def apply(self, classified: ClassifiedBatch, *, were_parked: bool = False) -> None:
         self.refresh()
         if not self._erased.people:
             return
         outcomes, batch = classified.outcomes, classified.batch
-        read, erased = self._find(batch, list(self._routed(classified)))
+        read, erased, _ = self._find(batch, list(self._routed(classified)))
         fields = [("SELECT * FROM read", field, time) for field, time in self._fields]
         in_field = self._find(batch, [] if read.all() else fields)
         withheld = in_field.erased & ~read
         # Where routes take the person from different fields, none of them decides alone.
         if len({field for field, _ in self._fields}) == 1:
-            erased |= withheld & (outcomes != ACCEPTED)
+            erased |= withheld & ((outcomes != ACCEPTED) | self._with_lists(classified))
+        if self._in_elements:
+            named, holds_erased = self._people_in_elements(classified)
+            read |= named & (outcomes != REJECTED)
+            withheld |= holds_erased
+            erased |= holds_erased & (outcomes == SKIPPED)
         unread = ~(read | in_field.read | erased)
         withheld |= self._awaits_person(classified) & unread
         withheld |= self._search(self._anywhere, batch, unread & (outcomes == REJECTED))
@@ -142,27 +187,43 @@ class Screen:
 
     def _routed(self, classified: ClassifiedBatch) -> Iterator[tuple[str, str, str]]:
         """Selects of the messages that routes took, each with SQL for the person and the time."""
-        for route, rows in classified.before_lookups:
-            if (it := self._people.get(route)) and it.before_lookups:
-                yield rows, it.person, it.time
-        for output in (*classified.outputs, *classified.feeds):
-            if (it := self._people.get(output.route.id)) and not it.before_lookups:
-                yield output.select, it.person, it.time
+        yield from _selects(classified, self._people)
         for output in classified.deletions:
             if self._is_keyed_by_person(output.route.target):
                 dimension = self._db.layout.dimensions[output.route.target]
                 kind = dimension.columns[dimension.key]
                 yield output.select, person_text("_deleted_key", kind), "NULL"
 
-    def _find(self, batch: Batch, selects: list[tuple[str, str, str]]) -> _Found:
-        found = _Found(np.zeros(len(batch), bool), np.zeros(len(batch), bool))
+    def _with_lists(self, classified: ClassifiedBatch) -> np.ndarray:
+        """The messages that a route with their person has taken, even if no element gave a row."""
+        taken = np.zeros(len(classified.batch), bool)
+        for route in classified.lists.keys() & self._people.keys():
+            rows = f"SELECT groupArray(_row) AS rows FROM ({classified.lists[route]})"
+            taken[array_of(self._engine.query(rows), "rows")] = True
+        return taken
+
+    def _people_in_elements(self, classified: ClassifiedBatch) -> tuple[np.ndarray, np.ndarray]:
+        """The messages whose elements name people, and those that name an erased one."""
+        fields = [
+            (rows, it.field, it.field_time)
+            for route, rows in classified.elements.items()
+            if (it := self._in_elements.get(route)) and it.field
+        ]
+        named, erased, _ = self._find(classified.batch, fields)
+        for pairs in classified.erased_elements.values():
+            erased[pairs[:, 0]] = True
+        return named, erased
+
+    def _find(self, batch: Batch, selects: list[tuple[str, str, str]], place: str = "0") -> _Found:
+        found = _Found(np.zeros(len(batch), bool), np.zeros(len(batch), bool), [])
         for rows, person, time in selects:
             is_one = f"isNotNull(_who) AND {self._erased.short_hash_sql('_who')} IN erased_people"
             result = self._engine.query(f"""
                 SELECT groupArrayIf(_row, isNotNull(_who)) AS read,
-                    groupArrayIf((_row, _hash, _micros), _is_one) AS matches
+                    groupArrayIf((_row, _nth, _hash, _micros), _is_one) AS matches
                 FROM (
-                    SELECT _row, CAST({person}, 'Nullable(String)') AS _who, {is_one} AS _is_one,
+                    SELECT _row, {place} AS _nth, CAST({person}, 'Nullable(String)') AS _who,
+                        {is_one} AS _is_one,
                         if(_is_one, {self._erased.hash_sql("_who")}, '') AS _hash,
                         CAST({time}, 'Nullable(DateTime64(6))') AS _time,
                         if(isNull(_time), NULL, toUnixTimestamp64Micro(least(_time, _sent_at)))
@@ -170,9 +231,10 @@ class Screen:
                     FROM ({rows}))""")
             found.read[array_of(result, "read")] = True
             for match in result["matches"][0].as_py():
-                row, hashed, micros = match.values()
+                row, nth, hashed, micros = match.values()
                 if self._is_covered(batch, row, self._erased.people.get(hashed), micros):
                     found.erased[row] = True
+                    found.elements.append((row, nth))
                     self.found.add(hashed)
         return found
 

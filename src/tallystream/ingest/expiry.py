@@ -7,6 +7,7 @@ from tallystream.clickhouse.limits import UNLIMITED
 from tallystream.clickhouse.parts import merge_fully, remove_deleted_rows
 from tallystream.clickhouse.quoting import name, names
 from tallystream.compiler.layout import FactLayout
+from tallystream.compiler.plans import INDEX
 from tallystream.compiler.retention import first_kept, is_before
 from tallystream.rollups.rollup import rollups
 from tallystream.rollups.settle import Settler
@@ -62,9 +63,11 @@ def _delete_keys_that_moved_back(db: Database, fact: FactLayout, old: str) -> No
     moved = f"""_key_hash IN (
         SELECT _key_hash FROM {index} WHERE {expiring} AND _superseded AND NOT ({old}))"""
     columns = names([*fact.key, "_source", "_partition", "_offset", "_load_id", "_route", "_rank"])
+    ours = {"_deleted": "true", **({INDEX: "-1"} if fact.has_elements else {})}
     if fact.keyed:
         db.store.execute(
-            f"""INSERT INTO {index} ({columns}, _deleted) SELECT {columns}, true
+            f"""INSERT INTO {index} ({columns}, {names(ours)})
+            SELECT {columns}, {", ".join(ours.values())}
             FROM ({key_index.winners(fact, table, moved)}) WHERE {old} AND NOT _deleted""",
             UNLIMITED,
         )

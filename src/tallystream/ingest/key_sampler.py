@@ -18,6 +18,7 @@ from tallystream.formats.debezium.events import new_row
 from tallystream.formats.guess import common_type, guess_field, parse_object, type_of
 from tallystream.formats.json.prefixes import without_prefix
 from tallystream.formats.packing import packing_of, unpack
+from tallystream.project import elements
 from tallystream.project.model import Field, Project
 from tallystream.rendering import plain
 from tallystream.storage.database import Database
@@ -61,10 +62,19 @@ class DeclaredKeys:
         for section, fields in groups.items():
             for name, field in fields.items():
                 self.named.setdefault(name, DeclaredField(name, field, section))
-                self._whole.update(field.all_keys(name))
+        self.in_elements: set[str] = set()
+        for owner, name, field in elements.declared_fields(project, stream):
+            inside = elements.message_keys(project, stream, owner, name, field)
+            self.in_elements.update([name] if inside else ())
+            self._whole.update(inside or field.all_keys(name))
+        for *_, route in project.routes(stream):
+            if route.each and route.each != elements.MESSAGE:
+                self._whole.update(elements.list_field(project, stream, route).all_keys(route.each))
         self._whole.discard(())
         paths = {name: it.field.all_keys(name) for name, it in self.named.items()}
-        self._paths = {name: own for name, own in paths.items() if own[0]}
+        self._paths = {
+            name: own for name, own in paths.items() if own[0] and name not in self.in_elements
+        }
         self.decimals = {
             own[0] for name, own in paths.items() if self.named[name].field.type.kind == "decimal"
         }
@@ -138,7 +148,8 @@ class KeySampler:
                 message, is_text = new_row(message) or {}, False
             fault = batch.faults.get(index)
             found = self._undeclared(message, fault)
-            if fault and fault.kind == FIELD_INVALID and fault.field in self._keys.named:
+            is_own = fault and fault.field in self._keys.named.keys() - self._keys.in_elements
+            if fault and fault.kind == FIELD_INVALID and is_own:
                 paths = self._keys.named[fault.field].field.all_keys(fault.field)
                 given = [it for path in paths if (it := _value_at(message, path)) is not None]
                 found += [(paths[0], next(iter(given), None))] if paths[0] else []

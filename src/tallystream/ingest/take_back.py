@@ -19,6 +19,7 @@ from tallystream.ingest.classifier import Classifier
 from tallystream.sources.retained import Block, RetainedMessages, block_messages
 from tallystream.storage.database import Database
 from tallystream.storage.dimension_retraction import DimensionRetraction
+from tallystream.storage.facts import messages_with_rows
 from tallystream.storage.key_index import index_name
 from tallystream.storage.ledger import BLOCK_BITS, outcome_entries
 from tallystream.storage.marks import LastMessage
@@ -109,7 +110,7 @@ def _with_keys(
 def _displaced(
     db: Database, stream: str, route: RoutePlan, leaving: Sequence[pa.Table]
 ) -> Iterator[Batch]:
-    """The messages that the route took, and of which the fact's tables hold no row."""
+    """The messages that the route took, and whose rows the fact's tables lack, even in part."""
     retained = RetainedMessages(db, stream, kafka=True)
     for block, offsets in _without_rows(db, stream, route):
         if retained.has_any(block):
@@ -127,10 +128,12 @@ def _without_rows(
     db: Database, stream: str, route: RoutePlan
 ) -> Iterator[tuple[Block, np.ndarray]]:
     if route in db.plans[stream].feeds:
-        table, own = db.dimension_table(route.target), "true"
+        stored = name(db.dimension_table(route.target))
     else:
         table, own = db.fact_table(route.target), f"_route = {literal(route.name)}"
         table = index_name(table) if db.layout.facts[route.target].indexed else table
+        stored = f"{name(table)} WHERE {own}"
+        stored = f"({messages_with_rows(stored)})" if route.elements else stored
     found = db.store.query(f"""
         SELECT source, partition, block, bitmapToArray(bitmapAndnot(taken, stored)) AS lows
         FROM (
@@ -141,7 +144,7 @@ def _without_rows(
             SELECT _source AS source, _partition AS partition,
                 bitShiftRight(_offset, {BLOCK_BITS}) AS block,
                 groupBitmapState(toUInt32(bitAnd(_offset, {2**BLOCK_BITS - 1}))) AS stored
-            FROM {name(table)} WHERE {own} GROUP BY ALL) AS fact
+            FROM {stored} GROUP BY ALL) AS fact
         USING (source, partition, block)
         WHERE notEmpty(lows)""")
     for index, row in enumerate(found.drop_columns("lows").to_pylist() if found else []):

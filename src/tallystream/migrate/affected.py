@@ -13,7 +13,7 @@ from tallystream.batch.outcomes import UNKNOWN, WITHDRAWN
 from tallystream.clickhouse.clauses import union
 from tallystream.clickhouse.limits import UNLIMITED
 from tallystream.clickhouse.quoting import literal, name, one_of
-from tallystream.compiler.plans import DIMENSION_GAP, RoutePlan
+from tallystream.compiler.plans import DIMENSION_GAP, ELEMENTS, RoutePlan
 from tallystream.migrate.change import Change
 from tallystream.migrate.create import target_tables, targets
 from tallystream.migrate.stored import shape, stored_project
@@ -22,6 +22,7 @@ from tallystream.sources.retained import Block
 from tallystream.storage import resolvable
 from tallystream.storage.applied import all_definitions
 from tallystream.storage.database import Database
+from tallystream.storage.facts import messages_with_rows
 from tallystream.storage.key_index import index_name
 from tallystream.storage.ledger import BLOCK_BITS, outcome_entries, with_lows
 from tallystream.storage.parked import PARKED
@@ -86,8 +87,13 @@ class AffectedMessages:
         """The messages that the route took, and whose row another has displaced or is lost."""
         assert rebuild.old
         shown = [_positions(rebuild.old, _own(route), final=rebuild.keyed)]
+        if rebuild.has_elements:
+            rows = f"{name(rebuild.old)}{' FINAL' * rebuild.keyed} WHERE {_own(route)}"
+            shown = [f"SELECT {_POSITION} FROM ({messages_with_rows(rows)})"]
         if rebuild.indexed:
-            shown.append(_positions(index_name(rebuild.old), f"_deleted AND {_own(route)}"))
+            # One element's delete says nothing of the message's other elements.
+            alone = f" AND {ELEMENTS} <= 1" if rebuild.has_elements else ""
+            shown.append(_positions(index_name(rebuild.old), f"_deleted AND {_own(route)}{alone}"))
         return f"""
             SELECT source, partition, block, bitmapAndnot(taken.bits, shown.bits) AS bits
             FROM ({self._in_ledger(_lists(route))}) AS taken
@@ -193,7 +199,7 @@ def _time_settings(project: dict[str, Any], plan: RoutePlan) -> str | None:
     if not fact or not (route := fact["from"].get(plan.name)):
         return None
     time = fact["time"]
-    expressions = [route["columns"].get(time, time), route["delete"]]
+    expressions = [route["columns"].get(time, time), route["delete"], route["each"]]
     return json.dumps([fact["types"].get(time), *_with_fields(project, plan, expressions)])
 
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tallystream.compiler.layout import Layout
+from tallystream.compiler.plans import ELEMENT_COLUMNS
 from tallystream.migrate.create import targets
 from tallystream.migrate.private_text import private_columns, streams_to_purge
 from tallystream.migrate.stored import shape
@@ -19,7 +20,7 @@ def gaps(before: Database, project: Project, layout: Layout) -> dict[str, list[s
     found, emptied = {}, private_columns(before, project)
     for name in layout.facts.keys() & before.layout.facts.keys():
         fact, old = layout.facts[name], before.layout.facts[name]
-        needed = {fact.time, fact.tenant, *fact.key}
+        needed = {fact.time, fact.tenant, *fact.key, *ELEMENT_COLUMNS}
         found[name] = [
             column
             for column, kind in fact.columns.items()
@@ -102,7 +103,7 @@ class Difference:
     def _dimension(self, name: str, old: Section, new: Section) -> None:
         owner = f"dimension {name}"
         altered = self._entries("field", owner, old["fields"], new["fields"])
-        moved = self._values(owner, old, new, ["key", "version", "stream"])
+        moved = self._values(owner, old, new, ["key", "version", "stream", "where"])
         self._person(owner, old, new)
         if altered or moved or new["stream"] in self._reread:
             self._reshaped.add(name)
@@ -121,22 +122,23 @@ class Difference:
             self._note(f"Keep the rows of {owner} {kept}.", additive=False)
         by = dict.fromkeys(old["by"]), dict.fromkeys(new["by"])
         self._members("`by` column", owner, *by, derived=True)
-        for column in self._members("column", owner, was.columns, now.columns):
+        named = ({c: 0 for c in it.columns if c not in ELEMENT_COLUMNS} for it in (was, now))
+        for column in self._members("column", owner, *named):
             kinds = was.columns[column], now.columns[column]
             typed = column in new["types"].keys() - old["types"].keys()
             if kinds[1] not in (kinds[0], kinds[0].nullable) or typed:
                 rebuild = True
                 kind = kinds[1].required
                 self._note(f"Hold column {column} of {owner} as {kind}.", additive=False)
-        if was.key != now.key and not rebuild:
+        if was.row_key != now.row_key and not rebuild:
             self._note(f"Change what identifies a row of {owner}.", additive=False)
         self._entries("lookup", owner, old["lookups"], new["lookups"])
         for route in self._members("route", owner, old["from"], new["from"]):
             rebuild |= self._route(name, route, old["from"][route], new["from"][route])
         rebuild |= old["from"].keys() != new["from"].keys()
-        if rebuild or (was.columns, was.key, was.indexed) != (
+        if rebuild or (was.columns, was.row_key, was.indexed) != (
             now.columns,
-            now.key,
+            now.row_key,
             now.indexed,
         ):
             self.targets.add(f"facts.{name}")
@@ -155,7 +157,7 @@ class Difference:
         self._entries("check", owner, old["checks"], new["checks"], additive=False)
         self._entries("lookup", owner, old["lookups"], new["lookups"])
         reselects = self._entries("field", owner, old["fields"], new["fields"])
-        reselects |= self._values(owner, old, new, ["stream", "where", "delete"])
+        reselects |= self._values(owner, old, new, ["stream", "each", "where", "delete"])
         rekeyed = self._values(owner, old, new, ["key"])
 
         found = {**self._old["facts"][fact]["lookups"], **old["lookups"]}

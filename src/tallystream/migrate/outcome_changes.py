@@ -156,6 +156,7 @@ class OutcomeChanges:
             has |= {r: has_row(r, has[r], self.gone[r]) for r in self.redone}
         rows = np.logical_or.reduce([self._mask([]), *has.values()])
         taken = rows | ((old == ACCEPTED) & (classified.outcomes != SKIPPED))
+        taken[classified.empty] = True
         outcomes = np.where(taken, ACCEPTED, SKIPPED)
         outcomes[list(self.waits)] = PARKED
         if self._stream_changed:

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from tallystream.batch.outcomes import OUTCOMES, WITHDRAWN
 from tallystream.clickhouse.errors import EngineError, StoreUnavailable
+from tallystream.compiler.plans import ELEMENTS
 from tallystream.errors import Error, UsageError, suggest
 from tallystream.migrate.affected import unrecorded_messages
 from tallystream.migrate.apply import Plan
@@ -78,7 +79,7 @@ def plan_unload(db: Database, load_id: str, progress: Progress) -> Iterator[Plan
         )
     after, generation = with_new_tables(db, db, _fed_by(db, streams))
     kept = {
-        f"{fact.name}.{route}": [*fact.columns, "_identity"]
+        f"{fact.name}.{route}": [*(c for c in fact.columns if c != ELEMENTS), "_identity"]
         for fact in db.layout.facts.values()
         for route in db.project.facts[fact.name].routes
     }

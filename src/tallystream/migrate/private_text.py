@@ -10,9 +10,9 @@ from tallystream.project.model import Project
 from tallystream.project.privacy import (
     KAFKA_KEY,
     holds,
-    origins,
     own_private_fields,
     private_fields,
+    stream_origins,
 )
 from tallystream.storage.database import Database
 from tallystream.storage.messages import has_text
@@ -47,7 +47,10 @@ def private_columns(before: Database, project: Project) -> dict[tuple[str, str],
         with before.store.engine() as engine:
             for fact, name, route in before.project.routes(stream):
                 fields = {**before.project.streams[stream].fields, **route.fields}
-                read = {"_key": [KAFKA_KEY], **{n: origins(n, it) for n, it in fields.items()}}
+                read = {"_key": [KAFKA_KEY]}
+                for n, field in fields.items():
+                    owner = route if n in route.fields else None
+                    read[n] = stream_origins(before.project, stream, owner, n, field)
                 shown = {n for n in read for at in read[n] for p in private if holds(at, p.origin)}
                 implied = {n: n for n, field in fields.items() if not field.private}
                 for column, text in (route.columns or implied).items():

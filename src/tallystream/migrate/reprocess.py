@@ -157,8 +157,7 @@ class Reprocessor:
             if rebuild.fact and changes.redone[route].any():
                 columns, select = fact_rows(self._db, self._only(outputs[route], changes))
                 columns.remove("_rank")
-                select = f"SELECT {names(columns)} FROM ({select})"
-                self._db.store.write(rebuild.redone.name, columns, select, self._engine)
+                self._write_redone(rebuild, columns, f"SELECT {names(columns)} FROM ({select})")
             elif not rebuild.fact:
                 self._write_dimension(route, classified, changes)
             self._write_positions(route, before.filter(changes.gone[route]), gone=True)
@@ -226,11 +225,15 @@ class Reprocessor:
             return np.zeros_like(asked)
         place = tuple(before[column][0].as_py() for column in POSITION[:2])
         offsets = before["offset"].to_numpy()
+        # A message with one element in the range is redone as a whole.
+        every = "min" if rebuild.has_elements else "max"
+        outside = f"{every}(NOT ({rebuild.in_period(name(rebuild.fact.time))}))"
         found = self._db.store.query(f"""
-            SELECT groupArray(_offset) AS offsets FROM {name(rebuild.old)}
-            WHERE (_source, _partition, _route) = {literal((*place, route.partition(".")[2]))}
-                AND _offset IN {literal(offsets[asked].tolist())}
-                AND NOT ({rebuild.in_period(name(rebuild.fact.time))})""")
+            SELECT groupArray(_offset) AS offsets FROM (
+                SELECT _offset FROM {name(rebuild.old)}
+                WHERE (_source, _partition, _route) = {literal((*place, route.partition(".")[2]))}
+                    AND _offset IN {literal(offsets[asked].tolist())}
+                GROUP BY _offset HAVING {outside})""")
         return np.isin(offsets, array_of(found, "offsets"))
 
     def _write_positions(self, route: str, positions: pa.Table, *, gone: bool) -> None:
@@ -240,8 +243,13 @@ class Reprocessor:
             select = (
                 f"SELECT {places}, {literal(route.partition('.')[2])}, {literal(gone)} FROM places"
             )
-            table = self._rebuilds[route].redone.name
-            self._db.store.write(table, [*PLACE, "_gone"], select, self._engine)
+            self._write_redone(self._rebuilds[route], [*PLACE, "_gone"], select)
+
+    def _write_redone(self, rebuild: TableRebuild, columns: list[str], select: str) -> None:
+        if rebuild.has_elements:
+            columns = [*columns, "_pass"]
+            select = f"SELECT *, toUInt64({rebuild.next_pass()}) FROM ({select})"
+        self._db.store.write(rebuild.redone.name, columns, select, self._engine)
 
     def _write_ledger(self, entries: pa.Table, ahead: int = REVISION_STEP) -> None:
         entries = with_columns(entries, revision=pc.add(entries["revision"], ahead))

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from tallystream.clickhouse.base import Store, Table
 from tallystream.clickhouse.quoting import name
+from tallystream.compiler.plans import ELEMENT_COLUMNS
 from tallystream.migrate.create import project_rollups, project_views, target_tables, view_name
 from tallystream.migrate.new_tables import NewTables, RowCounts
 from tallystream.migrate.table_rebuild import TableRebuild
@@ -150,7 +151,9 @@ class FillTable(Step):
             history.append(f"Drops {count(rows.dropped, 'row')} whose messages now give none.")
         if rows.copied:
             text = f"Copies {count(rows.copied, 'row')} that it cannot redo, with their old values."
-            added = ", ".join(c for c in rebuild.now.columns if c not in rebuild.was.columns)
+            added = ", ".join(
+                c for c in rebuild.now.columns if c not in (*rebuild.was.columns, *ELEMENT_COLUMNS)
+            )
             history.append(f"{text} These columns stay empty in them: {added}." if added else text)
         if (self._dropped or rebuild.rekeyed) and (lost := self._lost_versions()):
             history.append(
@@ -186,7 +189,7 @@ class FillTable(Step):
                 "displaced, as its message is no longer held."
             )
         was, now = rebuild.was.columns, rebuild.now.columns
-        for column in (column for column in was if column not in now):
+        for column in (column for column in was if column not in (*now, *ELEMENT_COLUMNS)):
             filled = f"{'notEmpty' if was[column].item else 'isNotNull'}({name(column)})"
             if values := count_rows(self._change.after.store, rebuild.old or "", filled):
                 losses.append(f"Drops column {column} of {what}, with {count(values, 'value')}.")

@@ -70,6 +70,10 @@ class TablePatch(TableRebuild):
             # A delete has no time, so it may belong to any range.
             enters = f"NOT _gone AND ({self.in_period(time)}{' OR _deleted' * self.indexed})"
             rows += [f"{old} WHERE {self.in_period(time)}", f"{redone} WHERE {enters}"]
+        if self._change.period and self.has_elements:
+            # A message with one element in the range is redone as a whole.
+            rows += [f"{self._at_positions(redone, each)} AND NOT _gone" for each in rows]
+            rows.append(self._at_positions(old, rows[0]))
         rows.append(self._at_positions(old, f"{redone} WHERE _gone OR ({enters})"))
         rows += [self._at_positions(table, f"{redone} WHERE _gone") for table in index]
         selects = [f"SELECT {key_hash(self._fact)}, {time} FROM {each}" for each in rows]

@@ -2,11 +2,15 @@
 
 Redone rows wait in a scratch table, by position and route. One that is `_gone` says that the
 message no longer gives a row. An old row with no redone one is copied.
+
+With `each`, old and redone rows are matched by their place in the list too, and a message is
+redone or copied as a whole.
 """
 
 import re
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import count
 
 from tallystream.batch.columns import ORIGIN
 from tallystream.clickhouse.base import Table
@@ -14,6 +18,7 @@ from tallystream.clickhouse.clauses import every, union
 from tallystream.clickhouse.quoting import literal, name, names, one_of
 from tallystream.clickhouse.types import LABEL, hour_bucket, moment, sql_type
 from tallystream.compiler import rank
+from tallystream.compiler.plans import ELEMENT_COLUMNS, ELEMENTS, INDEX, LIST
 from tallystream.compiler.values import convert
 from tallystream.migrate.change import Change
 from tallystream.migrate.create import SCRATCH, target_tables
@@ -24,6 +29,8 @@ from tallystream.storage.facts import rank_of, row_columns
 from tallystream.storage.marks import mark_hours_sql
 
 PLACE = ("_source", "_partition", "_offset", "_route")
+_ONLY_ROW = {INDEX: "0", ELEMENTS: "1", LIST: "''"}
+"""The element columns of a row that is copied from before its fact had `each`."""
 
 
 @dataclass(frozen=True)
@@ -59,6 +66,10 @@ class TableRebuild:
         self.now = Shape.of(change.after, target)
         self.was = Shape.of(change.before, target) if self.old else self.now
         self._slots = {column: index for index, column in enumerate(self.now.columns)}
+        self.has_elements = bool(self.fact and self.fact.has_elements)
+        self._row = (*PLACE, INDEX) if self.has_elements else PLACE
+        self.next_pass = count(1).__next__
+        """Numbers the writes of redone elements. A message's last one counts."""
 
     @property
     def all_tables(self) -> list[Table]:
@@ -77,6 +88,7 @@ class TableRebuild:
         if self.fact and self.old:
             was = self._change.before.layout.facts[self.name]
             same &= "_identity" not in was.key or self._same_identities
+            same &= was.replacing == self.fact.replacing
             same &= not was.promised or (not self.indexed and was.time == self.fact.time)
         return not same
 
@@ -87,8 +99,9 @@ class TableRebuild:
         rows = {column: self.table.columns[column] for column in given if column != "_rank"}
         return Table(
             f"{SCRATCH}{self.table.name}",
-            {**rows, **ORIGIN, "_route": LABEL, "_gone": "Bool"},
-            order_by=PLACE,
+            {**rows, **ORIGIN, "_route": LABEL, "_gone": "Bool"}
+            | ({"_pass": "UInt64"} if self.has_elements else {}),
+            order_by=self._row,
             engine="ReplacingMergeTree()",
             shard_by=PLACE,
         )
@@ -171,9 +184,12 @@ class TableRebuild:
         ranked = self._rank if self.fact else "_old_rank"
         key = [f"_c{self._slots[c]}" if c in self._slots else "_key" for c in self.now.key]
         identity = f"if(_fresh, _new_identity, {self._identity[0]})" if "_key" in key else "''"
+        winners = f"argMax(_carried, {ranked})"
+        if self.fact and self.fact.replacing:
+            winners = f"countEqual(groupArrayIf({ranked}, _carried), max({ranked}))"
         return f"""
             SELECT sum(_rows) AS merged FROM (
-                SELECT countIf(_carried) - argMax(_carried, {ranked}) AS _rows
+                SELECT countIf(_carried) - {winners} AS _rows
                 FROM (SELECT *, {identity} AS _key FROM ({self._joined()}))
                 WHERE _fresh OR (_carried AND _fits) GROUP BY {", ".join(key)})"""
 
@@ -217,9 +233,14 @@ class TableRebuild:
             r for r in self._change.rebuilt[self.target] if r not in self._change.removed_routes
         ]
         fits = [self._identity[1]] if "_identity" in self.now.key else []
+        within = f"(_old AND _old_within) OR (NOT _gone AND {fresh_within})"
+        if self.has_elements and self._change.period:
+            within = f"max({within}) OVER (PARTITION BY {names(PLACE)})"
+        if split := self._no_longer_split:
+            fits.append(f"_route NOT IN {one_of(split)}")
         terms = {
             "_old_within": old_within,
-            "_within": f"(_old AND _old_within) OR (NOT _gone AND {fresh_within})",
+            "_within": within,
             "_fresh": f"_marked AND NOT _gone AND _within AND {self._is_restored}"
             if self.fact
             else "false",
@@ -238,9 +259,27 @@ class TableRebuild:
             terms["_deleted"] = "if(_fresh, _new_deleted, _old_deleted)"
             terms["_fits"] = f"_old_deleted OR ({terms['_fits']})"
         listed = ",\n    ".join(f"{sql} AS {alias}" for alias, sql in terms.items())
-        return (
-            f"  SELECT *,\n    {listed}\n  FROM ({self._old_rows(only)}) AS old\n"
-            f"  FULL JOIN ({self._redone_rows(only)}) AS redone\n  USING ({', '.join(PLACE)})"
+        joined = (
+            f"({self._old_rows(only)}) AS old\n"
+            f"  FULL JOIN ({self._redone_rows(only)}) AS redone\n  USING ({', '.join(self._row)})"
+        )
+        if self.has_elements:
+            # An old element with no redone one is gone if its message has been redone.
+            joined = f"""(
+  SELECT *, max(_matched) OVER (PARTITION BY {names(PLACE)}) AS _marked,
+    _marked AND (_row_gone OR NOT _matched) AS _gone
+  FROM {joined})"""
+        return f"  SELECT *,\n    {listed}\n  FROM {joined}"
+
+    @property
+    def _no_longer_split(self) -> list[str]:
+        """The routes that have lost `each`. Their old rows cannot be copied."""
+        if not (self.fact and self.old):
+            return []
+        was, now = (db.project.facts[self.name] for db in (self._change.before, self._change.after))
+        both = was.routes.keys() & now.routes.keys()
+        return sorted(
+            route for route in both if was.routes[route].each and not now.routes[route].each
         )
 
     def _old_rows(self, only: str | None) -> str:
@@ -250,6 +289,8 @@ class TableRebuild:
         own += [f"{column} AS _old{column}" for column in extra]
         if not self.fact:
             own.append(f"{self._old_dimension_rank} AS _old_rank")
+        if self.has_elements:
+            own.append(INDEX if INDEX in self.was.columns else f"toInt64(0) AS {INDEX}")
         route = "_route" if self.fact else f"{literal(self.name)} AS _route"
         return (
             f"SELECT {', '.join([*PLACE[:3], route, *own])}, materialize(true) AS _old "
@@ -272,7 +313,8 @@ class TableRebuild:
         if was.indexed and self.indexed and not self.rekeyed:
             touched = self._old_filter("_key_hash", in_index=True)
             index = f"{name(key_index.index_name(self.old))} {touched}"
-            deletes = f"{index} {where} AND _deleted LIMIT 1 BY {names(PLACE)}"
+            row = [*PLACE, *[INDEX] * was.has_elements]
+            deletes = f"{index} {where} AND _deleted LIMIT 1 BY {names(row)}"
             selects.append(f"SELECT {columns}, _deleted FROM {deletes}")
         return union(selects)
 
@@ -293,10 +335,12 @@ class TableRebuild:
         wanted = ("_load_id", "_arrived_at", "_identity", "_deleted")
         extra = [column for column in wanted if column in self.redone.columns]
         own += [f"{column} AS _new{column}" for column in extra]
-        return (
-            f"SELECT {', '.join([*PLACE, *own])}, _gone, materialize(true) AS _marked "
-            f"FROM {name(self.redone.name)} FINAL WHERE {only or 1} AND {self._redone_filter()}"
-        )
+        rows = f"{name(self.redone.name)} FINAL WHERE {only or 1} AND {self._redone_filter()}"
+        flags = "_gone, materialize(true) AS _marked"
+        if self.has_elements:
+            rows += f" QUALIFY _pass = max(_pass) OVER (PARTITION BY {names(PLACE)})"
+            flags = "_gone AS _row_gone, materialize(true) AS _matched"
+        return f"SELECT {', '.join([*self._row, *own])}, {flags} FROM {rows}"
 
     def _redone_filter(self) -> str:
         """The condition for the redone rows that count. In a whole rebuild, all do."""
@@ -307,7 +351,7 @@ class TableRebuild:
         kind, was = self.now.columns[column], self.was.columns.get(column)
         held, nothing = f"_o{self._slots[column]}", "[]" if kind.item else "NULL"
         if was is None:
-            value, lost = nothing, "false"
+            value, lost = _ONLY_ROW[column] if column in ELEMENT_COLUMNS else nothing, "false"
         elif was.required == kind.required:
             value, lost = held, "false"
         elif was.item or kind.item:

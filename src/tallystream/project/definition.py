@@ -89,6 +89,7 @@ _DIMENSION: Keys = {
     "refresh": "300.000s",
     "parking": _Nested({"attempts": 20, "wait": "10.000s", "longest_wait": "3600.000s"}),
     "person": None,
+    "where": None,
 }
 _ROUTE: Keys = {
     "stream": None,
@@ -100,6 +101,7 @@ _ROUTE: Keys = {
     "columns": {},
     "key": [],
     "delete": None,
+    "each": None,
 }
 _FACT: Keys = {
     "time": REQUIRED,

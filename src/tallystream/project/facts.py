@@ -86,6 +86,8 @@ class Dimension(Section):
     """How long an event waits for a row of this dimension."""
     person: str | None = None
     """The field that `erase` matches."""
+    where: Expression | None = None
+    """For a stream, the messages that give a row."""
 
     @pydantic.model_validator(mode="after")
     def _one_source(self) -> Self:
@@ -95,8 +97,9 @@ class Dimension(Section):
             )
         if bool(self.fields) == bool(self.stream):
             raise ValueError("give `fields` for a file or Postgres, and none for a stream.")
-        if self.version and not self.stream:
-            raise ValueError("`version` is for a dimension fed by a stream. Remove it.")
+        for key in ("version", "where"):
+            if getattr(self, key) and not self.stream:
+                raise ValueError(f"`{key}` is for a dimension fed by a stream. Remove it.")
         return self
 
 
@@ -119,6 +122,9 @@ class Route(Section):
     """Default: the route's name."""
     enabled: bool = True
     """A route that is off takes no message."""
+    each: str | None = pydantic.Field(None, min_length=1)
+    """A list in the message, or `$` for a message that is an array. Each element gives a row. Its
+    fields are under `item`, and `_index` is its place, from 0."""
     where: Expression | None = None
     """The messages that the route takes."""
     delete: Expression | None = None

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
+from tallystream.project.elements import declared_fields, message_keys
+from tallystream.project.facts import Route
 from tallystream.project.streams import Field
 
 if TYPE_CHECKING:
@@ -30,9 +32,12 @@ def origins(name: str, field: Field) -> list[Origin]:
     return [origin(name, each) for each in (field, *field.under_aliases())]
 
 
-def can_hold(name: str, field: Field, inner: Origin) -> bool:
-    """Whether a field can be, or hold, the value at `inner`."""
-    return any(holds(outer, inner) for outer in origins(name, field))
+def stream_origins(
+    project: "Project", stream: str, route: Route | None, name: str, field: Field
+) -> list[Origin]:
+    """For a field that a stream or its `route` declares. A list holds its elements' fields."""
+    inside = message_keys(project, stream, route, name, field)
+    return origins(name, field) if inside is None else [("body", *keys) for keys in inside]
 
 
 def holds(outer: Origin, inner: Origin) -> bool:
@@ -42,13 +47,11 @@ def holds(outer: Origin, inner: Origin) -> bool:
 
 def own_private_fields(project: "Project", stream: str) -> list[PrivateField]:
     """The private fields that a stream and its routes declare."""
-    groups = [project.streams[stream].fields, *(it.fields for *_, it in project.routes(stream))]
     return [
         PrivateField(stream, name, at)
-        for fields in groups
-        for name, field in fields.items()
+        for route, name, field in declared_fields(project, stream)
         if field.private
-        for at in origins(name, field)
+        for at in stream_origins(project, stream, route, name, field)
     ]
 
 
@@ -80,7 +83,8 @@ def check_implied_columns(project: "Project") -> None:
             (n, at) for n, it in dimension.fields.items() if it.private for at in origins(n, it)
         ]
         for column, field in project.dimension_fields(name).items():
-            for other in (n for n, inner in private if can_hold(column, field, inner)):
+            read = origins(column, field)
+            for other in (n for n, inner in private if any(holds(at, inner) for at in read)):
                 raise project.error(
                     ("dimensions", name, "fields", column),
                     f"this holds the value of the private field {other!r}. Add `private: true`.",
@@ -90,19 +94,20 @@ def check_implied_columns(project: "Project") -> None:
             if not route.columns:
                 at, table = ("facts", fact, "from", name), f"fact {fact}"
                 _check_stream_fields(project, stream, table)
-                _check_fields(project, stream, table, at, route.fields)
+                _check_fields(project, stream, table, at, route)
 
 
 def _check_stream_fields(project: "Project", stream: str, table: str) -> None:
-    _check_fields(project, stream, table, ("streams", stream), project.streams[stream].fields)
+    _check_fields(project, stream, table, ("streams", stream), None)
 
 
 def _check_fields(
-    project: "Project", stream: str, table: str, at: "Location", fields: Mapping[str, Field]
+    project: "Project", stream: str, table: str, at: "Location", route: Route | None
 ) -> None:
     private = private_fields(project, stream)
-    for name, field in fields.items():
-        held = [other for other in private if can_hold(name, field, other.origin)]
+    for name, field in (route or project.streams[stream]).fields.items():
+        read = stream_origins(project, stream, route, name, field)
+        held = [other for other in private if any(holds(own, other.origin) for own in read)]
         if held and all(other.stream != stream for other in held):
             raise project.error(
                 (*at, "fields", name),

@@ -3,10 +3,12 @@
 Names of fields and columns are checked when expressions are compiled.
 """
 
+import re
 from collections.abc import Collection
 
 from tallystream.errors import suggest
-from tallystream.project.model import Location, Lookup, Project
+from tallystream.project import elements
+from tallystream.project.model import Location, Lookup, Project, Route
 
 OWNED_KAFKA_KEYS = {
     "group.id": "Set `group` on the stream.",
@@ -17,6 +19,8 @@ OWNED_KAFKA_KEYS = {
     "isolation.level": "Only committed messages are read.",
 }
 _WITH_SCHEMAS = ("avro", "protobuf")
+_LISTS = ("array", "any", "string")
+"""The types of a field that `each` can name. A string holds the list as JSON text."""
 _ENGINE_DATABASES = ("system", "information_schema")
 
 
@@ -47,7 +51,8 @@ def _check_streams(project: Project) -> None:
     readers: dict[tuple[str, str], str] = {}
     for name, stream in project.streams.items():
         at = ("streams", name)
-        if not stream.fields and stream.format not in _WITH_SCHEMAS:
+        has_lists = any(route.each for *_, route in project.routes(name))
+        if not stream.fields and stream.format not in _WITH_SCHEMAS and not has_lists:
             raise project.error(at, "a stream needs `fields`. Add them, as `name: type` lines.")
         if stream.envelope and (stream.format not in ("json", "avro") or not stream.fields):
             raise project.error(
@@ -87,6 +92,7 @@ def _check_facts(project: Project) -> None:
             at = ("facts", name, "from", route_name)
             require(project, (*at, "stream"), "stream", route.stream or route_name, project.streams)
             scopes[at] = route.lookups
+            _check_each(project, at, route.stream or route_name, route)
             if project.streams[route.stream or route_name].envelope and not (fact.key or route.key):
                 raise project.error(
                     at,
@@ -104,6 +110,40 @@ def _check_facts(project: Project) -> None:
             raise project.error(
                 ("facts", name, "version"), "versions are compared within a key. Add `key`."
             )
+
+
+def _check_each(project: Project, at: Location, stream: str, route: Route) -> None:
+    settings = project.streams[stream]
+    if elements.is_array_stream(project, stream):
+        if route.each != elements.MESSAGE:
+            raise project.error(
+                at, "another route reads this stream's messages as arrays. Add `each: $` here too."
+            )
+        feeds = any(dimension.stream == stream for dimension in project.dimensions.values())
+        if feeds or settings.envelope or settings.format not in ("json", "avro", "csv"):
+            raise project.error(
+                (*at, "each"),
+                "`$` is for JSON or Avro arrays, in a stream that has no `envelope` and feeds no "
+                "dimension. Name a list in the message, or read the topic as a second stream.",
+            )
+    elif route.each:
+        declared = elements.declared_list(project, stream, route)
+        if declared and (declared.type.kind not in _LISTS or not declared.keys(route.each)):
+            raise project.error(
+                (*at, "each"), f"{route.each!r} is not a list in the body. Declare it as array."
+            )
+        if not declared and not re.fullmatch(r"(?!\$)[^.[\]]+(\.[^.[\]]+)*", route.each):
+            raise project.error(
+                (*at, "each"), "write the list's name, such as items or order.lines, or a bare $."
+            )
+        for name, field in route.fields.items():
+            inside = {keys[:1] == (elements.ITEM,) for keys in field.all_keys(name)}
+            if len(inside) > 1 and name != route.each:
+                raise project.error(
+                    (*at, "fields", name, "aliases"),
+                    "a field is either the element's or the message's. Begin all of its names "
+                    "with `item.`, or none.",
+                )
 
 
 def _check_funnels(project: Project) -> None:

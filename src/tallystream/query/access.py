@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from tallystream.compiler.layout import FactLayout, Layout
+from tallystream.compiler.plans import ELEMENTS, LIST
 from tallystream.errors import UsageError, suggest
 from tallystream.project.types import Type
 from tallystream.query.filters import Filter, filter_parts
@@ -93,7 +94,8 @@ class Access:
         ]
 
     def _columns(self, fact: FactLayout, also: str | None = None) -> dict[str, Type]:
-        allowed = fact.columns if self._scope.is_operator else (*fact.expose, also)
+        own = [column for column in fact.columns if column not in (ELEMENTS, LIST)]
+        allowed = own if self._scope.is_operator else (*fact.expose, also)
         return {column: fact.columns[column] for column in allowed if column}
 
     def _value(self, column: str, kind: Type, text: str) -> object:

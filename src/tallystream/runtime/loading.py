@@ -24,6 +24,7 @@ from tallystream.formats.records import read_chunks, unpacked
 from tallystream.ingest.expiry import drop_expired
 from tallystream.ingest.pipeline import Pipeline
 from tallystream.logs import configure_logs
+from tallystream.project.elements import at_keys
 from tallystream.rollups.settle import Settler
 from tallystream.runtime.file_batches import FileBatches, Loaded, OnCopy
 from tallystream.runtime.workspace import open_database
@@ -237,6 +238,14 @@ class _Load:
 def _file_options(db: Database, stream: str) -> FileOptions:
     contract = db.plans[stream].contract
     slots = contract.slots
+    if contract.arrays:
+        # A file's row is then one element.
+        slots = tuple(
+            replace(slot, field=at_keys(slot.field, names))
+            for route in db.plans[stream].routes
+            for slot in (route.elements.contract.slots if route.elements else ())
+            if all(names := [keys[1:] for keys in slot.field.all_keys(slot.name)])
+        )
     if db.plans[stream].private:
         # The readers' errors then quote nothing, whichever stream it is that marks a field.
         hidden = {"private": True}

@@ -1,4 +1,5 @@
-"""The table `_expired`: the messages whose rows a fact's retention has dropped.
+"""The table `_expired`: the messages whose rows a fact's retention has dropped, or that
+have lost some of their elements to an erasure.
 
 The ledger still says that they gave a row. With this, an audit tells them from rows that are lost.
 """

@@ -8,7 +8,7 @@ from tallystream.clickhouse.quoting import name, names
 from tallystream.clickhouse.types import LABEL, hour_bucket, sql_type
 from tallystream.compiler import rank
 from tallystream.compiler.layout import FactLayout
-from tallystream.compiler.plans import LOG_POSITION
+from tallystream.compiler.plans import ELEMENTS, INDEX, LIST, LOG_POSITION
 from tallystream.compiler.retention import is_kept
 
 
@@ -17,7 +17,7 @@ def fact_table(fact: FactLayout, table: str) -> Table:
     columns = {column: sql_type(kind) for column, kind in fact.columns.items()}
     columns |= {"_identity": "String"} if "_identity" in fact.key else {}
     columns |= {**ORIGIN, "_route": LABEL, "_rank": "UInt256"}
-    order = list(dict.fromkeys([fact.time, *fact.key]))
+    order = list(dict.fromkeys([fact.time, *fact.row_key]))
     if fact.indexed:
         # One partition, so that a row leaves one month and enters another in one atomic insert.
         columns["_superseded"] = "UInt8"
@@ -36,15 +36,27 @@ def rank_of(fact: FactLayout, columns: Mapping[str, str] | None = None) -> str:
     """A row's `_rank`. `columns` names others that hold the values of the fact's columns."""
     names_of = columns or {column: column for column in fact.columns}
     types = {names_of[column]: fact.columns[column] for column in fact.version}
+    tie_break = rank.deletes_first() if fact.indexed else rank.lowest_position()
+    if fact.replacing:
+        tie_break = rank.whole_messages(names_of[ELEMENTS])
     if LOG_POSITION in fact.version:
-        return rank.rank(list(types), types, rank.later_change(names_of[LOG_POSITION]))
-    return rank.rank(list(types), types, rank.deletes_first() if fact.indexed else None)
+        tie_break = rank.later_change(names_of[LOG_POSITION], tie_break)
+    return rank.rank(list(types), types, tie_break)
 
 
 def row_hash(fact: FactLayout) -> str:
     """Equal for the rows of one message and route that a merge would collapse into one."""
-    columns = dict.fromkeys(["_source", "_partition", "_offset", fact.time, *fact.key, "_rank"])
-    return f"sipHash64({names(columns)})"
+    columns = ["_source", "_partition", "_offset", fact.time, *fact.row_key, "_rank"]
+    return f"sipHash64({names(dict.fromkeys(columns))})"
+
+
+def messages_with_rows(rows: str, *, every: bool = True) -> str:
+    """For a fact with `each`: the position and route of the messages that have `every` row that
+    they gave, or else of those that have only some. `rows` is what follows FROM."""
+    return f"""
+        SELECT _source, _partition, _offset, _route FROM {rows}
+        GROUP BY _source, _partition, _offset, _route
+        HAVING uniqExact({INDEX}) {">=" if every else "<"} min({ELEMENTS})"""
 
 
 def hours_of(fact: FactLayout, timezone: str, rows: str, time: str | None = None) -> str:
@@ -55,7 +67,8 @@ def hours_of(fact: FactLayout, timezone: str, rows: str, time: str | None = None
 
 def fact_view(fact: FactLayout, table: str, timezone: str) -> str:
     """The exact current state."""
-    rows = f"SELECT {names([*fact.columns, *ORIGIN, '_route'])} FROM {name(table)} FINAL"
+    shown = [column for column in fact.columns if column not in (ELEMENTS, LIST)]
+    rows = f"SELECT {names([*shown, *ORIGIN, '_route'])} FROM {name(table)} FINAL"
     return (
         f"{rows} WHERE {is_kept(fact, name(fact.time), timezone)}" if fact.retention_days else rows
     )

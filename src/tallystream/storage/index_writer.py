@@ -48,9 +48,14 @@ class IndexWriter:
         )
         columns = list(self._index.columns)
         new = f"SELECT {names(columns)} FROM {self._new}"
-        self._store.write(self._index.name, columns, new, self._engine)
+        # Another worker must see all of a message's elements or none.
+        whole = bool(self._fact.replacing)
+        self._store.write(self._index.name, columns, new, self._engine, atomic=whole)
 
-        hashes, counts = np.unique(self._hashes(self._new), return_counts=True)
+        versions = f"(SELECT DISTINCT _key_hash, _rank, _route FROM {self._new})"
+        hashes, counts = np.unique(
+            self._hashes(versions if whole else self._new), return_counts=True
+        )
         is_ours = f"(_writer, _attempt) = ({marks.id}, {marks.attempt})"
         others = self._look_up(f"_key_hash IN {numbers(hashes)} AND NOT {is_ours}", whole=False)
         uncontested = f"SELECT {names(self._shown)} FROM {self._new} WHERE NOT _deleted"
@@ -107,9 +112,7 @@ class IndexWriter:
     def _choose_winners(self) -> None:
         self._engine.keep(
             self._decided,
-            f"""SELECT * FROM {self._entries}
-            ORDER BY {key_index.best_first(self._fact)}, _whole DESC
-            LIMIT 1 BY {names(self._fact.key)}""",
+            f"SELECT * FROM {self._entries} {key_index.winning(self._fact, ', _whole DESC')}",
         )
 
     def _unfinished_winners(self) -> np.ndarray:
@@ -129,13 +132,21 @@ class IndexWriter:
         """Adds a superseding row for each time that has lost, and selects what is to be written."""
         fact, place = self._fact, key_index.place_columns(self._fact)
         same_key = " AND ".join(f"lost.{name(c)} = won.{name(c)}" for c in fact.key)
+        lost = ", ".join(f"lost.{name(column)}" for column in place)
+        won, rank = self._decided, "won._rank"
+        has_lost = f"won._deleted OR lost.{name(fact.time)} != won.{name(fact.time)}"
+        if fact.replacing:
+            key = names(fact.key)
+            won = f"(SELECT {key}, max(_rank) AS _rank FROM {self._decided} GROUP BY {key})"
+            # Just below the winner, whose other route may yet bring a row for this place.
+            rank = "greatest(bitShiftLeft(bitShiftRight(won._rank, 1), 1), lost._rank)"
+            shown = f"SELECT {names(place)} FROM {self._decided} WHERE NOT _deleted"
+            has_lost = f"({lost}) NOT IN ({shown})"
         self._engine.execute(f"""
             INSERT INTO {self._decided} ({names(place)}, _rank, _superseded, _whole, _arrived_at)
-            SELECT DISTINCT {", ".join(f"lost.{name(column)}" for column in place)}, won._rank,
-                1, true, {literal(datetime.now(UTC))}
-            FROM {self._entries} AS lost JOIN {self._decided} AS won ON {same_key}
-            WHERE NOT lost._deleted
-                AND (won._deleted OR lost.{name(fact.time)} != won.{name(fact.time)})""")
+            SELECT DISTINCT {lost}, {rank}, 1, true, {literal(datetime.now(UTC))}
+            FROM {self._entries} AS lost JOIN {won} AS won ON {same_key}
+            WHERE NOT lost._deleted AND ({has_lost})""")
         return f"SELECT {names(self._shown)} FROM {self._decided} WHERE _whole AND NOT _deleted"
 
     def _hashes(self, rows: str) -> np.ndarray:

@@ -4,6 +4,8 @@ The fact's own table is sorted by time, so two versions of a key with different 
 in it. The index holds the same rows sorted by key, as *entries*. The entry of a key with the
 highest rank is its *winner*, and is the only one that the fact's table shows. A row at any other
 time is hidden there by a row of the winner's rank with `_superseded` set.
+
+Where a message replaces all of its key's elements, each of its entries is a winner.
 """
 
 import math
@@ -40,7 +42,7 @@ def index_table(fact: FactLayout, table: str) -> Table:
         index_name(table),
         {**fact_table(fact, table).columns, **own},
         # The time is part of the order, so that no merge removes an entry before its row is hidden.
-        order_by=list(dict.fromkeys(["_key_hash", *fact.key, "_deleted", fact.time])),
+        order_by=list(dict.fromkeys(["_key_hash", *fact.row_key, "_deleted", fact.time])),
         engine="ReplacingMergeTree(_rank)",
         shard_by=fact.key,
         settings={"index_granularity": 1024},
@@ -53,7 +55,7 @@ def key_hash(fact: FactLayout) -> str:
 
 def place_columns(fact: FactLayout) -> list[str]:
     """The columns that say where a row stands in the fact's table."""
-    return list(dict.fromkeys([*fact.key, fact.time]))
+    return list(dict.fromkeys([*fact.row_key, fact.time]))
 
 
 def entries(fact: FactLayout, table: str, condition: str, columns: str = "*") -> str:
@@ -73,11 +75,19 @@ def best_first(fact: FactLayout) -> str:
     return f"_rank DESC, _deleted DESC, {name(fact.time)} DESC"
 
 
+def winning(fact: FactLayout, then: str = "") -> str:
+    """The clauses that keep each key's winners. `then` orders those that tie."""
+    latest = f"QUALIFY {_has_best_rank(fact)} " if fact.replacing else ""
+    return f"{latest}ORDER BY {best_first(fact)}{then} LIMIT 1 BY {names(fact.row_key)}"
+
+
+def _has_best_rank(fact: FactLayout) -> str:
+    return f"_rank = max(_rank) OVER (PARTITION BY {names(fact.key)})"
+
+
 def winners(fact: FactLayout, table: str, condition: str = "1") -> str:
     """Each key's winning entry, which may be a delete."""
-    return f"""
-        SELECT * FROM ({entries(fact, table, condition)})
-        ORDER BY {best_first(fact)} LIMIT 1 BY {names(fact.key)}"""
+    return f"SELECT * FROM ({entries(fact, table, condition)}) {winning(fact)}"
 
 
 def hash_ranges(store: Store, table: str) -> list[str]:
@@ -103,12 +113,14 @@ def fill_statements(fact: FactLayout, table: str, condition: str = "1") -> list[
     columns, place = names(row_columns(fact)), names(place_columns(fact))
     rows = f"FROM ({winners(fact, table, condition)}) WHERE NOT _deleted"
     narrow = f"{place}, _rank, _deleted, _superseded"
+    losing = f"ORDER BY {best_first(fact)} LIMIT 1, {2**32} BY {names(fact.key)}"
+    if fact.replacing:
+        nth = f"row_number() OVER (PARTITION BY {names(fact.row_key)} ORDER BY {best_first(fact)})"
+        losing = f"QUALIFY NOT ({_has_best_rank(fact)}) OR {nth} > 1"
     return [
         f"INSERT INTO {name(table)} ({columns}) SELECT {columns} {rows}",
         f"""INSERT INTO {name(index_name(table))} ({place}, _rank, _superseded)
         SELECT {place}, _rank, 1
-        FROM (
-            SELECT * FROM ({entries(fact, table, condition, narrow)})
-            ORDER BY {best_first(fact)} LIMIT 1, {2**32} BY {names(fact.key)})
+        FROM (SELECT * FROM ({entries(fact, table, condition, narrow)}) {losing})
         WHERE NOT _deleted""",
     ]

@@ -22,7 +22,7 @@ from tallystream.clickhouse.types import LABEL
 from tallystream.compiler.layout import FactLayout
 from tallystream.storage import key_index
 from tallystream.storage.database import Database
-from tallystream.storage.facts import hours_of
+from tallystream.storage.facts import hours_of, messages_with_rows
 from tallystream.storage.index_writer import IndexWriter
 from tallystream.storage.marks import LastMessage, MarkWriter
 
@@ -107,7 +107,7 @@ class Retraction:
         retracted = self._record_keys(f"({winners}) WHERE {condition}")
         self._delete(self._index, condition)
         self.remove(condition)
-        self.show_winners(retracted.key_hashes)
+        self.show_winners(retracted.key_hashes, whole_versions=True)
         return retracted
 
     def finish(self, retracted: Retracted) -> None:
@@ -126,8 +126,13 @@ class Retraction:
             self._store.delete(self._table, condition, rewrite=self._purge)
             self._marks.close()
 
-    def show_winners(self, hashes: np.ndarray, *, ranks_fell: bool = True) -> None:
-        """Writes some keys' rows again from the key index, after its winners have changed."""
+    def show_winners(
+        self, hashes: np.ndarray, *, ranks_fell: bool = True, whole_versions: bool = False
+    ) -> None:
+        """Writes some keys' rows again from the key index, after its winners have changed.
+
+        With `whole_versions`, a version of which merges have left only some elements leaves first.
+        """
         for first in range(0, len(hashes), KEYS_AT_ONCE):
             some = hashes[first : first + KEYS_AT_ONCE]
             keys = among_numbers(key_index.key_hash(self._fact), some)
@@ -135,6 +140,8 @@ class Retraction:
                 # What the old winner has hidden carries its rank, and would hide the new one too.
                 self._delete(self._index, f"_superseded AND {keys}")
                 self.remove(keys)
+            if whole_versions and self._fact.replacing:
+                self._delete_partial_versions(keys)
             with self._store.engine() as engine:
                 writer = IndexWriter(self._store, engine, self._fact, self._table)
                 rows = writer.restore(some)
@@ -142,6 +149,13 @@ class Retraction:
                 self._open(array_of(found, "hours").tolist())
                 writer.write(rows)
                 self._marks.close()
+
+    def _delete_partial_versions(self, keys: str) -> None:
+        message = "sipHash64(_source, _partition, _offset, _route)"
+        entries = f"{name(self._index)} WHERE {keys} AND _route IN {one_of(self._fact.replacing)}"
+        partial = messages_with_rows(entries, every=False)
+        found = self._store.query(f"SELECT groupArray({message}) AS hashes FROM ({partial})")
+        self._delete(self._index, f"{keys} AND {among_numbers(message, array_of(found, 'hashes'))}")
 
     def _record_keys(self, rows: str) -> Retracted:
         if not self._fact.keyed:

@@ -68,7 +68,7 @@ def plan_bulk(root: Node, contract: Contract) -> Bulk | None:
 
 class _Planner:
     def __init__(self, root: Node, contract: Contract) -> None:
-        if root.kind != "record":
+        if root.kind != "record" or contract.arrays:
             raise _NotInBulk
         self._root = root
         self._contract = contract

@@ -13,6 +13,7 @@ from tallystream.formats.avro.resolution import (
     wanted_by,
 )
 from tallystream.formats.avro.schemas import Schema
+from tallystream.project import elements
 from tallystream.project.model import Project
 
 if TYPE_CHECKING:
@@ -36,6 +37,11 @@ class Readers:
             for slot in contract.slots
             if slot.field.aliases and slot.keys
         ]
+        for route, name, field in elements.declared_fields(project, stream):
+            names = elements.message_keys(project, stream, route, name, field)
+            if names and all(names):
+                self._wanted |= wanted_by([(name, elements.at_keys(field, names))])
+                self._renamed += [names] if field.aliases else []
         self._known: dict[Schema, tuple[list[Schema], Resolved]] = {}
 
     @cached_property

@@ -50,17 +50,23 @@ def prefer_written(root: Node, names: Sequence[tuple[str, ...]]) -> None:
 
     `root` is newly resolved. `names` are the keys of the field and of each of its aliases.
     """
-    for record in root.records:
+    for record in _records(root):
         if any(_is_written(record, keys) for keys in names):
             for keys in names:
                 _drop_default(record, keys)
+
+
+def _records(node: Node) -> list[Node]:
+    """The records that a value can be, or can list."""
+    items = [branch.inner[0] for branch in node.branches if branch.kind == "array"]
+    return [record for each in (node, *items) for record in each.records]
 
 
 def _is_written(record: Node, keys: tuple[str, ...]) -> bool:
     child = record.fields.get(record.copies.get(keys[0], keys[0]))
     if child is None or len(keys) == 1:
         return child is not None
-    return any(_is_written(inner, keys[1:]) for inner in child.records)
+    return any(_is_written(inner, keys[1:]) for inner in _records(child))
 
 
 def _drop_default(record: Node, keys: tuple[str, ...]) -> None:
@@ -70,7 +76,7 @@ def _drop_default(record: Node, keys: tuple[str, ...]) -> None:
     if isinstance(value, dict):
         value.pop(keys[-1], None)
     if len(keys) > 1 and (child := record.fields.get(keys[0])):
-        for inner in child.records:
+        for inner in _records(child):
             _drop_default(inner, keys[1:])
 
 

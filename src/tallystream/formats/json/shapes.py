@@ -96,7 +96,7 @@ def fast_select(contract: Contract, shape: Shape, rows: str) -> str | None:
     """Decodes the rows that have the shape. None if no valid message can, or it is too large."""
     builder = _Builder(contract)
     found = builder.object(shape, (), "_parsed")
-    if found is None:
+    if found is None or contract.arrays:
         return None
     pattern, parsed_type = found
     whole = literal(rf"^{pattern}[ \r\n]*$")

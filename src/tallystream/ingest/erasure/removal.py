@@ -13,8 +13,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tallystream.batch import outcomes
+from tallystream.clickhouse.clauses import every
 from tallystream.clickhouse.parts import merge_fully, remove_deleted_rows
 from tallystream.clickhouse.quoting import literal, name, one_of
+from tallystream.ingest.erasure import elements
 from tallystream.ingest.erasure.finding import Findings, distinct
 from tallystream.ingest.take_back import take_back, take_back_from_dimension
 from tallystream.ingest.text_search import TextSearch
@@ -59,6 +61,10 @@ def count(db: Database, findings: Findings) -> Counts:
             for feed in db.plans[stream].feeds:
                 rows = f"{name(db.dimension_table(feed.target))} FINAL WHERE NOT _deleted"
                 counts.rows[f"dimension {feed.target}"] += _count(db, f"{rows} AND {places}")
+        others = every(*(f"NOT {places}" for places in at_positions(erased, "_")))
+        for fact, condition in _elements(db, stream, findings):
+            rows = f"{name(db.fact_table(fact))} FINAL WHERE {condition} AND {others}"
+            counts.rows[f"fact {fact}"] += _count(db, rows)
     return counts
 
 
@@ -71,6 +77,8 @@ def remove(db: Database, erased: ErasedPeople, findings: Findings) -> None:
     for stream in streams:
         gone = distinct([*findings.erased[stream], *_erased_in_ledger(db, stream)])
         _remove_rows(db, stream, gone)
+        for fact, condition in _elements(db, stream, findings):
+            elements.remove_elements(db, fact, condition)
         withheld = distinct([gone, *findings.withheld[stream]])
         own = f"stream = {literal(stream)}"
         for places in at_positions(gone):
@@ -100,6 +108,13 @@ def _facts(db: Database, stream: str) -> dict[str, str]:
     """The facts that a stream feeds, each with the condition for the stream's rows."""
     routes = [(fact, route) for fact, route, _ in db.project.routes(stream)]
     return {f: f"_route IN {one_of(r for own, r in routes if own == f)}" for f, _ in routes}
+
+
+def _elements(db: Database, stream: str, findings: Findings) -> Iterator[tuple[str, str]]:
+    """Facts, each with a condition for the rows of some erased elements."""
+    for (own, each), found in findings.elements.items():
+        if own == stream:
+            yield from elements.conditions(db, stream, each, distinct(found))
 
 
 def _count(db: Database, rows: str) -> int:
