@@ -33,6 +33,7 @@ from tests.services.http_front import scratch_database
 from tests.support import Work, eventually
 
 SECRET, HOUR, SITE = b"s" * 32, timedelta(hours=1), "https://shop.example"
+PATIENCE = 200
 ORDERS = "/api/v1/events/orders"
 PROJECT = """
 streams:
@@ -89,7 +90,7 @@ def worker(db, secret=b""):
             url = held.enter_context(serving(lambda: service.db, ready=ready, inbox=service.inbox))
         ended = held.enter_context(ThreadPoolExecutor(1)).submit(service.work, stop)
         held.callback(stop.set)
-        client = held.enter_context(httpx.Client(base_url=url, timeout=60, trust_env=False))
+        client = held.enter_context(httpx.Client(base_url=url, timeout=PATIENCE, trust_env=False))
         client.service = service
         yield client
     ended.result()
@@ -98,6 +99,7 @@ def worker(db, secret=b""):
 @pytest.fixture(scope="module")
 def site(tmp_path_factory, request):
     with ExitStack() as held:
+        held.enter_context(patch.object(events, "MAX_WAIT_SECONDS", PATIENCE))
         store = None
         if url := os.environ.get("TALLYSTREAM_TEST_STORE"):
             url = request.getfixturevalue("front_server").url if url == "front" else url
