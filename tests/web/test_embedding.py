@@ -76,10 +76,12 @@ def test_a_listed_site_shows_a_tenant_its_dashboard_and_no_other_site_can(sites,
     requests = []
     page.on("request", lambda request: requests.append(request))
     page.clock.install()
+    page.emulate_media(color_scheme="dark")
     page.goto(sites.product)
     frame = page.frame_locator("iframe")
     expect_revenue(frame, shop="acme")
     expect(frame.get_by_role("button", name="Sign out")).to_have_count(0)
+    expect(frame.locator("html")).to_have_css("color-scheme", "light")
     with pytest.raises(Exception, match="SecurityError"):
         page.frames[1].evaluate("sessionStorage.length")
     frame.locator('[data-card="by:country"]').get_by_role("button", name="FR").click()

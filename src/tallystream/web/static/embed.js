@@ -7,11 +7,16 @@ const SERVER = new URL("..", import.meta.url);
  * `token` is a function that gives a new token, or a promise of one. It is called at the start
  * and before each token expires. `view` holds the parameters of the dashboard's address.
  */
-export function embed(container, { token, view = "", title = "Metrics" }) {
+export function embed(container, { token, view = "", theme = "system", title = "Metrics" }) {
   if (typeof token !== "function") {
     throw new TypeError("`token` must be a function that gives a new token each time.");
   }
+  if (!["light", "dark", "system"].includes(theme)) {
+    throw new TypeError('`theme` must be "light", "dark" or "system".');
+  }
   const frame = document.createElement("iframe");
+  // The page can read its frame's name before it first draws, and after any change of address.
+  frame.name = `tallystream-${theme}`;
   frame.src = new URL(`?${new URLSearchParams(view)}`, SERVER);
   frame.title = title;
   Object.assign(frame.style, { display: "block", width: "100%", height: "100%", border: "0" });

@@ -1,6 +1,7 @@
 // Light or dark: the system's choice, until the user makes another.
 
 import { lastingStorage } from "./storage.js";
+import { embedded } from "./token.js";
 
 const KEY = "tallystream.theme";
 const root = document.documentElement;
@@ -9,7 +10,9 @@ const colours = new Map();
 
 function apply() {
   colours.clear();
-  root.style.colorScheme = lastingStorage.getItem(KEY) ?? "";
+  // The product around a frame chooses for it. See embed.js.
+  const framed = window.name.match(/^tallystream-(light|dark)$/)?.[1];
+  root.style.colorScheme = (embedded ? framed : lastingStorage.getItem(KEY)) ?? "";
   dispatchEvent(new Event("themechange"));
 }
 
