@@ -67,15 +67,16 @@ def test_a_wrapped_array_with_nanoseconds_and_people_known_by_email(work):
 def test_the_engine_reads_each_time_format_as_python_does(work):
     time = datetime(2026, 3, 4, 5, 6, 7)
     texts = {pattern: time.strftime(pattern) for pattern in FORMATS}
-    days = [{"date": "3/14/2026 9:05"}, {"date": "12/1/2026 10:05"}]
-    start(work, jsonl(days), "days.jsonl")
+    days = [{"date": "3/14/2026 9:05", "user": it} for it in ("a", "a", "")]
+    start(work, jsonl([*days, {"date": "12/1/2026 10:05", "user": "b"}]), "days.jsonl")
+    assert figures(work, "users") == [2]
     calls = [
         f"toUnixTimestamp(parseDateTime64InJodaSyntaxOrNull('{texts[pattern]}', '{joda}', 'UTC'))"
         for pattern, joda in FORMATS.items()
     ]
     sql = f"SELECT toString(event_time) AS time, [{', '.join(calls)}] AS read FROM days ORDER BY 1"
     rows = work.rows("sql", sql)
-    assert [row["time"][:16] for row in rows] == ["2026-03-14 09:05", "2026-12-01 10:05"]
+    assert [row["time"][:16] for row in rows[2:]] == ["2026-03-14 09:05", "2026-12-01 10:05"]
     wanted = [datetime.strptime(text, it).replace(tzinfo=UTC) for it, text in texts.items()]
     assert rows[0]["read"] == [it.timestamp() for it in wanted]
 

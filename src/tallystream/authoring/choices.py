@@ -59,7 +59,7 @@ def choose(name: str, columns: Sequence[Column], messages: int, known: Known) ->
     about_people += [
         f"{column.name} holds email or IP addresses, and is stored since it is a person's id."
         for column in (each.column for each in people)
-        if not column.expression and holds_addresses(column)
+        if any(it.name == column.name for it in public) and holds_addresses(column)
     ]
     event = known.event or event_name(public)
     money = find_money(name, public, event)

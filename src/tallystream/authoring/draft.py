@@ -191,7 +191,7 @@ class Draft:
         yield f"time: {scalar(time)}"
         route = []
         if computed:
-            columns = {**computed, **{column.name: column.sql for column in choices.columns}}
+            columns = computed | {it.name: it.sql for it in choices.columns} | computed
             route += section("columns", (f"{scalar(n)}: {scalar(e)}" for n, e in columns.items()))
         if route:
             yield from section("from", section(self.name, route))

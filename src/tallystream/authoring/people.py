@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tallystream.authoring.column import IDS, Column, free_name, names
 from tallystream.formats.field_names import terms
@@ -53,7 +53,7 @@ def find_people(stream: str, columns: Sequence[Column]) -> list[Person]:
     """The columns that identify people, the likeliest to be the event's person first."""
     ranked = []
     for column in columns:
-        if column.field.private or not column.counts:
+        if column.field.private or column.counts.keys() <= {""}:
             continue
         if found := _kind(column):
             kind, who = found
@@ -71,6 +71,7 @@ def find_people(stream: str, columns: Sequence[Column]) -> list[Person]:
 def choose_people(stream: str, columns: Sequence[Column]) -> tuple[list[Person], list[str]]:
     """As `find_people`, and what is uncertain. With no id, a private detail's hash stands in."""
     if people := find_people(stream, columns):
+        people[0] = replace(people[0], column=_without_blanks(people[0].column))
         person, *others = (each.column for each in people)
         doubts = [f"The person is {person.name}. It could also be {names(others)}."] * bool(others)
         if person.filled < 0.9:
@@ -89,6 +90,14 @@ def choose_people(stream: str, columns: Sequence[Column]) -> tuple[list[Person],
             )
             return [Person(derived, _plural(found["who"] or ""))], [doubt]
     return [], []
+
+
+def _without_blanks(column: Column) -> Column:
+    """An empty id is no person."""
+    if "" not in column.counts:
+        return column
+    values = [None if value == "" else value for value in column.values]
+    return replace(column, values=values, expression=f"nullIf({column.sql}, '')")
 
 
 def _kind(column: Column) -> tuple[int, str] | None:

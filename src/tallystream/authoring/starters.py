@@ -66,7 +66,7 @@ def starters(
     groups = {
         name: it for name, it in groups.items() if name == "sessions" or len(it.own_terms) < 3
     }
-    counted = dict([*counted.items()][: 3 if people and people[0].column.expression else 2])
+    counted = dict([*counted.items()][: 3 if "people" in counted else 2])
     counted |= {name: it for name, it in groups.items() if it.filled >= 0.5}
     metrics = [count, *(_unique(fact, plural, it) for plural, it in counted.items())]
     metrics += _amounts(columns, money)
@@ -100,7 +100,7 @@ def activity(fact: str, person: Person) -> tuple[list[Starter], list[StarterCoho
     ]
     if fact in (name, *(metric.name for metric in metrics)):
         return [], []
-    return metrics, [StarterCohort(name, _title(words(name)), _id_sql(person.column))]
+    return metrics, [StarterCohort(name, _title(words(name)), person.column.name)]
 
 
 def item_starters(fact: str, columns: Sequence[Column], money: Money | None) -> list[Starter]:
@@ -112,13 +112,9 @@ def item_starters(fact: str, columns: Sequence[Column], money: Money | None) -> 
     return [Starter(fact, _title(words(fact)), "count"), *named]
 
 
-def _id_sql(column: Column) -> str:
-    is_blank = "" in column.counts and not column.expression
-    return f"nullIf({column.sql}, '')" if is_blank else column.sql
-
-
 def _count_of(column: Column) -> str:
-    return f"unique({_id_sql(column)})"
+    is_blank = "" in column.counts and not column.expression
+    return f"unique(nullIf({column.sql}, ''))" if is_blank else f"unique({column.sql})"
 
 
 def _unique(fact: str, plural: str, column: Column, where: str | None = None) -> Starter:
