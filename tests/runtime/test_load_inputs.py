@@ -122,6 +122,21 @@ def test_a_wrapped_array_is_never_one_event_in_silence(work):
     assert (again.known, stored(work)) == (31, [*range(31), 99])
 
 
+def test_a_stream_that_splits_the_array_itself_gets_no_advice(work):
+    work.write("""
+        streams:
+          calls: {fields: {Records: array}}
+        facts:
+          calls:
+            time: at
+            from:
+              calls: {each: Records, fields: {item.at: timestamp}, columns: {at: item.at}}
+    """)
+    write(work, {"trail.json": json.dumps({"Records": [{"at": AT}] * 3})})
+    assert "--records" not in work.cli("load", "calls", "trail.json").err
+    assert work.rows("sql", "SELECT count() AS n FROM calls") == [{"n": 3}]
+
+
 EXPORTS = """
     streams:
       visits:

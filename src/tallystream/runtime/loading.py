@@ -207,7 +207,8 @@ class _Load:
             )
 
     def _warn_of_array(self, content: BinaryIO, name: str) -> None:
-        if path := likely_records(content):
+        has_each = any(route.elements for route in self._plan.routes)
+        if not has_each and (path := likely_records(content)):
             option = self._records_option(path)
             self._warn_once(
                 option,
