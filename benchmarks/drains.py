@@ -18,6 +18,7 @@ SIZES = {"small": 1, "avro": 1, "uuid": 1, "orders": 0.5, "hits": 0.25}
 CASES = {
     "small": (Workload("small"), ["tallystream", "quix", "loader", "redis_counters", "bare"]),
     "avro": (Workload("avro"), ["tallystream", "quix", "loader", "bare"]),
+    "protobuf": (Workload("protobuf"), ["tallystream"]),
     "uuid": (Workload("uuid"), ["tallystream", "quix", "loader"]),
     "orders": (Workload("orders"), ["tallystream", "loader"]),
     "hits": (Workload("hits"), ["tallystream", "loader"]),
@@ -32,7 +33,7 @@ def throughput(cluster, options, names):
     with ExitStack() as held:
         topics = {name: held.enter_context(Topic.create(cluster, CASES[name][0])) for name in names}
         for topic in topics.values():
-            topic.fill(0, int(options.messages * SIZES[topic.workload.kind]))
+            topic.fill(0, int(options.messages * SIZES.get(topic.workload.kind, 1)))
         for number in range(options.rounds):
             for name, topic in topics.items():
                 for contender in CASES[name][1][:: -1 if number % 2 else 1]:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ruamel.yaml import YAML
 
-from benchmarks.schema import AVRO_SCHEMA, shop_of
+from benchmarks.schema import AVRO_SCHEMA, PROTO, shop_of
 
 SHOP = Path(__file__).parents[1] / "examples" / "shop" / "tallystream.yaml"
 _AMOUNTS = {"orders": "total * 100", "hits": "visit_id"}
@@ -46,6 +46,9 @@ def _small(folder, workload, lookup):
     if workload.kind == "avro":
         (folder / "event.avsc").write_text(json.dumps(AVRO_SCHEMA))
         stream |= {"format": "avro", "schema": "event.avsc"}
+    if workload.kind == "protobuf":
+        (folder / "event.proto").write_text(PROTO)
+        stream |= {"format": "protobuf", "schema": "event.proto"}
     route = {"columns": {name: name for name in fields} | {"ref": "toInt64(ref)"}}
     fact = {"time": "at", "key": "id", "fixed_time": True, "by": "shop", "from": {"events": route}}
     if not lookup:

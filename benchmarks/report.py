@@ -52,6 +52,7 @@ def _targets(results):
     for kind in SIZES:
         target(f"{TITLES[kind]}, dirty against clean", 0.8, [f"{kind}-dirty"], [kind])
     target("Avro against JSON", 1, ["avro"], ["small"])
+    target("Protobuf against Avro", 0.7, ["protobuf"], ["avro"])
     target("A million-row lookup, against none", 0.75, ["lookup"], ["lookup", "no_lookup"])
     target("Sending spans, against not", 0.95, ["telemetry", "spans"], ["telemetry"])
     target("A full store, against an empty one", 0.8, ["stored", "full"], ["stored", "empty"])

@@ -18,6 +18,21 @@ AVRO_SCHEMA = {
     ],
 }
 
+PROTO = """
+syntax = "proto3";
+import "google/protobuf/timestamp.proto";
+message Event {
+  int64 id = 1;
+  google.protobuf.Timestamp at = 2;
+  int64 user = 3;
+  int64 item = 4;
+  string kind = 5;
+  int64 amount = 6;
+  string ref = 7;
+  string country = 8;
+}
+"""
+
 HIT_REST = {
     "EventType": "pageview",
     "CounterID": 1,

@@ -6,14 +6,18 @@ import re
 import uuid
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import cache
 
 import fastavro
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from google.protobuf.message_factory import GetMessageClass
 
-from benchmarks.schema import AVRO_SCHEMA, HIT_REST, ITEMS
-from tallystream.batch.model import AVRO, JSON, Batch
+from benchmarks.schema import AVRO_SCHEMA, HIT_REST, ITEMS, PROTO
+from tallystream.batch.model import JSON, Batch
+from tallystream.formats.protobuf.compiling import compile_text
+from tallystream.formats.protobuf.schemas import Schema
 
 START_MS = 1_772_323_200_000
 """2026-03-01. A million events span a day."""
@@ -51,7 +55,7 @@ class Totals:
 @dataclass(frozen=True)
 class Workload:
     kind: str
-    """A key of TEMPLATES, or `avro`."""
+    """A key of TEMPLATES or of BINARY."""
     dirty: bool = False
     items: int = ITEMS
     traced: bool = False
@@ -67,7 +71,8 @@ class Workload:
             ids = np.where(chance.random(len(ids)) < REPEATED, earlier, ids)
             flaws = (chance.random(len(ids)) < BAD) * chance.integers(1, 4, len(ids))
         columns = self._columns(ids)
-        bodies = _avro(columns) if self.kind == "avro" else _fill(TEMPLATES[self.kind], columns)
+        encode = BINARY.get(self.kind)
+        bodies = encode(columns) if encode else _fill(TEMPLATES[self.kind], columns)
         if self.dirty:
             bodies = bodies.to_pylist()
             for row in np.flatnonzero(flaws):
@@ -79,7 +84,7 @@ class Workload:
     def batch(self, first, until):
         """The same messages, ready for the batch path, and the totals of the distinct events."""
         bodies, _, distinct = self.messages(first, until)
-        now, encoding = datetime.now(UTC), AVRO if self.kind == "avro" else JSON
+        now, encoding = datetime.now(UTC), self.kind if self.kind in BINARY else JSON
         place = {"source": 1, "offset": np.arange(first, until), "encoding": encoding}
         return Batch.of("events", value=bodies, sent_at=now, arrived_at=now, **place), distinct
 
@@ -108,6 +113,9 @@ class Workload:
 
     def _spoil(self, body, flaw):
         """Flaw 1 is a cut-off message, 2 a wrong type, and 3 text that cannot be cast."""
+        if self.kind == "protobuf":
+            # Half of a message can be a whole one, so it is cut inside its last field.
+            return body[:-1] if flaw < 3 else body[:-5] + b"x" + body[-4:]
         if flaw == 1 or (flaw == 2 and self.kind == "avro"):
             return body[: len(body) // 2]
         if self.kind == "avro":
@@ -146,3 +154,20 @@ def _avro(columns):
         fastavro.schemaless_writer(body := io.BytesIO(), schema, record)
         bodies.append(body.getvalue())
     return pa.array(bodies, pa.binary())
+
+
+@cache
+def _event_class():
+    return GetMessageClass(Schema([compile_text(PROTO, [])]).named("Event"))
+
+
+def _protobuf(columns):
+    event, bodies = _event_class(), []
+    for record in columns.drop_columns(["at", "day"]).to_pylist():
+        seconds, millis = divmod(record.pop("millis"), 1000)
+        at = {"seconds": seconds, "nanos": millis * 10**6}
+        bodies.append(event(at=at, **record).SerializeToString())
+    return pa.array(bodies, pa.binary())
+
+
+BINARY = {"avro": _avro, "protobuf": _protobuf}
