@@ -48,7 +48,7 @@ FULL = {
     "counts": {"b": 2, "a": 0},
     "cash": False,
     "rating": {},
-    "took": {"seconds": -1, "nanos": -500_000_000},
+    "took": {"seconds": 1, "nanos": 500_000_000},
     "km": 0.1,
     "hash": 2**64 - 1,
     "token": b"\xff\0",
@@ -97,7 +97,7 @@ def test_every_type_is_read_with_its_presence_or_its_default(work):
         "card": (None, None),
         "cash": (False, None),
         "rating": (0, None),
-        "took": (Decimal("-1.5"), None),
+        "took": (Decimal("1.5"), None),
         "km": (0.1, 0.0),
         "hash": (2**64 - 1, 0),
         "token": ("/wA=", ""),
@@ -112,6 +112,7 @@ def random_rides(count):
     """Some of them are cut short, have a byte changed, or are two messages, which merge."""
     chance = random.Random(1)
     others = {"card": "visa", "status": 9, "km": float("nan"), "at": {"seconds": 2**62}}
+    others |= {"took": {"nanos": -5}, "cents": -1, "turns": [], "rating": {"value": 300}}
     for _ in range(count):
         fields = {key: value for key, value in FULL.items() if chance.random() < 0.7}
         fields |= {key: value for key, value in others.items() if chance.random() < 0.1}
@@ -145,7 +146,8 @@ def test_columns_and_json_give_the_same_rows_whatever_the_neighbours(rides, monk
     messages = list(random_rides(400))
     with rides.open() as db:
         for stream in ("all", "converted"):
-            columns, in_bulk = classified(db, rides, stream, messages)
+            columns, _ = classified(db, rides, stream, messages)
+            _, in_bulk = classified(db, rides, stream, [ride(**FULL)])
             with monkeypatch.context() as patched:
                 patched.setattr(decode, "plan_bulk", lambda *_, **__: None)
                 patched.setattr(parsing, "AT_ONCE", 1)
@@ -170,7 +172,7 @@ def test_what_would_be_misread_as_a_default_is_rejected_alone(rides, monkeypatch
     monkeypatch.setattr(records, "MAX_BYTES", 1000)
     fields = {"cents": "int", "from.lat": "float?", "stops": "array", "at": "timestamp?"}
     few = {"cents": "int", "at": "timestamp"}
-    columns = {"sent": "_sent_at", "cents": "cents", "stops": "stops"}
+    columns = {"sent": "_sent_at", "lat": "from.lat", **{it: it for it in ("cents", "stops", "at")}}
     sent = {"time": "sent", "from": {"rides": {"columns": columns}}}
     write_project(
         rides,

@@ -1,85 +1,53 @@
-"""Reads a contract's fields from many messages of one type, as columns.
+"""How a contract's fields are read from many messages of one type, as columns."""
 
-The loops over messages run in C, except for values that must become text: JSON, bytes, a duration.
-"""
-
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import partial
-from operator import attrgetter, itemgetter, methodcaller
-from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from google.protobuf.descriptor import FieldDescriptor
 
 from tallystream.clickhouse.quoting import literal
-from tallystream.compiler.contract import MAX_BYTES, PRESENT, DecodedValue, json_forms
+from tallystream.compiler.contract import PRESENT, DecodedValue, json_forms
 from tallystream.compiler.plans import Contract, Slot
-from tallystream.compiler.values import END_MICRO
-from tallystream.formats.avro.values import to_json
+from tallystream.formats.protobuf import columns
+from tallystream.formats.protobuf.columns import TEXT, Chunk, Path, as_text, leaf_of
 from tallystream.formats.protobuf.fields import type_of
-from tallystream.formats.protobuf.known_types import BILLION, TIMESTAMP, is_wrapper, single
-from tallystream.formats.protobuf.records import Member, Record, TooLarge, Values
+from tallystream.formats.protobuf.records import Record
+from tallystream.formats.protobuf.unknown import UnknownFields
 from tallystream.project.types import Type
 
 _FORMS = {"string": "string", "timestamp": "string", "date": "string", "bool": "bool"}
 """The JSON type of each type's values, unless that is a number."""
-_ARROW = {"int": np.int64, "uint": np.uint64, "float": np.float64, "bool": np.bool_}
 _UNCHECKED = ("array", "object", "any")
 _ALWAYS_VALID = ("int", "uint", "bool", "string", "array", "object")
-_TEXT = Type("string")
-_ABSENT = DecodedValue("CAST(NULL, 'Nullable(String)')", _TEXT)
+_ABSENT = DecodedValue("CAST(NULL, 'Nullable(String)')", TEXT)
+
+Column = Callable[[Chunk], pa.Array]
 
 
 class _NotInBulk(Exception):
     """The contract reads something that only the slower path through JSON reads correctly."""
 
 
-class _Chunk:
-    """Messages of one type, and the messages inside them."""
-
-    def __init__(self, messages: Sequence[Any]) -> None:
-        self._found = {(): (messages, np.ones(len(messages), bool))}
-        self.fits = np.ones(len(messages), bool)
-        """False for a message that must go through JSON after all."""
-
-    def at(self, path: tuple[Member, ...]) -> tuple[Sequence[Any], np.ndarray]:
-        """Each message's value at a path, or its default; and whether the message has one."""
-        if path not in self._found:
-            (parents, present), member = self.at(path[:-1]), path[-1]
-            values = list(map(attrgetter(member.field.name), parents))
-            if member.has_presence:
-                present = _booleans(map(methodcaller("HasField", member.field.name), parents))
-            elif member.default_is_absent:
-                present = present & _booleans(map(bool, values))
-            self._found[path] = values, present
-        return self._found[path]
-
-
-def _booleans(values: Iterator[bool]) -> np.ndarray:
-    return np.frombuffer(bytes(values), bool)
-
-
-class _Leaf(NamedTuple):
-    read: Callable[[Sequence[Any]], pa.Array]
-    type: Type
-    """Of what `read` gives."""
-
-
-Column = Callable[[_Chunk], pa.Array]
-
-
 @dataclass(frozen=True)
 class Bulk:
+    root: Record
+    closed: bool
     columns: dict[str, Column]
     carriers: dict[str, DecodedValue]
+    unknown: UnknownFields | None
+    """For the columns that are made of parsed messages."""
 
-    def table(self, messages: Sequence[Any], rows: np.ndarray) -> pa.Table:
-        """Without the messages that it cannot read."""
-        chunk = _Chunk(messages)
-        columns = {name: read(chunk) for name, read in self.columns.items()}
-        table = pa.table({"row": pa.array(rows, pa.uint32()), **columns})
+    def table(self, bodies: pa.LargeBinaryArray, rows: np.ndarray) -> pa.Table:
+        """For bodies that are not corrupt. It leaves out those that it cannot read."""
+        chunk = Chunk(self.root, bodies, closed=self.closed)
+        found = {name: read(chunk) for name, read in self.columns.items()}
+        if self.closed:
+            chunk.fields(())
+        if self.unknown:
+            chunk.fits[list(self.unknown.faults(self.root, chunk.messages))] = False
+        table = pa.table({"row": pa.array(rows, pa.uint32()), **found})
         return table if chunk.fits.all() else table.filter(chunk.fits)
 
 
@@ -89,7 +57,9 @@ def plan_bulk(root: Record, contract: Contract) -> Bulk | None:
         carriers = {slot.column: planner.carrier(slot) for slot in contract.slots if slot.keys}
     except _NotInBulk:
         return None
-    return Bulk(planner.columns, carriers)
+    parsed = replace(contract, slots=tuple(planner.parsed))
+    unknown = UnknownFields(parsed) if planner.parsed else None
+    return Bulk(root, contract.closed, planner.columns, carriers, unknown)
 
 
 class _Planner:
@@ -97,19 +67,20 @@ class _Planner:
         self._root = root
         self._contract = contract
         self.columns: dict[str, Column] = {}
+        self.parsed: list[Slot] = []
 
     def carrier(self, slot: Slot) -> DecodedValue:
-        record, path = self._root, tuple[Member, ...]()
+        record, path = self._root, Path()
         for depth, key in enumerate(slot.keys):
             declared, rest = self._contract.children[slot.keys[:depth]], slot.keys[depth + 1 :]
             if self._contract.closed and record.keys - set(declared):
                 raise _NotInBulk
             if key not in record.keys:
-                return self._absent(slot)
+                return self._absent(slot, path)
             if key not in record.members:
                 if rest:
                     raise _NotInBulk
-                return self._not_a_field(slot, path, key, record.constants.get(key))
+                return self._not_a_field(slot, path, key, record)
             member = record.members[key]
             path = (*path, member)
             if rest and member.is_map:
@@ -120,19 +91,20 @@ class _Planner:
                 record = member.record
         return self._field(slot, path)
 
-    def _absent(self, slot: Slot) -> DecodedValue:
+    def _absent(self, slot: Slot, path: Path) -> DecodedValue:
+        if path and self._contract.closed:
+            raise _NotInBulk
         if not slot.field.type.item:
             return _ABSENT
         if not slot.field.type.optional:
             raise _NotInBulk
-        return DecodedValue("emptyArrayString()", Type("array", item=_TEXT))
+        return DecodedValue("emptyArrayString()", Type("array", item=TEXT))
 
-    def _not_a_field(
-        self, slot: Slot, path: tuple[Member, ...], key: str, constant: object
-    ) -> DecodedValue:
-        """A constant or, without one, a oneof."""
+    def _not_a_field(self, slot: Slot, path: Path, key: str, record: Record) -> DecodedValue:
+        """A constant or a oneof."""
+        constant = record.constants.get(key)
         if constant == [] and slot.field.type.item and (slot.field.type.optional or not path):
-            return DecodedValue("emptyArrayString()", Type("array", item=_TEXT))
+            return DecodedValue("emptyArrayString()", Type("array", item=TEXT))
         if isinstance(constant, list | dict):
             if slot.field.type.required != Type("array" if constant == [] else "object"):
                 raise _NotInBulk
@@ -140,50 +112,41 @@ class _Planner:
             kinds = {str: "string", bool: "bool", type(None): "string"}
             self._check_form(slot, slot.field.type, kinds.get(type(constant), "float"))
         if constant is None:
-            which = methodcaller("WhichOneof", key)
-            return self._column(slot, path, lambda values: _strings(list(map(which, values))))
-        text = _text(constant)
+            oneof = record.descriptor.oneofs_by_name[key]
+            return self._column(slot, partial(columns.oneof_column, path, oneof))
         if not path:
-            return DecodedValue(f"toNullable({literal(text)})", _TEXT)
-        return self._column(slot, path, lambda values: pa.repeat(text, len(values)))
+            return DecodedValue(f"toNullable({literal(as_text(constant))})", TEXT)
+        return self._column(slot, partial(columns.constant_column, path, as_text(constant)))
 
-    def _in_map(self, slot: Slot, path: tuple[Member, ...], rest: tuple[str, ...]) -> DecodedValue:
+    def _in_map(self, slot: Slot, path: Path, rest: tuple[str, ...]) -> DecodedValue:
         member = path[-1]
         by_text = member.field.message_type.fields_by_name["key"].type == member.field.TYPE_STRING
         if len(rest) > 1 or self._contract.closed or not (by_text and member.single):
             raise _NotInBulk
         self._check_form(slot, slot.field.type, member.single.type.kind)
-        get, read = methodcaller("get", rest[0]), member.single.read or (lambda value: value)
+        self.parsed.append(slot)
+        return self._column(slot, partial(columns.map_column, path, rest[0]))
 
-        def texts(maps: Sequence[Any]) -> pa.Array:
-            return _strings([None if it is None else _text(read(it)) for it in map(get, maps)])
-
-        return self._column(slot, path, texts)
-
-    def _field(self, slot: Slot, path: tuple[Member, ...]) -> DecodedValue:
+    def _field(self, slot: Slot, path: Path) -> DecodedValue:
         kind, member = slot.field.type, path[-1]
         own = type_of(member)
         always = kind.optional or not any(it.has_presence or it.default_is_absent for it in path)
         valid = kind.required == own and (own.item or own).kind in _ALWAYS_VALID
-        if (
-            valid
-            and always
-            and slot.binds
-            and not (self._contract.keeps(slot) or slot.field.pattern)
-        ):
+        is_read = self._contract.keeps(slot) or self._contract.closed or slot.field.pattern
+        if valid and always and slot.binds and not is_read:
             return PRESENT
         if own.kind in _UNCHECKED and not kind.item:
             if kind.kind not in (own.kind, "any") or own.kind == "any":
                 raise _NotInBulk
-            self.columns[_name(slot)] = partial(_json_column, path)
-            return DecodedValue(_name(slot), _TEXT)
+            self.parsed.append(slot)
+            return self._column(slot, partial(columns.json_column, path))
         if bool(kind.item) != bool(own.item):
             raise _NotInBulk
         self._check_form(slot, kind.item or kind, (own.item or own).kind)
-        leaf = _leaf(member.field, kind.item or kind, as_text=bool(slot.field.pattern))
+        leaf = leaf_of(member.field, kind.item or kind, exact_text=bool(slot.field.pattern))
         if not kind.item:
-            return self._column(slot, path, leaf.read, leaf.type)
-        self.columns[_name(slot)] = partial(_list_column, path, leaf, kind.optional)
+            return self._column(slot, partial(columns.value_column, path, leaf), leaf.type)
+        self.columns[_name(slot)] = partial(columns.list_column, path, leaf, kind.optional)
         items = f"arrayMap(each -> {_typed('assumeNotNull(each)', leaf.type)}, {_name(slot)})"
         return DecodedValue(items, Type("array", item=leaf.type))
 
@@ -193,20 +156,7 @@ class _Planner:
         if _FORMS.get(own, "number") not in json_forms(kind, slot, self._contract):
             raise _NotInBulk
 
-    def _column(
-        self,
-        slot: Slot,
-        path: tuple[Member, ...],
-        read: Callable[[Sequence[Any]], pa.Array],
-        kind: Type = _TEXT,
-    ) -> DecodedValue:
-        def column(chunk: _Chunk) -> pa.Array:
-            values, present = chunk.at(path)
-            found = read(values)
-            if present.all():
-                return found
-            return found.take(pa.array(np.arange(len(found)), mask=~present))
-
+    def _column(self, slot: Slot, column: Column, kind: Type = TEXT) -> DecodedValue:
         self.columns[_name(slot)] = column
         return DecodedValue(_typed(_name(slot), kind), kind)
 
@@ -219,88 +169,3 @@ def _typed(column: str, kind: Type) -> str:
     if kind.kind == "timestamp":
         return f"fromUnixTimestamp64Micro({column}, 'UTC')"
     return f"toBool({column})" if kind.kind == "bool" else column
-
-
-def _leaf(field: FieldDescriptor, wanted: Type, *, as_text: bool) -> _Leaf:
-    """Reads a field's values in their own type where the contract then gives the same result."""
-    own = single(field)
-    assert own
-    if is_wrapper(field.message_type):
-        inner = _leaf(field.message_type.fields_by_name["value"], wanted, as_text=as_text)
-        return _Leaf(lambda values: inner.read(list(map(attrgetter("value"), values))), inner.type)
-    kind, read = own.type.kind, own.read or (lambda value: value)
-
-    def texts(values: Sequence[Any]) -> pa.Array:
-        return _strings(list(map(_text, map(read, values))))
-
-    def strings(values: Sequence[Any]) -> pa.Array:
-        try:
-            return _strings(values)
-        except pa.ArrowInvalid:
-            return texts(values)
-
-    def names(values: Sequence[Any]) -> pa.Array:
-        numbers = _numbers(np.int64, values).dictionary_encode()
-        return texts(numbers.dictionary.to_pylist()).take(numbers.indices)
-
-    def short_floats(values: Sequence[Any]) -> pa.Array:
-        return _numbers(np.float32, values).cast(pa.string()).cast(pa.float64())
-
-    if field.enum_type or field.type == field.TYPE_STRING:
-        return _Leaf(names if field.enum_type else strings, _TEXT)
-    if as_text or (kind in ("float", "timestamp") and wanted.kind != kind):
-        return _Leaf(texts, _TEXT)
-    if field.message_type and field.message_type.full_name == TIMESTAMP:
-        return _Leaf(_micros, own.type)
-    if field.type == field.TYPE_FLOAT:
-        return _Leaf(short_floats, own.type)
-    if kind in _ARROW:
-        return _Leaf(partial(_numbers, _ARROW[kind]), own.type)
-    return _Leaf(texts, _TEXT)
-
-
-def _numbers(kind: Any, values: Sequence[Any]) -> pa.Array:
-    return pa.array(np.fromiter(values, kind, len(values)))
-
-
-def _strings(values: Sequence[Any]) -> pa.Array:
-    return pa.array(values, pa.string())
-
-
-def _text(value: object) -> str:
-    return value if isinstance(value, str) else to_json(value).decode()
-
-
-def _micros(times: Sequence[Any]) -> pa.Array:
-    """An invalid time becomes one that the contract finds out of range."""
-    seconds, nanos = (
-        np.fromiter(map(attrgetter(part), times), np.int64, len(times))
-        for part in ("seconds", "nanos")
-    )
-    valid = (nanos >= 0) & (nanos < BILLION) & (seconds > -(2**40)) & (seconds < 2**40)
-    return pa.array(np.where(valid, seconds * 10**6 + nanos // 1000, END_MICRO))
-
-
-def _list_column(path: tuple[Member, ...], leaf: _Leaf, optional: bool, chunk: _Chunk) -> pa.Array:
-    values, present = chunk.at(path)
-    if not optional:
-        # A list in the engine cannot be NULL.
-        chunk.fits &= present
-    lists = list(map(itemgetter(slice(None)), values))
-    ends = np.cumsum([0, *map(len, lists)], dtype=np.int32)
-    return pa.ListArray.from_arrays(ends, leaf.read([item for each in lists for item in each]))
-
-
-def _json_column(path: tuple[Member, ...], chunk: _Chunk) -> pa.Array:
-    values, present = chunk.at(path)
-    texts: list[bytes | None] = [None] * len(values)
-    for index in np.flatnonzero(present).tolist():
-        try:
-            text = to_json(Values().of_member(path[-1], values[index]))
-        except TooLarge:
-            text = None
-        if text and len(text) <= MAX_BYTES:
-            texts[index] = text
-        else:
-            chunk.fits[index] = False
-    return pa.array(texts, pa.large_string())

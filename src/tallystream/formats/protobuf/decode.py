@@ -16,7 +16,7 @@ from tallystream.formats.avro.values import to_json
 from tallystream.formats.chunks import TOO_LARGE
 from tallystream.formats.decoded import Decoded
 from tallystream.formats.protobuf.bulk import Bulk, plan_bulk
-from tallystream.formats.protobuf.parsing import parse
+from tallystream.formats.protobuf.parsing import parse, whole
 from tallystream.formats.protobuf.readers import Readers
 from tallystream.formats.protobuf.records import Record, TooLarge, Values
 from tallystream.formats.protobuf.unknown import UnknownFields
@@ -41,9 +41,8 @@ class ProtobufDecoder:
         texts: dict[int, bytes] = {}
         for record, own, bodies in self._by_record(batch, rows, into):
             if bulk := self._bulk_for(record):
-                self._in_bulk(bulk, record, own, bodies, into)
+                self._in_bulk(bulk, own, bodies, into)
                 rest = np.flatnonzero(np.isin(own, into.missing(own), kind="table"))
-                rest = rest[[row not in into.faults for row in own[rest].tolist()]]
                 own, bodies = own[rest], bodies.take(rest)
             for numbers, messages in self._parsed(record, own, bodies, into):
                 for row, message in zip(numbers.tolist(), messages, strict=True):
@@ -73,7 +72,7 @@ class ProtobufDecoder:
     ) -> Iterator[tuple[np.ndarray, list[Any]]]:
         """Chunks of rows with their messages. The other rows get their faults."""
         corrupt = np.ones(len(rows), bool)
-        for positions, messages in parse(record.descriptor, bodies) if len(rows) else ():
+        for positions, messages in parse(record.descriptor, bodies):
             corrupt[positions] = False
             own = rows[positions]
             if faults := self._unknown.faults(record, messages):
@@ -84,15 +83,14 @@ class ProtobufDecoder:
                 yield own, messages
         into.faults |= dict.fromkeys(rows[corrupt].tolist(), _CORRUPT)
 
-    def _in_bulk(
-        self, bulk: Bulk, record: Record, rows: np.ndarray, bodies: pa.Array, into: Decoded
-    ) -> None:
+    def _in_bulk(self, bulk: Bulk, rows: np.ndarray, bodies: pa.Array, into: Decoded) -> None:
         tables: list[pa.Table] = []
-        for own, messages in self._parsed(record, rows, bodies, into):
+        for positions, chunk in whole(bulk.root.descriptor, bodies):
             if not tables:
+                [(_, [first])] = parse(bulk.root.descriptor, chunk[:1])
                 with suppress(TooLarge):
-                    into.samples[int(own[0])] = as_json(record, messages[0])
-            tables.append(bulk.table(messages, own))
+                    into.samples[int(rows[positions[0]])] = as_json(bulk.root, first)
+            tables.append(bulk.table(chunk, rows[positions]))
         if not sum(map(len, tables)):
             return
         listed = "".join(f", {column}" for column in bulk.columns)

@@ -14,6 +14,7 @@ from tallystream.project.types import Type
 
 Read = Callable[[Any], Any]
 TIMESTAMP = "google.protobuf.Timestamp"
+DURATION = "google.protobuf.Duration"
 BILLION = 10**9
 _OUT_OF_RANGE = "out of range"
 
@@ -82,7 +83,7 @@ def _text(value: str | bytes) -> str:
 
 _MESSAGES = {
     TIMESTAMP: Single(Type("timestamp"), _moment),
-    "google.protobuf.Duration": Single(Type("decimal", places=9), _seconds),
+    DURATION: Single(Type("decimal", places=9), _seconds),
     "google.protobuf.Struct": Single(Type("object"), _struct),
     "google.protobuf.ListValue": Single(Type("array"), _list),
     "google.protobuf.Value": Single(Type("any"), _value),

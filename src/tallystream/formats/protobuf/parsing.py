@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -12,36 +13,48 @@ from google.protobuf.descriptor_pb2 import FileDescriptorProto
 from google.protobuf.message import DecodeError
 from google.protobuf.message_factory import GetMessageClass
 
-CHUNK_ROWS, CHUNK_BYTES = 4096, 2**20
-"""Parsed messages take many times their size, so only so many are held at once."""
+from tallystream.formats.registry.wire import some
+
+CHUNK_ROWS, CHUNK_BYTES = 2**14, 2**20
+"""A parsed message takes many times its size, so only so many are held at once."""
 AT_ONCE = 64
 """Messages in one call of the parser. A call costs more than a small message does, but one corrupt
 message fails the call, and its messages are then parsed one by one."""
 _FRAME = 5
 
 
-def parse(kind: Descriptor, bodies: pa.LargeBinaryArray) -> Iterator[tuple[np.ndarray, list[Any]]]:
-    """In chunks: the positions of the bodies that are not corrupt, and their messages."""
+def whole(kind: Descriptor, bodies: pa.Array) -> Iterator[tuple[np.ndarray, pa.LargeBinaryArray]]:
+    """In chunks: the positions of the bodies that are not corrupt, and those bodies."""
+    ends, first = np.cumsum(pc.binary_length(bodies).to_numpy()), 0
+    while first < len(bodies):
+        until = min(first + CHUNK_ROWS, int(ends.searchsorted(ends[first] + CHUNK_BYTES)))
+        chunk = bodies[first:until]
+        kept = np.delete(np.arange(len(chunk)), list(_corrupt(kind, chunk)))
+        if len(kept):
+            yield first + kept, some(chunk, kept)
+        first = until
+
+
+def parse(kind: Descriptor, bodies: pa.Array) -> Iterator[tuple[np.ndarray, list[Any]]]:
+    """The same, with each body's message."""
+    for positions, chunk in whole(kind, bodies):
+        yield positions, list(map(GetMessageClass(kind).FromString, chunk.to_pylist()))
+
+
+def _corrupt(kind: Descriptor, bodies: pa.LargeBinaryArray) -> Iterator[int]:
     one, several = GetMessageClass(kind).FromString, _list_of(kind).FromString
     sizes = pc.binary_length(bodies).to_numpy()
     data, starts = _framed(bodies, sizes), np.append(0, np.cumsum(sizes + _FRAME))
-    first = 0
-    while first < len(bodies):
-        until = min(first + CHUNK_ROWS, len(bodies))
-        until = min(until, int(starts.searchsorted(starts[first] + CHUNK_BYTES)))
-        messages, corrupt = [], []
-        for start in range(first, until, AT_ONCE):
-            end = min(start + AT_ONCE, until)
-            try:
-                messages += several(data[starts[start] : starts[end]]).messages[:]
-            except DecodeError:
-                for index, body in enumerate(bodies[start:end].to_pylist(), start - first):
-                    try:
-                        messages.append(one(body))
-                    except DecodeError:
-                        corrupt.append(index)
-        yield np.delete(np.arange(first, until), corrupt), messages
-        first = until
+    for first in range(0, len(bodies), AT_ONCE):
+        bounds = starts[first : first + AT_ONCE + 1]
+        try:
+            several(data[bounds[0] : bounds[-1]])
+        except DecodeError:
+            for index, (start, end) in enumerate(pairwise(bounds.tolist()), first):
+                try:
+                    one(data[start + _FRAME : end])
+                except DecodeError:
+                    yield index
 
 
 def _framed(bodies: pa.LargeBinaryArray, sizes: np.ndarray) -> bytes:

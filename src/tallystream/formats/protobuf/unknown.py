@@ -33,7 +33,8 @@ class UnknownFields:
     def __init__(self, contract: Contract) -> None:
         self._closed = contract.closed
         self._wanted = _Wanted()
-        for slot in (slot for slot in contract.slots if slot.keys):
+        read = (slot for slot in contract.slots if contract.keeps(slot) or contract.closed)
+        for slot in (slot for slot in read if slot.keys):
             node = self._wanted
             for key in slot.keys:
                 node = node.setdefault(key, _Wanted())
