@@ -15,7 +15,7 @@ from google.protobuf.message_factory import GetMessageClass
 
 from tallystream.formats.registry.wire import some
 
-CHUNK_ROWS, CHUNK_BYTES = 2**14, 2**20
+CHUNK_ROWS, CHUNK_BYTES = 2**13, 2**20
 """A parsed message takes many times its size, so only so many are held at once."""
 AT_ONCE = 64
 """Messages in one call of the parser. A call costs more than a small message does, but one corrupt

@@ -34,6 +34,11 @@ _VARINTS: dict[int, Any] = {
 }
 _WIDTHS = np.array([0, 8, 0, 0, 0, 4, 0, 0])
 """By wire type."""
+_GROUPS = (
+    (0x007F007F007F007F, 0x7F007F007F007F00, 1),
+    (0x00003FFF00003FFF, 0x3FFF00003FFF0000, 2),
+    (0x000000000FFFFFFF, 0x0FFFFFFF00000000, 4),
+)
 
 
 class Bodies:
@@ -51,24 +56,41 @@ class Bodies:
         bounds = bounds - bounds[0]
         self.messages = Spans(self, np.arange(len(bodies)), bounds[:-1], bounds[1:])
 
-    def varints(self, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The numbers at some places, and the places after them."""
-        first = self.bytes[places]
+    def varints(self, places: np.ndarray) -> np.ndarray:
+        """The numbers at some places."""
+        return self.varints_and_ends(places)[0]
+
+    def varints_and_ends(self, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        first = self.bytes.take(places)
         if not len(places) or first.max() < 128:
             return first.astype(np.uint64), places + 1
-        words = self.words[places]
-        last_bytes = ~words & 0x8080808080808080
-        own_bits = last_bytes ^ (last_bytes - 1)
-        numbers = words & own_bits & 0x7F7F7F7F7F7F7F7F
-        numbers = (numbers & 0x007F007F007F007F) | (numbers & 0x7F007F007F007F00) >> 1
-        numbers = (numbers & 0x00003FFF00003FFF) | (numbers & 0x3FFF00003FFF0000) >> 2
-        numbers = (numbers & 0x000000000FFFFFFF) | (numbers & 0x0FFFFFFF00000000) >> 4
-        ends = places + (np.bitwise_count(own_bits) >> 3)
-        if len(longer := np.flatnonzero(last_bytes == 0)):
+        numbers, own_bits, ends, longer = self._measure(places)
+        numbers &= own_bits
+        # Each step joins neighbouring groups of bits, and closes the gap between them.
+        for low, high, gap in _GROUPS:
+            upper = numbers & high
+            upper >>= gap
+            numbers &= low
+            numbers |= upper
+        if len(longer):
             ninth, tenth = (self.bytes[places[longer] + at].astype(np.uint64) for at in (8, 9))
             numbers[longer] |= (ninth & 127) << 56 | (tenth * (ninth >> 7)) << 63
-            ends[longer] += 1 + (ninth > 127)
         return numbers, ends
+
+    def varint_ends(self, places: np.ndarray) -> np.ndarray:
+        return self._measure(places)[2]
+
+    def _measure(self, places: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """Each varint's word, a mask of its bytes in that, its end, and which are longer."""
+        words = self.words[places]
+        last_bytes = ~words
+        last_bytes &= 0x8080808080808080
+        own_bits = last_bytes - 1
+        own_bits ^= last_bytes
+        ends = places + (np.bitwise_count(own_bits) >> 3)
+        longer = np.flatnonzero(last_bytes == 0)
+        ends[longer] += 1 + (self.bytes[places[longer] + 8] > 127)
+        return words, own_bits, ends, longer
 
 
 class Spans(NamedTuple):
@@ -93,7 +115,7 @@ class Spans(NamedTuple):
             bits = self.bodies.words[self.starts].astype(f"<u{np.dtype(kind).itemsize}")
             values: np.ndarray = bits.view(kind)
         else:
-            values = self.bodies.varints(self.starts)[0].astype(_VARINTS[field.type])
+            values = self.bodies.varints(self.starts).astype(_VARINTS[field.type])
             if field.type in (Field.TYPE_SINT32, Field.TYPE_SINT64):
                 values = (values >> 1).astype(np.int64) ^ -(values & 1).astype(np.int64)
         if not field.is_repeated:
@@ -114,26 +136,25 @@ class Fields:
         self._messages, bodies = messages, messages.bodies
         owners = np.flatnonzero(messages.starts < messages.ends)
         places, ends = messages.starts[owners], messages.ends[owners]
-        steps = [(owners[:0], owners[:0], places[:0], places[:0])]
+        steps = [(owners[:0], np.zeros(0, np.int32), np.zeros(0, np.uint8), ends[:0], ends[:0])]
         while len(owners) and len(steps) <= STEPS:
-            unsigned, starts = bodies.varints(places)
-            tags = unsigned.view(np.int64)
-            kinds = tags & 7
-            sizes, after = bodies.varints(starts)
-            sized = kinds == SIZED
-            places = np.where(kinds == VARINT, after, starts + _WIDTHS[kinds])
-            if sized.any():
-                starts = np.where(sized, after, starts)
-                places = np.where(sized, after + sizes.view(np.int64), places)
-            steps.append((owners, tags, starts, places))
+            tags, starts = bodies.varints_and_ends(places)
+            numbers, kinds = (tags >> 3).astype(np.int32), tags.astype(np.uint8) & 7
+            places = starts + _WIDTHS.take(kinds)
+            if (own := _those(kinds == VARINT)) is not None:
+                places[own] = bodies.varint_ends(starts[own])
+            if (own := _those(kinds == SIZED)) is not None:
+                sizes, starts[own] = bodies.varints_and_ends(starts[own])
+                places[own] = starts[own] + sizes.view(np.int64)
+            steps.append((owners, numbers, kinds, starts, places))
             # Wire type 3 begins a group, whose fields follow it with no length.
             if (group := kinds == 3).any():
                 messages.leave(owners[group])
             if not (more := (places < ends) & ~group).all():
                 owners, places, ends = owners[more], places[more], ends[more]
         messages.leave(owners)
-        self._owners, tags, self._starts, self._ends = map(np.concatenate, zip(*steps, strict=True))
-        self._numbers, self._kinds = (tags >> 3).astype(np.int32), (tags & 7).astype(np.int8)
+        found = map(np.concatenate, zip(*steps, strict=True))
+        self._owners, self._numbers, self._kinds, self._starts, self._ends = found
 
     def leave_unknown(self, kind: Descriptor) -> None:
         self._messages.leave(self._owners[~np.isin(self._numbers, list(kind.fields_by_number))])
@@ -183,12 +204,19 @@ class Fields:
 
     def _find(self, field: Field, kind: int, or_kind: int = -1) -> np.ndarray:
         found = np.flatnonzero(self._numbers == field.number)
-        fitting = (self._kinds[found] == kind) | (self._kinds[found] == or_kind)
+        kinds = self._kinds.take(found)
+        fitting = (kinds == kind) | (kinds == or_kind)
         if fitting.all():
             return found
         self._messages.leave(self._owners[found[~fitting]])
         own: np.ndarray = found[fitting]
         return own
+
+
+def _those(chosen: np.ndarray) -> np.ndarray | slice | None:
+    """An index for the chosen values. As a rule, messages have the same field at one step."""
+    count = np.count_nonzero(chosen)
+    return slice(None) if count == len(chosen) else np.flatnonzero(chosen) if count else None
 
 
 def _wire_type(field: Field) -> int:
