@@ -96,6 +96,7 @@ def call(number, kind, **more):
 
 def order(number, event, revenue, **more):
     properties = {"order_id": number, "revenue": revenue, "currency": "EUR"}
+    properties["products"] = [{"sku": "s1", "price": revenue, "quantity": 2}]
     return call(number, "track", event=event, properties=properties, **more)
 
 
@@ -115,6 +116,7 @@ def test_an_export_of_segment_calls(work):
     counts = figures(work, "calls", "people", "users", "visitors", "revenue", "order_value")
     assert counts == [5, 3, 1, 3, Decimal("20.20"), Decimal("10.10")]
     assert [row["value"] for row in work.rows("query", "calls", "--grain", "day")] == [3, 2]
+    assert figures(work, "call_products_revenue") == [Decimal("40.40")]
     stored = stored_text(work, "calls", "_raw")
     assert "SECRET" not in stored and "203.0.113" not in stored
 
@@ -141,3 +143,58 @@ def test_a_project_for_segment_needs_no_sample(work):
     work.write(jsonl(CALLS), "calls.jsonl")
     work.cli("load", "events", "calls.jsonl")
     assert figures(work, "events", "people", "revenue") == [5, 3, Decimal("20.20")]
+
+
+def test_orders_with_line_items_get_a_second_fact(work):
+    orders = [
+        {
+            "id": n,
+            "at": "2026-03-01T10:00:00Z",
+            "customer": {"id": n % 4},
+            "total": 100.5,
+            "tags": [{"key": "a", "value": "b"}],
+            "items": [
+                {"sku": f"s{i}", "qty": i + 1, "price": "2.50", "gift_email": "a@example.org"}
+                for i in range(n % 4)
+            ],
+        }
+        for n in range(12)
+    ]
+    start(work, jsonl([*orders, orders[3]]), "orders.jsonl")
+    items = [item for order in orders for item in order["items"]]
+    units = sum(item["qty"] for item in items)
+    found = figures(work, "total", "order_items", "order_items_revenue", "order_items_total_qty")
+    assert found == [1206, len(items), units * Decimal("2.5"), units]
+    assert [row["value"] for row in work.rows("query", "order_items", "--by", "item.sku")] == [
+        9,
+        6,
+        3,
+    ]
+    assert "example.org" not in stored_text(work, "orders", "order_items", "_raw")
+
+
+def test_messages_that_are_arrays(work, kafka):
+    events = [{"at": f"2026-03-01T10:{n:02}:00Z", "user": n % 4, "amount": 1.5} for n in range(12)]
+    topic = kafka.topic()
+    kafka.produce(topic, [json.dumps(it).encode() for it in (events[:5], events[5:11], events[11])])
+    said = work.cli("init", "--topic", topic, "--name", "paid", "--kafka", kafka.address).out
+    assert ACCEPTS in said
+    work.cli("run", "--drain")
+    assert figures(work, "paid", "users", "total_amount") == [12, 4, 18]
+
+
+def test_a_batch_of_events_is_one_fact_and_the_batch_is_not_summed(work):
+    batches = [
+        {
+            "sent_at": "2026-03-09T00:00:00Z",
+            "device_id": f"d{n % 2}",
+            "count": 3,
+            "events": [{"id": f"e{n + i}", "ts": 1772368200000, "clicks": 2} for i in range(3)],
+        }
+        for n in range(10)
+    ]
+    start(work, jsonl(batches), "taps.jsonl")
+    assert list(load_project(work.folder).facts) == ["taps"]
+    assert figures(work, "taps", "total_clicks") == [12, 24]
+    assert "total_count" not in load_project(work.folder).metrics
+    assert work.rows("query", "taps", "--grain", "day")[0]["bucket"].startswith("2026-03-01")

@@ -8,12 +8,11 @@ from functools import cached_property
 from typing import Any
 
 from tallystream.formats.field_names import terms, words
+from tallystream.project.elements import ITEM
 from tallystream.project.model import Field
 
 MOSTLY = 0.75
 """If this share of messages has one form, the rest count as broken."""
-ITEM = "item"
-"""What a route with `each` calls an element."""
 CODES = re.compile("no|nr|num|number|code|sku|zip|postcode|phone|ean|isbn|iban|ref|version")
 IDS = re.compile("id|uuid|guid|uid|oid|key|pk")
 

@@ -47,6 +47,8 @@ class Profile:
     """The messages that are not an exact repeat of another."""
     left_out: int
     """Fields past MAX_FIELDS."""
+    in_arrays: bool = False
+    """Whether the messages come several to an array."""
 
 
 def profile(sample: Sample) -> Profile:
@@ -54,6 +56,12 @@ def profile(sample: Sample) -> Profile:
     values = parse_all([record.value for record in records])
     messages = [value for value in values if value and type(value) is dict]
     texts = {it.value for it, value in zip(records, values, strict=True) if type(value) is dict}
+    arrays = {it.value: v for it, v in zip(records, values, strict=True) if v and type(v) is list}
+    # One array among many objects is a broken message.
+    if in_arrays := len(arrays) * 20 > len(texts):
+        elements = [it for array in arrays.values() for it in array if it and type(it) is dict]
+        in_arrays, messages = bool(elements), messages + elements
+        texts |= {repr(element).encode() for element in elements}
     cells = any(record.encoding == JSON_FROM_CSV for record in records)
     if not messages:
         raise Error(
@@ -75,7 +83,7 @@ def profile(sample: Sample) -> Profile:
             "line of column names."
         )
     columns = named_columns(found)
-    return Profile(columns, len(messages), len(texts), len(found) - len(columns))
+    return Profile(columns, len(messages), len(texts), len(found) - len(columns), in_arrays)
 
 
 def named_columns(found: Sequence[Found]) -> list[Column]:

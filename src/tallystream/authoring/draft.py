@@ -12,6 +12,7 @@ from tallystream.authoring.columns import MAX_FIELDS, Profile
 from tallystream.authoring.mapping import Proposal
 from tallystream.authoring.sample import Sample
 from tallystream.formats.avro.resolution import RECORD_NAME
+from tallystream.project.elements import MESSAGE
 from tallystream.project.model import Csv, Project
 from tallystream.project.writing import field_lines, listed, scalar
 
@@ -96,7 +97,8 @@ class Draft:
         if types := list(_types(project, proposal)):
             lines += comment("The routes differ in these. A value that would change is rejected.")
             lines += section("types", types)
-        route = [*self._own_key(project, proposal), *section("columns", _mapped(proposal))]
+        route = [*self._each(self.facts[0]), *self._own_key(project, proposal)]
+        route += section("columns", _mapped(proposal))
         lines += section("from", section(self.name, route))
         return document([self._streams(), section("facts", section(fact.name, lines))])
 
@@ -189,8 +191,8 @@ class Draft:
                 "the time of the load."
             )
         yield f"time: {scalar(time)}"
-        route = []
-        if computed:
+        route = list(self._each(choices))
+        if computed or choices.item_fields:
             columns = computed | {it.name: it.sql for it in choices.columns} | computed
             route += section("columns", (f"{scalar(n)}: {scalar(e)}" for n, e in columns.items()))
         if route:
@@ -204,6 +206,15 @@ class Draft:
         if choices.by:
             yield from comment("The dashboard's breakdowns: columns with few values.")
             yield from section("by", (f"- {scalar(column.name)}" for column in choices.by))
+
+    def _each(self, choices: Choices) -> Iterator[str]:
+        if choices.each == MESSAGE:
+            yield "# A message is an array, and the stream's fields describe each element."
+            yield f"each: {MESSAGE}"
+        elif choices.each:
+            yield "# A row for each element of this list. Its fields are under `item`."
+            yield f"each: {scalar(choices.each)}"
+            yield from section("fields", self._fields(choices.item_fields))
 
     def _key(self, choices: Choices) -> Iterator[str]:
         key = choices.key

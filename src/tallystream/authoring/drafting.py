@@ -7,11 +7,13 @@ from tallystream.authoring.changes import Changes, find_changes
 from tallystream.authoring.choices import Known, choose
 from tallystream.authoring.columns import Profile, profile
 from tallystream.authoring.draft import Draft
+from tallystream.authoring.items import events_fact, find_lists, item_facts, with_private_lists
 from tallystream.authoring.keys import Key
 from tallystream.authoring.private import mark_private
 from tallystream.authoring.sample import Sample
 from tallystream.authoring.times import with_unnamed_epoch
 from tallystream.errors import UsageError
+from tallystream.project.elements import MESSAGE
 
 
 def draft_of(sample: Sample, name: str | None, *, http: str | None = None) -> Draft:
@@ -32,7 +34,18 @@ def draft_of(sample: Sample, name: str | None, *, http: str | None = None) -> Dr
     else:
         columns = with_unnamed_epoch(columns)
         known = _known_of(changes) if changes else segment.known_of_table(columns) or Known()
-    facts = [choose(name, columns, found.distinct, known)]
+    # Every route of a stream of arrays reads those, and no other list.
+    lists = [] if found.in_arrays or changes else find_lists(columns)
+    if is_segment:
+        lists = [replace(it, fields=list(map(segment.lenient, it.fields))) for it in lists]
+    columns = with_private_lists(columns, lists)
+    if not is_segment and (events := events_fact(name, columns, lists, found.distinct)):
+        facts = [events]
+    else:
+        main = choose(name, columns, found.distinct, known)
+        facts = (
+            [replace(main, each=MESSAGE)] if found.in_arrays else [main, *item_facts(main, lists)]
+        )
     http = "segment" if http and is_segment else http
     found = replace(found, columns=columns)
     return Draft(name, sample, found, facts, changes=changes, is_segment=is_segment, http=http)

@@ -36,11 +36,13 @@ def guesses(draft: Draft) -> Iterator[str]:
         yield "  envelope debezium: the messages are changes to a table"
     main, *others = draft.facts
     if main.each:
-        yield f"  each     a row for each element of {main.each}"
+        held = "a message" if draft.profile.in_arrays else main.each
+        yield f"  each     a row for each element of {held}"
     yield from _about_fact(main)
     for other in others:
         metrics = ", ".join(metric.name for metric in other.metrics)
-        yield f"  each     the fact {other.name} has a row for each of {other.each}: {metrics}"
+        yield f"  each     a row of the fact {other.name} for each element of {other.each}"
+        yield f"           (metrics {metrics})"
     if doubts := draft.doubts:
         yield "Unsure, so check:"
         for doubt in doubts:

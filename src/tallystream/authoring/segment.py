@@ -59,7 +59,7 @@ def call_columns(columns: Sequence[Column]) -> list[Column]:
         is_covered = any(f"{name}.".startswith(f"{private}.") for private in _PRIVATE)
         is_parent = any(it.startswith(f"{name}.") for it in _PRIVATE)
         if not (is_covered or is_parent or column.keys[0] in _LEFT_OUT):
-            found += [_lenient(column)] * (column.kind != "object" or any(column.values))
+            found += [lenient(column)] * (column.kind != "object" or any(column.values))
     return found
 
 
@@ -117,7 +117,7 @@ def _empty(name: str, kind: str, rows: int) -> Column:
     return Column(name, Field(type=Type.parse(kind)), [None] * rows)
 
 
-def _lenient(column: Column) -> Column:
+def lenient(column: Column) -> Column:
     """Each SDK spells ids in its own way, and JavaScript computes money in floating point."""
     kind, places = column.field.type.nullable, column.places
     if kind.kind == "uuid" or (column.is_label and kind.kind == "int"):

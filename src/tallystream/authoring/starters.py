@@ -13,10 +13,11 @@ from tallystream.authoring.amounts import (
     measurable,
     unit_of,
 )
-from tallystream.authoring.column import ITEM, Column
+from tallystream.authoring.column import Column
 from tallystream.authoring.keys import subject_of
 from tallystream.authoring.people import Person
 from tallystream.formats.field_names import words
+from tallystream.project.elements import ITEM
 
 _GROUPS = re.compile("session|visit|invoice|order|transaction")
 """What several events can belong to."""
