@@ -218,3 +218,23 @@ def test_the_advice_on_dimensions_and_on_a_schema_s_fields_gives_a_recount(work)
         work.cli(*shlex.split(command)[1:])
     [totals] = work.rows("query", "parked", "gap", "schema")
     assert set(map(Decimal, totals.values())) == {sale(1)["total"] + sale(2)["total"]}
+
+
+def test_the_advice_reaches_messages_that_only_kafka_still_holds(work, real_kafka):
+    cases = {name: CASES[name] for name in ("measure", "optional")}
+    document = project(cases) | {"kafka": {"bootstrap.servers": real_kafka.address}}
+    for name, case in cases.items():
+        topic = real_kafka.topic()
+        document["streams"][name] |= {"topic": topic, "retention": {"raw": "1ms"}}
+        real_kafka.produce(topic, [*map(sale, OLD), *(case.change(sale(n)) for n in NEW)])
+    write(work, document)
+    with opened_once(work) as db:
+        work.cli("run", "--drain")
+        db.store.delete("_raw", "1")
+        status = work.cli("status", "--format", "json").json["streams"]
+    commands = [it for name in cases for it in follow(document, *status[name]["drift"])]
+    write(work, document)
+    for command in dict.fromkeys(commands):
+        work.cli(*shlex.split(command)[1:])
+    [totals] = work.rows("query", *cases)
+    assert set(map(Decimal, totals.values())) == {sum(sale(n)["total"] for n in (*OLD, *NEW))}

@@ -97,6 +97,9 @@ def test_the_whole_is_as_old_as_its_oldest_live_stream():
     whole = summary({"a": live, "b": replace(live, as_of=ago(9)), "c": loaded, "d": nightly})
     assert (whole.state, whole.as_of, whole.cause) == ("current", ago(9), None)
     assert summary({"a": live, "b": replace(live, as_of=None)}).as_of is None
+    down = StreamState("stale", "topic", waiting_for="broker", cause="No a.")
+    outage = summary({"a": down, "b": replace(down, cause="No b."), "c": down, "d": live})
+    assert (outage.state, outage.cause) == ("stale", "a, c: No a. Also waiting: b.")
     alone = summary({"c": loaded, "d": nightly})
     assert (alone.state, alone.as_of, alone.cause) == ("stale", ago(800), "d: Later.")
 
@@ -146,6 +149,7 @@ streams:
   priced: {{topic: priced, fields: *fields, batch: *b}}
   listed: {{topic: listed, fields: *fields, batch: *b}}
   loaded: {{fields: *fields}}
+  posted: {{http: true, fields: *fields}}
 dimensions:
   prices:
     key: id
@@ -170,7 +174,7 @@ def test_a_server_that_consumes_nothing_names_what_each_stream_waits_for(
     monkeypatch.setattr(route, "REUSE_SECONDS", 0.5)
     monkeypatch.setattr("tallystream.retry.LONGEST_WAIT", 1)
     monkeypatch.setattr("tallystream.monitoring.sampler.SAMPLE_SECONDS", 2)
-    monkeypatch.setattr("tallystream.sources.kafka.topics.TIMEOUT", 2.0)
+    monkeypatch.setattr(route, "TIMEOUT_SECONDS", 60)
     event, schema = {"at": "2026-03-01T10:00:00Z", "n": 1}, record("E", at=MILLIS, n="long")
     coded = framed(registry.register("coded-value", schema), bare(schema, {"at": AT, "n": 1}))
     with ExitStack() as held:
@@ -197,7 +201,7 @@ def test_a_server_that_consumes_nothing_names_what_each_stream_waits_for(
 
         found = await_streams("lag", **dict.fromkeys(TOPICS, 1), loaded=None)
         assert (found["state"], found["as_of"]) == ("stale", None)
-        assert {found["streams"][name]["waiting_for"] for name in TOPICS} == {"worker"}
+        assert {found["streams"][name]["waiting_for"] for name in (*TOPICS, "posted")} == {"worker"}
         assert found["streams"]["loaded"]["cause"] == "No message has ever arrived."
         assert client.get("/api/v1/state").status_code == 401
 
@@ -206,7 +210,7 @@ def test_a_server_that_consumes_nothing_names_what_each_stream_waits_for(
         names.unlink()
         with running(work.folder):
             waits = {"plain": None, "coded": "registry", "priced": "postgres", "listed": "file"}
-            await_streams("state", plain="current")
+            await_streams("state", plain="current", posted="current")
             found = await_streams("waiting_for", **waits)
             assert all(word in found["cause"] for word in ("registry", "Postgres", "names.csv"))
             status = work.cli("status", "--format", "json").json
@@ -234,6 +238,7 @@ def test_a_server_that_consumes_nothing_names_what_each_stream_waits_for(
             await_streams("state", plain="current")
 
         await_streams("waiting_for", plain="worker")
+        monkeypatch.setattr("tallystream.sources.kafka.topics.TIMEOUT", 1.0)
         kafka.close()
         found = await_streams("waiting_for", plain="broker")
         assert found["streams"]["plain"]["lag"] is None

@@ -95,10 +95,11 @@ def test_a_backlog_a_silent_stream_and_a_lost_server_are_called_what_they_are(wo
 
         sample(0, 1000)
         page.get_by_label("Window").select_option("15m")
-        expect(region(page, "Convergence")).to_contain_text("Caught up1,000 older landed")
+        expect(region(page, "Convergence")).to_contain_text("Caught up1,000 older ones landed")
 
         server.close()
-        expect(page.locator('.overview .panel[data-state="stale"]')).to_have_count(8)
+        expect(page.locator('.overview .panel[data-state="stale"]')).to_have_count(7)
+        expect(region(page, "State").get_by_text("clicks")).to_be_hidden()
         page.get_by_label("Window").select_option("6h")
         expect(region(page, "Ledger").locator(".panel")).to_have_attribute("data-state", "failed")
         expect(region(page, "Ledger").get_by_text("arrived")).to_be_hidden()

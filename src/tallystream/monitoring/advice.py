@@ -50,10 +50,14 @@ class Adviser:
             fields = self._stream.fields | fields
         lines = [line for name, field in fields.items() for line in field_lines(name, field)]
         commands = ["tallystream apply", *[f"tallystream replay {self._name}"] * replay]
-        if since and self._stream.topic and since < datetime.now(UTC) - self._stream.retention.raw:
+        if since and self._stream.topic and self.has_expired(since):
             facts = dict.fromkeys(fact for fact, *_ in self._db.project.routes(self._name))
             commands += [f"tallystream rebuild {fact}" for fact in facts]
         return Advice(condition, declared.section, "\n".join(lines), commands)
+
+    def has_expired(self, moment: datetime) -> bool:
+        """Whether `apply` no longer has the raw rows of that time."""
+        return moment < datetime.now(UTC) - self._stream.retention.raw
 
     def ignore(self, key: str) -> list[Advice]:
         if self._stream.extra_keys == "reject":

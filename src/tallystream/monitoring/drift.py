@@ -125,6 +125,8 @@ class _Drift:
             said += f" {_failure_text(declared, counts)}"
         elif declared.field.type.optional:
             said += f" Those messages are accepted, and count as having no {name}."
+            if not self._settings.topic and self._adviser.has_expired(self._first_seen(path)):
+                said += " To correct rows whose raw rows have expired, unload and load them again."
         finding = Finding(
             "renamed",
             name,
@@ -171,7 +173,7 @@ class _Drift:
             finding = replace(finding, summary=f"{said} {doubt}")
             return finding.advising(None, *aliases, *filter(None, [advice]))
         if not advice:
-            remedy = "No other declaration suits both the values and the project: fix the producer."
+            remedy = "No safe change was found. If the messages are wrong, fix the producer."
             finding = replace(finding, summary=f"{said} {remedy}")
         return finding.advising(advice)
 

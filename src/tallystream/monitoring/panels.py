@@ -178,7 +178,7 @@ MEANINGS = {
     "freshness": "Time since the last row reached the facts",
     "flow": "Deliveries per interval, with redeliveries",
     "rejects": "Of the messages that arrived in the window",
-    "convergence": "Offsets produced in Kafka, and landed here",
+    "convergence": "Produced in Kafka, and landed here",
     "lag": "Messages not yet read, by consumer group",
     "snapshots": "The last ten, whatever the window",
 }

@@ -141,12 +141,28 @@ def summary(streams: Mapping[str, StreamState]) -> State:
     worst = max((it.state for it in counted.values()), key=CONDITIONS.index, default=CONDITIONS[0])
     times = [each.as_of for each in live or streams.values() if each.as_of]
     as_of = (min(times) if len(times) == len(live) else None) if live else max(times, default=None)
-    named: dict[str, list[str]] = {}
-    for name, each in counted.items():
-        if each.state == worst and each.cause and (worst != "current" or not each.last_success):
-            named.setdefault(each.cause, []).append(name)
-    cause = " ".join(f"{', '.join(names)}: {text}" for text, names in named.items())
-    return State(worst, as_of, cause or None, dict(streams))
+    # A quiet producer is no cause for the whole, while a stream with no message at all is.
+    worst_ones = {
+        name: each
+        for name, each in counted.items()
+        if each.state == worst and each.cause and (worst != "current" or not each.last_success)
+    }
+    return State(worst, as_of, _causes(worst_ones) or None, dict(streams))
+
+
+def _causes(streams: Mapping[str, StreamState]) -> str:
+    """One cause for each thing that is waited for, since an outage gives each stream its own."""
+    groups: dict[str | None, list[str]] = {}
+    for name, each in streams.items():
+        groups.setdefault(each.waiting_for or each.cause, []).append(name)
+    sentences = []
+    for names in groups.values():
+        cause = streams[names[0]].cause
+        same = [name for name in names if streams[name].cause == cause]
+        sentences.append(f"{', '.join(same)}: {cause}")
+        if others := [name for name in names if name not in same]:
+            sentences.append(f"Also waiting: {', '.join(others)}.")
+    return " ".join(sentences)
 
 
 def fed_by(stream: Stream) -> Feed:

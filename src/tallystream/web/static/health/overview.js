@@ -3,6 +3,7 @@
 import { el, fill } from "../dom.js";
 import { number } from "../format.js";
 import { Panel } from "../panel.js";
+import { server } from "../streams.js";
 import { convergence, flow, freshness, lag, rejects, snapshots, unsampled } from "./panels.js";
 import { card, sum } from "./parts.js";
 import { States } from "./states.js";
@@ -67,7 +68,8 @@ export class Overview {
       panel.load(subject, async () => {
         const view = await reading;
         fill(section.querySelector("header p"), view.data.meanings[name]);
-        if (SAMPLED.includes(show)) panel.behind = () => unsampled(view.data);
+        if (SAMPLED.includes(show))
+          panel.behind = () => unsampled(view.data, server.reply?.streams);
         return show(view, parts);
       }),
     );

@@ -118,23 +118,20 @@ export async function convergence({ data, clock, ...view }, { figure, chart, lis
   const rows = data.convergence;
   const totals = total(rows, ["produced", "landed"]).map((row) => {
     const { state, lag } = stateOf(data, row.stream);
-    // More lands than is produced only while messages from before the window are read.
-    const backlog = state === "catching_up" && lag > 0 ? lag : 0;
-    return { ...row, gap: Math.max(0, row.produced - row.landed), backlog, lag };
+    // A backlog from before the window lands without being produced in it, and would hide a gap.
+    const gap = Math.max(0, row.produced - row.landed, lag ?? 0);
+    const older = Math.max(0, row.landed - row.produced);
+    return { ...row, gap, older, lag, catchingUp: state === "catching_up" && lag > 0 };
   });
-  const [gap, backlog] = [sum(totals, "gap"), sum(totals, "backlog")];
-  const earlier = sum(totals, "landed") + gap - sum(totals, "produced");
-  const [unread, isKnown] = [sum(totals, "lag"), totals.every((row) => row.lag !== null)];
+  const [gap, older] = [sum(totals, "gap"), sum(totals, "older")];
+  const caughtUp = totals.every((row) => row.lag === 0);
   const headline = (strong, text) => fill(figure, el("strong", {}, strong), text);
-  if (backlog) headline("Catching up", `${number(backlog)} to go`);
-  else if (gap) headline(number(gap), "more produced than landed");
-  else if (unread) headline(number(unread), "unread, from before this window");
-  else if (earlier) headline(isKnown ? "Caught up" : "Backlog", `${number(earlier)} older landed`);
-  else headline("0", "more produced than landed");
+  if (totals.some((row) => row.catchingUp)) headline("Catching up", `${number(gap)} to go`);
+  else if (gap || !older) headline(number(gap), "produced and not landed");
+  else headline(caughtUp ? "Caught up" : "Backlog", `${number(older)} older ones landed`);
   const gapText = (row) => {
-    if (row.backlog) return "catching up";
-    if (row.gap || !(row.lag || row.landed > row.produced)) return number(row.gap);
-    return row.lag === 0 ? "caught up" : "backlog";
+    if (row.gap || !row.older) return number(row.gap);
+    return row.lag === 0 ? "caught up" : "unknown";
   };
   const columns = [
     streamColumn(view),
@@ -154,8 +151,9 @@ export async function convergence({ data, clock, ...view }, { figure, chart, lis
 }
 
 /** `{since}` if a stream's last sample no longer tells its lag. */
-export function unsampled(data) {
-  const old = data.samples.filter((row) => stateOf(data, row.stream).lag === null);
+export function unsampled(data, latest = {}) {
+  const states = ({ stream }) => [stateOf(data, stream), latest[stream]];
+  const old = data.samples.filter((row) => states(row).some((it) => it?.lag === null));
   return old.length ? { since: Math.min(...old.map((row) => Date.parse(row.at))) } : null;
 }
 

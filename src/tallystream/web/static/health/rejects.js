@@ -134,7 +134,7 @@ export class Rejects {
     const title = [chosen.stream, chosen.class, chosen.field].filter(Boolean).join(" · ");
     const newest = `: the newest ${rows.length} at ${view.clock.at(view.clock.now)}`;
     const items = rows.map((row) => message(row, view.clock));
-    fill(content, el("h3", {}, title, newest), remedy(chosen), el("ol", {}, items));
+    fill(content, el("h3", {}, title, newest), remedy(chosen), el("ol", { tabindex: 0 }, items));
     if (isNew) content.firstChild.scrollIntoView({ block: "nearest" });
   }
 }

@@ -35,7 +35,9 @@ function item([name, stream], link) {
     { "data-state": idle ? "idle" : stream.state },
     el("a", { href: link({ stream: name }), class: "plain", "data-key": name }, name),
     ` ${facts.filter(Boolean).join(" · ")} `,
-    stream.cause && el("span", { class: "muted" }, stream.cause),
+    !(stream.state === "catching_up" && stream.lag) &&
+      stream.cause &&
+      el("span", { class: "muted" }, stream.cause),
   );
 }
 
@@ -52,7 +54,8 @@ export class States {
     const isSame = next.every((part, index) => part === this.#shown?.[index]);
     if (!(reply || error) || (isSame && this.#panel.status.state !== "loading")) return;
     this.#shown = next;
-    this.#panel.load(chosen ?? null, () => {
+    // A state that cannot be confirmed is not shown at all, so a failure is another subject.
+    this.#panel.load([chosen, Boolean(error)], () => {
       if (error) throw error;
       const order = (it) => -Object.keys(STATES).indexOf(it[1].state);
       const own = Object.entries(reply.streams).filter(([name]) => !chosen || name === chosen);
