@@ -103,6 +103,8 @@ services:
       CLICKHOUSE_USER: admin
       CLICKHOUSE_PASSWORD: ${ADMIN_PASSWORD:?see deploy/secrets.sh}
       CLICKHOUSE_DEFAULT_ACCESS_MANAGEMENT: 1
+      # Not only on an empty volume, so that another PROJECT's database gets its grants.
+      CLICKHOUSE_ALWAYS_RUN_INITDB_SCRIPTS: 1
     ports:
       - 127.0.0.1:8123:8123
     volumes:

@@ -14,6 +14,6 @@ mkdir -p "$folder/clickhouse"
         name=${user% *}
         role=$(printf '%s\n' "$grants" | grep -o "[^ ]*_$name." | head -n 1)
         hash=$(printf %s "${user#* }" | sha256sum | cut -d ' ' -f 1)
-        echo "CREATE USER $name IDENTIFIED WITH sha256_hash BY '$hash' DEFAULT ROLE $role;"
+        echo "CREATE USER OR REPLACE $name IDENTIFIED WITH sha256_hash BY '$hash' DEFAULT ROLE $role;"
     done
 } > "$folder/clickhouse/users.sql"

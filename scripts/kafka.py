@@ -241,6 +241,10 @@ class Broker:
             "ssl.keystore.location": keystore,
             "ssl.keystore.password": "throwaway",
             "sasl.enabled.mechanisms": "PLAIN",
+            # A topic or a group is open to all until it has an ACL.
+            "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+            "allow.everyone.if.no.acl.found": "true",
+            "super.users": "User:ANONYMOUS",
             "listener.name.secure.plain.sasl.jaas.config": (
                 "org.apache.kafka.common.security.plain.PlainLoginModule required "
                 f'user_tallystream="{self._password}";'

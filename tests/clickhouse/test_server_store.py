@@ -114,6 +114,16 @@ def test_failures_that_may_pass_are_told_from_those_that_will_not(front):
             front.heal()
 
 
+def test_clickhouse_cloud_chooses_the_database_engine_and_reads_see_the_last_write():
+    with (
+        Front(grants=["GRANT ALL ON *.*"], profile={"cloud_mode": 1}) as front,
+        connect(url=front.url) as store,
+    ):
+        assert value(store, "SELECT getSetting('select_sequential_consistency')") == 1
+        [created] = [it["sql"] for it in front.statements if "CREATE DATABASE" in it["sql"]]
+        assert "ENGINE" not in created
+
+
 def test_every_code_to_retry_is_one_of_the_engines(front):
     with connect(url=front.url) as store:
         codes = store.rows("SELECT errorCodeToName(toInt32(number)) AS name FROM numbers(2000)")
@@ -142,4 +152,5 @@ def test_the_writers_grants_suffice_whatever_the_servers_defaults(tmp_path, clus
                     assert db.store.rows(f"SELECT formatQuery({literal(statement)})")
                 with pytest.raises(EngineError, match="Not enough privileges"):
                     db.store.execute("CREATE DATABASE other")
+            assert work.cli("audit").out.endswith("Passed.\n")
             assert orders.numbers(work) == orders.recount(sent)

@@ -247,11 +247,16 @@ def test_data_sources_name_the_server_and_hold_no_secret(work):
         name: watched
         store:
           url: https://writer:hunter2@clickhouse.example
+          ca_file: ca.pem
         streams:
           events:
             fields:
               id: int
         """)
+    authority = "-----BEGIN CERTIFICATE-----\nTUlJ\n-----END CERTIFICATE-----\n"
+    work.write(
+        authority + authority.replace("CERTIFICATE", "KEY").replace("TUlJ", "hunter2"), "ca.pem"
+    )
     result = work.cli("monitoring", "out", "--target", "a:8000", "--target", "[::1]:8000")
     files = [work.folder / line for line in result.out.splitlines()]
     assert len(files) == 5
@@ -260,7 +265,8 @@ def test_data_sources_name_the_server_and_hold_no_secret(work):
     config, _, sources, _, board = map(load, files)
     assert config["scrape_configs"][0]["static_configs"] == [{"targets": ["a:8000", "[::1]:8000"]}]
     assert config["scrape_configs"][0]["authorization"] == {"credentials_file": "token"}
-    place = {"host": "clickhouse.example", "port": 8443, "secure": True}
+    place = {"host": "clickhouse.example", "port": 8443, "secure": True, "tlsAuthWithCACert": True}
+    assert sources["datasources"][1]["secureJsonData"]["tlsCACert"] == authority
     assert sources["datasources"][1]["jsonData"].items() >= place.items()
     used = {each["datasource"]["uid"] for each in board["panels"] if "targets" in each}
     assert used == {source["uid"] for source in sources["datasources"]}

@@ -69,6 +69,7 @@ def shard_filters(engines):
 
 
 def _limited_user(directory, grants, profile):
+    """The profile's `constraints` are given as XML."""
     defaults = "".join(f"<{key}>{value}</{key}>" for key, value in profile.items())
     file = Path(directory, "users.xml")
     file.write_text(f"""

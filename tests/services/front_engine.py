@@ -84,7 +84,8 @@ class Engine:
             raise self.error(62, "Syntax error (Multi-statements are not allowed)")
         settings = {**statement.settings, **self._shard_filters}
         # Every shard is this engine, which has no port.
-        settings.pop("prefer_localhost_replica", None)
+        if "system.settings" not in statement.sql:
+            settings.pop("prefer_localhost_replica", None)
         statement = replace(statement, sql=on_one_server(statement.sql), settings=settings)
         result = self._run(statement, partly)
         if "ENGINE = Distributed(" in statement.sql:

@@ -65,6 +65,11 @@ def test_a_drain_sends_spans_that_link_to_the_producers(work, kafka, exports):
     assert drain.wait(120) == 0, work.log()
 
     consumed = [each for each in spans(exports) if each.name == "consume"]
+    attributes = {each.key: each.value.string_value for each in consumed[0].attributes}
+    assert (attributes["messaging.system"], attributes["messaging.operation.type"]) == (
+        "kafka",
+        "process",
+    )
     links = [link for each in consumed for link in each.links]
     assert sorted(int.from_bytes(link.trace_id) for link in links) == [1, 2, 3]
     parents = {each.span_id for each in consumed}

@@ -24,6 +24,7 @@ COMMANDS = [
     "token",
     "monitoring",
     "store",
+    "check",
     "reference",
 ]
 """The modules with commands, in the order of `--help`."""

@@ -25,7 +25,7 @@ BY_NAME: Settings = {"input_format_skip_unknown_fields": 0}
 ANY_SIZE: Settings = {"max_table_size_to_drop": 0}
 """For every DROP. By default the engine refuses to drop a table of over 50 GB."""
 
-ONE_BLOCK: Settings = {"min_insert_block_size_rows": 2**40, "min_insert_block_size_bytes": 2**40}
+ONE_BLOCK: Settings = {"min_insert_block_size_rows": 2**32, "min_insert_block_size_bytes": 2**40}
 """An insert of one block into one partition is atomic: a read sees all of it or none."""
 
 DELETING: Settings = {

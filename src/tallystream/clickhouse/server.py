@@ -38,6 +38,7 @@ PROFILE: Settings = {
     "input_format_allow_errors_num": 0,
     "input_format_allow_errors_ratio": 0,
     "final": 0,
+    "apply_deleted_mask": 1,
     "compatibility": "",
     "enable_analyzer": 1,
     "enable_positional_arguments": 1,
@@ -55,6 +56,9 @@ PROFILE: Settings = {
 }
 """The embedded engine's defaults, where a server's profile could change a result."""
 
+CLOUD: Settings = {"select_sequential_consistency": 1}
+"""In ClickHouse Cloud any replica may answer. This has it first learn of every confirmed insert."""
+
 _DENIED = ("AUTHENTICATION_FAILED", "REQUIRED_PASSWORD", "UNKNOWN_USER", "WRONG_PASSWORD")
 
 # The client logs a warning that says nothing, and then raises the error that we report.
@@ -64,7 +68,10 @@ logging.getLogger("clickhouse_connect").setLevel(logging.ERROR)
 class ServerStore(Store):
     """Keeps no session, so any request may reach any server behind a load balancer."""
 
-    def __init__(self, settings: StoreSettings, database: str, folder: Path = Path()) -> None:
+    def __init__(
+        self, settings: StoreSettings, database: str, folder: Path = Path(), *, prepare: bool = True
+    ) -> None:
+        """Without `prepare`, the database is not created, and statements have to name it."""
         self.database = database
         url = urlsplit(settings.url or "")
         self.address = f"{url.scheme}://{url.netloc.rpartition('@')[2]}"
@@ -78,11 +85,25 @@ class ServerStore(Store):
             # A release that predates a setting always behaves as our value asks.
             known = self._client.server_settings
             self._settings = {k: v for k, v in {**PROFILE, **SETTINGS}.items() if k in known}
-            self._prepare()
+            if "cloud_mode" in known and known["cloud_mode"].value == "1":
+                self._settings |= CLOUD
+            if prepare:
+                self._prepare()
+                self._client.database = database
         except BaseException:
             self.close()
             raise
-        self._client.database = database
+
+    @property
+    def settings(self) -> Settings:
+        """Those that every statement is sent with."""
+        return self._settings
+
+    def plain_rows(self, sql: str, settings: Settings | None = None) -> list[tuple[str, ...]]:
+        """Rows as text, of a statement that is sent with only these settings."""
+        with self._errors():
+            text = self._client.raw_query(sql, settings=dict(settings or {})).decode()
+        return [tuple(line.split("\t")) for line in text.splitlines()]
 
     def fetch(self, sql: str, output: str, settings: Settings | None = None) -> bytes:
         sent = {**self._settings, "enable_http_compression": int(self._compress)}
@@ -138,9 +159,10 @@ class ServerStore(Store):
         ask = f"SELECT comment FROM system.databases WHERE name = {literal(database)}"
         comment = f"Tallystream on {spread}"
         if not (found := self.rows(ask)):
+            # The server's default engine is Atomic, except in ClickHouse Cloud, which has its own.
             self.execute(
                 f"CREATE DATABASE IF NOT EXISTS {name(database)} {on_cluster} "
-                f"ENGINE = Atomic COMMENT {literal(comment)}"
+                f"COMMENT {literal(comment)}"
             )
         elif (was := found[0]["comment"]).startswith("Tallystream on ") and was != comment:
             raise Error(

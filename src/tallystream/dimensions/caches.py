@@ -47,6 +47,9 @@ class Cache(ABC):
         """Asks Postgres for these keys, and says whether any has a row. Others hold all rows."""
         return False
 
+    def reach(self) -> None:  # noqa: B027
+        """Raises Unavailable if the source is a service that does not answer."""
+
     def check(self) -> list[str]:
         """Raises ProjectError if the source cannot be read. Returns the fields with no values."""
         return []

@@ -2,7 +2,8 @@
 
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
@@ -19,6 +20,8 @@ from tallystream.errors import Error, Unavailable, suggest
 log = structlog.get_logger()
 
 KEYS_PER_QUERY = 20_000
+QUERY_MILLISECONDS = 60_000
+"""The limit on a query, unless the server or the url sets a `statement_timeout`."""
 _LOGGED_CAUSES = 5
 _CONNECTING = {
     "connect_timeout": 5,
@@ -68,6 +71,9 @@ class PostgresCache(DecodedCache):
             )
         return bool(rows)
 
+    def reach(self) -> None:
+        self._query([])
+
     def check(self) -> list[str]:
         """Runs the query for no keys, to learn its columns. An outage is only a warning."""
         assert self.settings.postgres
@@ -76,7 +82,7 @@ class PostgresCache(DecodedCache):
             log.warning("cannot check a dimension without its url", dimension=self.layout.name)
             return []
         try:
-            with psycopg.RawCursor(self._connect()) as cursor:
+            with self._cursor() as cursor:
                 cursor.execute(f"SELECT * FROM ({query}\n) AS found LIMIT 0", [[]])
                 given = [column.name for column in cursor.description or ()]
         except psycopg.OperationalError:
@@ -155,7 +161,7 @@ class PostgresCache(DecodedCache):
         query = self.settings.postgres.query.strip().rstrip(";")
         was_open = self._connection is not None
         try:
-            with psycopg.RawCursor(self._connect()) as cursor:
+            with self._cursor() as cursor:
                 cursor.execute(f"SELECT row_to_json(found)::text FROM ({query}\n) AS found", [keys])
                 return [text.encode() for (text,) in cursor.fetchall()]
         except psycopg.Error as error:
@@ -177,6 +183,16 @@ class PostgresCache(DecodedCache):
             for plan in self.db.plans.values()
         )
 
+    @contextmanager
+    def _cursor(self) -> Iterator[psycopg.RawCursor[Any]]:
+        """The timeout is set for one transaction, since PgBouncer may then change the session."""
+        connection = self._connect()
+        with connection.transaction(), psycopg.RawCursor(connection) as cursor:
+            cursor.execute(f"""
+                SELECT set_config('statement_timeout', '{QUERY_MILLISECONDS}', true)
+                WHERE current_setting('statement_timeout') = '0'""")
+            yield cursor
+
     def _connect(self) -> psycopg.Connection[Any]:
         assert self.settings.postgres
         if self._connection is None:
@@ -189,7 +205,10 @@ class PostgresCache(DecodedCache):
             except psycopg.ProgrammingError:
                 # libpq's message would quote the text, with its password.
                 raise wrong from None
-            self._connection = psycopg.connect(autocommit=True, **{**_CONNECTING, **options})
+            # PgBouncer's transaction mode can refuse prepared statements.
+            self._connection = psycopg.connect(
+                autocommit=True, prepare_threshold=None, **{**_CONNECTING, **options}
+            )
         return self._connection
 
     def _query_error(self, cause: str) -> Error:

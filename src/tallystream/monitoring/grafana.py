@@ -1,6 +1,7 @@
 """A project's Grafana dashboard, and the files that provision it and its data sources."""
 
 import hashlib
+import re
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
@@ -33,6 +34,7 @@ WINDOW = panels.Window(
     "(${stream:singlequote})",
 )
 _TIME_SERIES, _TABLE = 0, 1
+_CERTIFICATE = r"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----"
 
 _RATES = {
     "Rows by route": ("routed_rows", "route"),
@@ -109,7 +111,19 @@ def data_sources(project: Project) -> dict[str, Any]:
                 "secureJsonData": {"password": "$CLICKHOUSE_PASSWORD"},
             }
         )
+        if project.store.ca_file:
+            sources[-1]["jsonData"]["tlsAuthWithCACert"] = True
+            sources[-1]["secureJsonData"]["tlsCACert"] = _authorities(project)
     return {"apiVersion": 1, "datasources": sources}
+
+
+def _authorities(project: Project) -> str:
+    """The certificates of `store.ca_file`, without any key that the file also holds."""
+    try:
+        text = (project.folder / (project.store.ca_file or "")).read_text(errors="replace")
+    except OSError as error:
+        raise project.error(("store", "ca_file"), f"{error.strerror}.") from None
+    return "".join(f"{found}\n" for found in re.findall(_CERTIFICATE, text))
 
 
 def dashboard_provider() -> dict[str, Any]:

@@ -18,11 +18,27 @@ def tracing() -> bool:
     return any(map(os.environ.get, _ENDPOINTS))
 
 
-def span(
-    name: str, headers: "pa.ChunkedArray | None" = None, **attributes: Attribute
+def span(name: str, **attributes: Attribute) -> AbstractContextManager[None]:
+    own = {f"tallystream.{key}": value for key, value in attributes.items()}
+    return _recorded(name, None, own) if tracing() else nullcontext()
+
+
+def consume_span(
+    stream: str, topic: str, group: str, messages: int, headers: "pa.ChunkedArray"
 ) -> AbstractContextManager[None]:
-    """A span, linked to a bounded number of the traces that a batch's `headers` name."""
-    return _recorded(name, headers, attributes) if tracing() else nullcontext()
+    """Linked to a bounded number of the traces that the batch's `headers` name."""
+    attributes: dict[str, Attribute] = {
+        "tallystream.stream": stream,
+        "tallystream.messages": messages,
+        # OpenTelemetry's conventions for messaging, by which back ends recognise a consumer.
+        "messaging.system": "kafka",
+        "messaging.operation.name": "consume",
+        "messaging.operation.type": "process",
+        "messaging.destination.name": topic,
+        "messaging.consumer.group.name": group,
+        "messaging.batch.message_count": messages,
+    }
+    return _recorded("consume", headers, attributes) if tracing() else nullcontext()
 
 
 @contextmanager
@@ -38,7 +54,7 @@ def _recorded(
     with tracer.start_as_current_span(
         name,
         kind=SpanKind.CONSUMER if name == "consume" else SpanKind.INTERNAL,
-        attributes={f"tallystream.{key}": value for key, value in attributes.items()},
+        attributes=attributes,
         links=() if headers is None else links(headers),
         # An exception's text may quote a private value.
         record_exception=False,

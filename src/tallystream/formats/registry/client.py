@@ -200,6 +200,11 @@ class Registry(ABC, Generic[S]):
         request = partial(self._client.get_version, subject, number, True, self.form)
         return self._ask(request, None).schema
 
+    def check_access(self) -> None:
+        """Raises Unavailable unless it may list the topic's subject, which need not exist."""
+        with suppress(BadSchema):
+            self._ask(partial(self._client.get_versions, self._own_subject or ""), _NO_SUBJECT)
+
     def latest(self) -> S:
         """Of the subject that is named after the topic."""
         request = partial(self._client.get_latest_version, f"{self._topic}-value", self.form)

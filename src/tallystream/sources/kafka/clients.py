@@ -40,7 +40,7 @@ FIXED: Settings = {
 }
 """Settings that exact counting depends on, which a project cannot change."""
 
-DENIED = frozenset(
+_DENIED = frozenset(
     {
         KafkaError._AUTHENTICATION,
         KafkaError.SASL_AUTHENTICATION_FAILED,
@@ -49,6 +49,8 @@ DENIED = frozenset(
         KafkaError.CLUSTER_AUTHORIZATION_FAILED,
     }
 )
+
+_INTERRUPTED = (KafkaError._TRANSPORT, KafkaError._TIMED_OUT, KafkaError._DESTROY)
 
 UNREADABLE = frozenset(
     {KafkaError._BAD_COMPRESSION, KafkaError._BAD_MSG, KafkaError._NOT_IMPLEMENTED}
@@ -78,6 +80,16 @@ def create(kind: Callable[[dict[str, Any]], Client], *settings: Settings) -> Cli
         raise UsageError(
             f"The `kafka` settings are wrong: {why}. They are librdkafka's own keys."
         ) from None
+
+
+def is_denied(error: KafkaError) -> bool:
+    """Whether a broker has refused the credentials or a right, which no retry can change.
+
+    A connection that drops or times out during the SASL handshake, as in a rolling restart, has
+    the same code. Its text then quotes one of librdkafka's own errors.
+    """
+    interrupted = (KafkaError(code).str() for code in _INTERRUPTED)
+    return error.code() in _DENIED and not any(text in error.str() for text in interrupted)
 
 
 def explain(error: KafkaError) -> str:

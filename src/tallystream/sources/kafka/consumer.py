@@ -20,13 +20,13 @@ from tallystream.batch.model import Batch
 from tallystream.batch.report import Report
 from tallystream.errors import Error, Unavailable
 from tallystream.sources.kafka.buffer import Buffer, ReadyBatch
-from tallystream.sources.kafka.clients import DENIED, UNREADABLE, explain
+from tallystream.sources.kafka.clients import UNREADABLE, explain, is_denied
 from tallystream.sources.kafka.positions import StreamPosition, locate, resume
 from tallystream.sources.kafka.topics import Topic, TopicMissing
 from tallystream.sources.kafka.worker import Sleep, Worker
 from tallystream.storage.database import Database
 from tallystream.storage.ledger import Span
-from tallystream.telemetry.spans import span
+from tallystream.telemetry.spans import consume_span
 
 log = structlog.get_logger()
 
@@ -45,16 +45,12 @@ WATCH_SECONDS = 10.0
 """Seconds between checks of an idle topic for a new leader or a recreation."""
 
 # To go on past messages that cannot be unpacked would lose them in silence.
-_FATAL = (
-    DENIED
-    | UNREADABLE
-    | {
-        KafkaError._FATAL,
-        KafkaError.INCONSISTENT_GROUP_PROTOCOL,
-        KafkaError.INVALID_GROUP_ID,
-        KafkaError.INVALID_SESSION_TIMEOUT,
-    }
-)
+_FATAL = UNREADABLE | {
+    KafkaError._FATAL,
+    KafkaError.INCONSISTENT_GROUP_PROTOCOL,
+    KafkaError.INVALID_GROUP_ID,
+    KafkaError.INVALID_SESSION_TIMEOUT,
+}
 _DISCONNECTED = (KafkaError._TRANSPORT, KafkaError._ALL_BROKERS_DOWN)
 _NOT_IN_LOG = (KafkaError._AUTO_OFFSET_RESET, KafkaError._LOG_TRUNCATION)
 
@@ -280,7 +276,7 @@ class GroupMember:
             self._on_error(error)
 
     def _on_error(self, error: KafkaError) -> None:
-        if error.fatal() or error.code() in _FATAL:
+        if error.fatal() or is_denied(error) or error.code() in _FATAL:
             raise Error(
                 f"Cannot consume {self._topic.name} in the group {self._topic.group}: "
                 f"{explain(error)}. No offset was committed past what is stored."
@@ -309,7 +305,8 @@ class GroupMember:
         batch = ready.batch
         size = batch.rows["value"].nbytes
         self._log.info("consumed", messages=len(batch), bytes=size, offsets=ready.offsets)
-        with span("consume", batch.rows["headers"], stream=batch.stream, messages=len(batch)):
+        topic, headers = self._topic, batch.rows["headers"]
+        with consume_span(batch.stream, topic.name, topic.group, len(batch), headers):
             self._task.report += self._store_batch(batch, ready.spans, ready.commit)
 
     def _watch(self, epochs: Mapping[int, int]) -> bool:

@@ -2,10 +2,11 @@
 
 import hashlib
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 from itertools import repeat
 from typing import Any, Self
 
@@ -18,16 +19,16 @@ from confluent_kafka import (
     TopicCollection,
     TopicPartition,
 )
-from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-defined]
+from confluent_kafka.admin import AclOperation, AdminClient, OffsetSpec  # type: ignore[attr-defined]
 
 from tallystream.errors import Error, Unavailable, UsageError
 from tallystream.retry import retry
 from tallystream.sources.kafka.clients import (
-    DENIED,
     UNREADABLE,
     Settings,
     create,
     explain,
+    is_denied,
     settings_of,
 )
 from tallystream.storage.database import Database
@@ -38,6 +39,7 @@ STALL = 30.0
 """Seconds for the next message of a range that is known to hold more."""
 
 _NO_TOPIC_ID = "A" * 22
+_WITH_RIGHTS = {"include_authorized_operations": True, "request_timeout": TIMEOUT}
 _NO_COORDINATOR = (
     KafkaError.NOT_COORDINATOR,
     KafkaError.COORDINATOR_NOT_AVAILABLE,
@@ -78,7 +80,16 @@ def source_of(identity: str) -> int:
 class Topic:
     """Not thread-safe. Every call raises Unavailable when Kafka is unreachable."""
 
-    def __init__(self, settings: Settings, name: str, group: str = "tallystream") -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        name: str,
+        group: str = "tallystream",
+        known_sources: Callable[[], Collection[int]] = tuple,
+    ) -> None:
+        """`known_sources` gives those that the store has for the topic's stream."""
+        self._known_sources = known_sources
+        self._sources: dict[tuple[str, str], int] = {}
         self.name = name
         self.group = group
         self.settings = settings
@@ -91,7 +102,7 @@ class Topic:
         topic = db.project.stream(stream).topic
         if not topic:
             raise UsageError(f"The stream {stream} has no topic. Give it one, or use `load`.")
-        return cls(settings_of(db.project), topic, db.group(stream))
+        return cls(settings_of(db.project), topic, db.group(stream), partial(db.sources, stream))
 
     def describe(self) -> Description:
         with self._translating_errors():
@@ -100,8 +111,23 @@ class Topic:
             if found.error:
                 raise KafkaException(found.error)
             topic_id = self._topic_id()
-        identity = f"{cluster.cluster_id}/{self.name}" if topic_id == _NO_TOPIC_ID else topic_id
-        return Description(source_of(identity), tuple(sorted(found.partitions)))
+        identity = f"{cluster.cluster_id}/{self.name}", topic_id
+        if identity not in self._sources:
+            self._sources[identity] = self._source(*identity)
+        return Description(self._sources[identity], tuple(sorted(found.partitions)))
+
+    def rights(self) -> list[AclOperation] | None:
+        """What the credentials may do with the topic. None if the brokers do not tell."""
+        with self._translating_errors():
+            asked = self._admin.describe_topics(TopicCollection([self.name]), **_WITH_RIGHTS)
+            rights: list[AclOperation] | None = asked[self.name].result().authorized_operations
+        return rights
+
+    def group_rights(self) -> list[AclOperation] | None:
+        with self._translating_errors():
+            asked = self._admin.describe_consumer_groups([self.group], **_WITH_RIGHTS)
+            rights: list[AclOperation] | None = asked[self.group].result().authorized_operations
+        return rights
 
     def offsets(self, partitions: Iterable[int] | None = None) -> dict[int, Offsets]:
         wanted = self.describe().partitions if partitions is None else tuple(partitions)
@@ -205,6 +231,14 @@ class Topic:
     def _new_admin(self) -> AdminClient:
         return create(AdminClient, self.settings, {"error_cb": self._failures.append})
 
+    def _source(self, cluster_and_name: str, topic_id: str) -> int:
+        """A topic gains an id when old brokers are upgraded, and then stays the same source."""
+        by_name, by_id = source_of(cluster_and_name), source_of(topic_id)
+        if topic_id == _NO_TOPIC_ID:
+            return by_name
+        known = self._known_sources()
+        return by_name if by_name in known and by_id not in known else by_id
+
     def _topic_id(self) -> str:
         asked = self._admin.describe_topics(TopicCollection([self.name]), request_timeout=TIMEOUT)
         return str(asked[self.name].result().topic_id)
@@ -250,8 +284,8 @@ class Topic:
             )
         # A request only times out. Why the connection failed is reported to `error_cb`.
         causes = [each for each in self._failures if each.code() != KafkaError._ALL_BROKERS_DOWN]
-        cause = causes[-1] if causes and error.code() not in DENIED else error
-        if cause.code() in DENIED:
+        cause = causes[-1] if causes and not is_denied(error) else error
+        if is_denied(cause):
             return Error(
                 f"{brokers} refuses access to the topic {self.name} or the group {self.group}: "
                 f"{explain(cause)}. Check the `kafka` credentials, and their rights."
