@@ -328,6 +328,31 @@ def test_a_field_is_its_number_in_every_version(work, registry):
             classified(db, work, "trips", messages)
 
 
+def test_each_reads_the_elements_of_every_version(work, registry):
+    old, new = (
+        f'syntax = "proto3"; message Cart {{ int64 at = 1; repeated Item items = 2; }} {item}'
+        for item in (
+            "message Item { int32 n = 1; }",
+            "message Item { int32 qty = 1; bool gift = 2; }",
+        )
+    )
+    messages = [
+        serializer(registry.settings, message_class("Cart", text), "carts")(at=1, items=items)
+        for text, items in ((old, [{"n": 2}, {}]), (new, [{"qty": 3, "gift": True}]), (new, []))
+    ]
+    route = {"each": "items", "fields": {"item.qty": "int", "item.gift": "bool"}}
+    write_project(
+        work,
+        {"carts": {"fields": {"at": {"type": "timestamp", "unit": "s"}}}},
+        registry=registry.settings,
+        facts={"lines": {"time": "at", "from": {"carts": route}}},
+    )
+    with work.open() as db:
+        assert work.feed(db, "carts", messages, encoding=PROTOBUF).accepted == 3
+        rows = db.store.rows("SELECT `item.qty`, `item.gift` FROM lines ORDER BY ALL")
+    assert [list(row.values()) for row in rows] == [[0, False], [2, False], [3, True]]
+
+
 def test_the_wire_format_is_read_by_a_file_with_no_registry(rides, registry):
     write_project(rides, {"rides": BARE})
     messages = [

@@ -119,15 +119,16 @@ def _completing(db: Database, stream: str) -> Callable[[Any], Any]:
         return lambda value: value
     from tallystream.formats.protobuf.readers import SchemaFile
     from tallystream.formats.protobuf.records import with_defaults
-    from tallystream.formats.protobuf.resolution import resolve
+    from tallystream.formats.protobuf.resolution import resolve, wanted_by
 
     file = SchemaFile(db.project, stream)
+    wanted = wanted_by(db.project, stream, db.plans[stream].contract)
 
     def completed(value: Any) -> Any:
         if not isinstance(value, dict):
             return value
         kind = file.schema.find(str(value.get(RECORD_NAME))) or file.only_type()
-        return with_defaults(resolve(kind, [], db.plans[stream].contract).record, value)
+        return with_defaults(resolve(kind, [], wanted).record, value)
 
     return completed
 

@@ -83,7 +83,7 @@ def init(
 
     file = project_file(project)
     if samples and not schema and len(samples) == 1 and samples[0].endswith(".proto"):
-        samples, schema = None, Path(samples[0])
+        schema, samples = Path(samples[0]), None
     done = init_project(
         file,
         samples=samples,

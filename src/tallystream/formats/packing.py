@@ -44,7 +44,7 @@ def packed_rows(values: pa.ChunkedArray, packing: str) -> np.ndarray:
 
 def unpack(value: bytes, packing: str) -> bytes | Fault:
     """It stops at MAX_BYTES, so a small message cannot fill the memory."""
-    content = b""
+    content: bytes = b""
     for _ in range(_MAX_FRAMES):
         decompressor = _DECOMPRESSORS[packing]()
         try:
@@ -83,7 +83,7 @@ def needing_the_key(
     batch: Batch, rejected: list[int], packings: Collection[str]
 ) -> dict[int, Fault]:
     """A better reason for those of the rejected rows that are packed in another way."""
-    values, faults = batch.rows["value"].take(rejected), {}
+    values, faults = batch.rows["value"].take(rejected), dict[int, Fault]()
     for packing in (packing for packing in MAGIC if packing not in packings):
         listed = f"[{', '.join([*packings, packing])}]" if packings else packing
         reason = f"compressed with {packing}. Set `compression: {listed}` on the stream"

@@ -29,7 +29,7 @@ def without_prefixes(batch: Batch) -> Batch:
     is_json = pc.equal(batch.rows["encoding"], JSON)
     if not pc.any(is_json).as_py():
         return batch
-    first, faults = pc.binary_slice(values, 0, 1), {}
+    first, faults = pc.binary_slice(values, 0, 1), dict[int, Fault]()
     for byte, length in PREFIXES.items():
         named = pc.and_(is_json, pc.equal(first, bytes([byte]))).fill_null(False)
         named = pc.and_(named, pc.greater(pc.binary_length(values), length).fill_null(False))

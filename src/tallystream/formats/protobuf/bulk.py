@@ -52,6 +52,8 @@ class Bulk:
 
 
 def plan_bulk(root: Record, contract: Contract) -> Bulk | None:
+    if contract.arrays:
+        return None
     planner = _Planner(root, contract)
     try:
         carriers = {slot.column: planner.carrier(slot) for slot in contract.slots if slot.keys}

@@ -1,5 +1,6 @@
 """The Protobuf format, of messages alone. Each method imports the library only when it is used."""
 
+import re
 from typing import Any, BinaryIO, NoReturn
 
 from tallystream.batch.model import PROTOBUF
@@ -8,14 +9,15 @@ from tallystream.formats.base import FileOptions, Format, StreamContract, suffix
 from tallystream.formats.decoded import Transcoder
 from tallystream.project.model import Csv, Field, Project
 
-_SCHEMA_SUFFIXES = (".proto", ".desc", ".protoset", ".binpb", ".pb")
+_BINARY_SUFFIXES = (".desc", ".protoset", ".binpb", ".pb")
 
 
 class ProtobufFormat(Format):
     name = PROTOBUF
 
     def recognises(self, head: bytes, name: str) -> bool:
-        if suffix_of(name) in _SCHEMA_SUFFIXES:
+        suffix, is_binary = suffix_of(name), re.search(rb"[\x01-\x08\x10-\x1a]", head)
+        if suffix == ".proto" or (suffix in _BINARY_SUFFIXES and is_binary):
             raise Error(
                 f"{name} is named like a Protobuf file, and Protobuf is read only from topics. If "
                 "it is a schema, give it to `init` as --schema, or to the stream as `schema`."

@@ -6,7 +6,7 @@ from google.protobuf.descriptor import Descriptor
 
 from tallystream.compiler.plans import Contract
 from tallystream.formats.protobuf.records import Record
-from tallystream.formats.protobuf.resolution import Resolved, resolve
+from tallystream.formats.protobuf.resolution import Resolved, resolve, wanted_by
 from tallystream.formats.protobuf.schemas import Schema, has_name, read_schema
 from tallystream.formats.registry.wire import SchemaName
 from tallystream.formats.schemas import BadSchema
@@ -52,7 +52,7 @@ class Readers:
 
     def __init__(self, project: Project, stream: str, contract: Contract) -> None:
         self._settings = project.streams[stream]
-        self._contract = contract
+        self._wanted = wanted_by(project, stream, contract)
         self._known: dict[Descriptor, tuple[list[Descriptor], Resolved]] = {}
         self._file = SchemaFile(project, stream) if self._settings.avro_schema else None
         self._registry: ProtobufRegistry | None = None
@@ -95,13 +95,13 @@ class Readers:
     def record(self, kind: Descriptor, schema: Schema | None) -> Record:
         """The registry is asked for versions only if the writer lacks a field of the contract."""
         if kind not in self._known:
-            self._known[kind] = [], resolve(kind, [], self._contract)
+            self._known[kind] = [], resolve(kind, [], self._wanted)
         used, resolved = self._known[kind]
         if (used or not resolved.complete) and schema and self._registry and self._settings.topic:
             others = self._registry.versions_around(schema, [kind.full_name])
             versions = [found for other in others if (found := _same_type(kind, other))]
             if versions != used:
-                resolved = resolve(kind, versions, self._contract)
+                resolved = resolve(kind, versions, self._wanted)
                 self._known[kind] = versions, resolved
         return resolved.record
 

@@ -14,6 +14,8 @@ from google.protobuf.descriptor import Descriptor, FieldDescriptor
 from tallystream.compiler.plans import Contract
 from tallystream.formats.protobuf.records import Member, Record, default_of, record_of
 from tallystream.formats.schemas import RECORD_NAME
+from tallystream.project import elements
+from tallystream.project.model import Project
 
 Keys = tuple[str, ...]
 
@@ -24,21 +26,30 @@ class Resolved(NamedTuple):
     """Whether every wanted key is known, so that no further version could change anything."""
 
 
-def keys_read(contract: Contract) -> list[list[Keys]]:
+class Wanted(NamedTuple):
+    names: list[list[Keys]]
     """For each field of the body, the keys that lead to it, and then those of its aliases."""
-    own = (slot for slot in contract.slots if slot.keys and not slot.alias_of)
-    return [slot.field.all_keys(slot.name) for slot in own]
+    closed: bool
 
 
-def resolve(writer: Descriptor, versions: Sequence[Descriptor], contract: Contract) -> Resolved:
+def wanted_by(project: Project, stream: str, contract: Contract) -> Wanted:
+    """The keys of an element's field go by way of its list."""
+    own = (slot for slot in contract.slots if not slot.alias_of)
+    names = [slot.field.all_keys(slot.name) for slot in own]
+    for route, name, field in elements.declared_fields(project, stream):
+        names.append(elements.message_keys(project, stream, route, name, field) or [])
+    return Wanted([each for each in names if each and all(each)], contract.closed)
+
+
+def resolve(writer: Descriptor, versions: Sequence[Descriptor], fields: Wanted) -> Resolved:
     """The first of `versions` that has a key decides what it is."""
     wanted, earlier, last = set(), set(), set()
-    for names in keys_read(contract):
+    for names in fields.names:
         written = [keys for keys in names if _is_written(record_of(writer), keys)]
         wanted.update(written or names)
         earlier.update(written[:-1])
         last.update(written[-1:])
-    resolution = _Resolution(earlier - last, contract.closed)
+    resolution = _Resolution(earlier - last, fields.closed)
     record = resolution.record(writer, versions, wanted - {(RECORD_NAME,)}, ())
     if (RECORD_NAME,) in wanted and RECORD_NAME not in record.keys:
         record.constants[RECORD_NAME] = writer.full_name

@@ -136,7 +136,8 @@ class Fields:
         self._messages, bodies = messages, messages.bodies
         owners = np.flatnonzero(messages.starts < messages.ends)
         places, ends = messages.starts[owners], messages.ends[owners]
-        steps = [(owners[:0], np.zeros(0, np.int32), np.zeros(0, np.uint8), ends[:0], ends[:0])]
+        steps: list[tuple[np.ndarray, ...]] = []
+        steps += [(owners[:0], np.zeros(0, np.int32), np.zeros(0, np.uint8), ends[:0], ends[:0])]
         while len(owners) and len(steps) <= STEPS:
             tags, starts = bodies.varints_and_ends(places)
             numbers, kinds = (tags >> 3).astype(np.int32), tags.astype(np.uint8) & 7
