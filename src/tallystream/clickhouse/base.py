@@ -14,7 +14,7 @@ from tallystream.clickhouse.errors import EngineError
 from tallystream.clickhouse.quoting import literal, name, names
 from tallystream.clickhouse.statements import Row as Row
 from tallystream.clickhouse.statements import Settings as Settings
-from tallystream.clickhouse.statements import arrow, assignments
+from tallystream.clickhouse.statements import arrow, assignments, python_rows
 
 if TYPE_CHECKING:
     from tallystream.clickhouse.engine import Engine
@@ -137,8 +137,7 @@ class Store(ABC):
         return arrow(self.fetch(sql, "ArrowStream", settings))
 
     def rows(self, sql: str, settings: Settings | None = None) -> list[Row]:
-        rows: list[Row] = self.query(sql, settings).to_pylist()
-        return rows
+        return python_rows(self.query(sql, settings))
 
     def write(
         self,

@@ -1,6 +1,7 @@
 """What the engine and the stores share: each statement's settings, and the forms of a result."""
 
 from collections.abc import Mapping
+from datetime import UTC
 from typing import Any
 
 import pyarrow as pa
@@ -50,3 +51,16 @@ def assignments(settings: Settings) -> str:
 
 def arrow(data: bytes) -> pa.Table:
     return pa.ipc.open_stream(data).read_all() if data else pa.table({})
+
+
+def python_rows(table: pa.Table) -> list[Row]:
+    """`to_pylist`, which for a time with a zone would take half a second to import pandas."""
+    columns = [_python_values(column) for column in table.columns]
+    return [dict(zip(table.column_names, row, strict=True)) for row in zip(*columns, strict=True)]
+
+
+def _python_values(column: pa.ChunkedArray) -> list[Any]:
+    if not (pa.types.is_timestamp(column.type) and column.type.tz == "UTC"):
+        return list(column.to_pylist())
+    naive = column.cast(pa.timestamp(column.type.unit)).to_pylist()
+    return [moment and moment.replace(tzinfo=UTC) for moment in naive]
