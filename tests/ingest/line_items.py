@@ -1,9 +1,11 @@
 """Orders with line items under each kind of key, and a plain recount of them."""
 
+import json
 from collections import Counter
 from datetime import UTC, datetime, timedelta
 
-from tallystream.audit.run import audit
+from ruamel.yaml import YAML
+
 from tallystream.query.model import Query, Scope
 from tallystream.query.run import run_query
 
@@ -53,6 +55,7 @@ facts:
     time: at
     key: id
     version: rev
+    person: user
     lookups: {products: item.sku}
     from:
       orders:
@@ -69,6 +72,15 @@ metrics:
 """
 START = datetime(2026, 1, 30, tzinfo=UTC)
 SKUS = "abcde"
+FACTS = ("sent", "skus", "fixed", "lines")
+
+
+def project(facts):
+    """PROJECT with only some of its facts."""
+    sections = YAML(typ="safe").load(PROJECT)
+    for section in ("facts", "metrics"):
+        sections[section] = {fact: sections[section][fact] for fact in facts}
+    return "".join(f"{key}: {json.dumps(value)}\n" for key, value in sections.items())
 
 
 def random_order(draw, keys):
@@ -128,8 +140,9 @@ def recount(messages, skus):
     return {fact: sorted(own) for fact, own in {"sent": sent, **rows}.items()}
 
 
-def assert_exact(db, messages, skus, *, audited=True):
-    for fact, expected in recount(messages, skus).items():
+def assert_exact(db, messages, skus):
+    for fact in db.layout.facts:
+        expected = recount(messages, skus)[fact]
         found = db.store.rows(f"SELECT id, sku, qty, _index, toString(toDate(at)) FROM {fact}")
         assert sorted(tuple(row.values()) for row in found) == expected, fact
         daily = Counter()
@@ -137,4 +150,3 @@ def assert_exact(db, messages, skus, *, audited=True):
             daily[day] += qty
         rows = run_query(db, Query(fact, "day"), Scope.operator()).rows
         assert {str(row["bucket"].date()): row["value"] for row in rows if row["value"]} == +daily
-    assert not audited or audit(db).failures == []

@@ -3,17 +3,20 @@
 import json
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from unittest.mock import patch
 
 import pytest
 
 from tallystream.audit.run import audit
 from tallystream.audit.trace import trace_message
-from tallystream.batch.model import AVRO
+from tallystream.batch.model import AVRO, PROTOBUF
 from tallystream.compiler.elements import MAX_ELEMENTS
 from tallystream.errors import ProjectError
 from tallystream.ingest.classifier import Classifier
+from tallystream.ingest.expiry import drop_expired
 from tallystream.ingest.pipeline import Pipeline
 from tests.formats.avro import AT, MILLIS, array, bare, logical, record
+from tests.formats.protobuf import message_class, write_schema
 
 NOON = "2026-03-01T12:00:00Z"
 
@@ -258,3 +261,78 @@ def test_a_route_that_cannot_work_is_refused(work, fact, error):
     work.write(f"{streams}\nfacts: {{f: {{time: at, {fact}}}}}\n")
     with pytest.raises(ProjectError, match=error), work.open():
         pass
+
+
+BILL = """
+syntax = "proto3";
+message Bill {
+  message Line { int64 at = 1; int64 cents = 2; string sku = 3; }
+  int64 id = 1;
+  int64 rev = 2;
+  repeated Line items = 3;
+  repeated Line fees = 4;
+}
+"""
+BILLS = """
+    streams:
+      bills: {format: protobuf, schema: ride.proto}
+      skus: {fields: {sku: string}}
+    dimensions:
+      skus: {key: sku, stream: skus}
+    facts:
+      lines:
+        time: at
+        key: id
+        version: rev
+        fixed_time: true
+        retention: %s
+        from:
+          items: &route
+            stream: bills
+            each: items
+            fields: {item.at: {type: timestamp, unit: s}, item.cents: int, item.sku: string}
+            columns: {id: id, rev: rev, at: item.at, cents: item.cents}
+          fees: {<<: *route, each: fees, lookups: {skus: item.sku}}
+"""
+
+
+def test_two_protobuf_lists_share_a_key_through_a_race_parking_and_retention(work):
+    write_schema(work.folder, BILL)
+    work.write(BILLS % "100d")
+    kind, today = message_class("Bill", BILL), int(datetime.now(UTC).timestamp())
+
+    def bill(key, rev, items, fees=()):
+        """A line of n cents is n days old."""
+        lines = [[{"at": today - n * 86400, "cents": n} for n in own] for own in (items, fees)]
+        return kind(id=key, rev=rev, items=lines[0], fees=lines[1]).SerializeToString()
+
+    def feed(db, first, *messages):
+        return work.feed(db, "bills", messages, first, encoding=PROTOBUF)
+
+    with work.open() as db:
+        write, overtaking = db.store.write, [bill(1, 3, [1, 50], [2])]
+
+        def racing(table, *arguments, **options):
+            write(table, *arguments, **options)
+            if table.startswith("_index") and overtaking:
+                assert feed(db, 3, overtaking.pop()).parked == 1
+
+        with patch.object(db.store, "write", racing):
+            feed(db, 1, bill(1, 2, [3, 4, 5]), bill(2, 1, [60]))
+        assert rows(db, "SELECT id, cents FROM lines") == [(1, 1), (1, 50), (2, 60)]
+        work.feed(db, "skus", [{"sku": ""}])
+        # An older version, whose fee is hidden at the very place of the one that is parked.
+        feed(db, 4, bill(1, 1, [], [2, 6]))
+        with Pipeline(db, "bills") as pipeline:
+            assert pipeline.release().accepted == 1
+        assert rows(db, "SELECT id, cents FROM lines") == [(1, 1), (1, 2), (1, 50), (2, 60)]
+
+    work.write(BILLS % "30d")
+    work.cli("apply", "--allow-data-loss")
+    with work.open() as db:
+        drop_expired(db)
+        assert rows(db, f"SELECT id, cents FROM `{db.fact_table('lines')}` FINAL") == [
+            (1, 1),
+            (1, 2),
+        ]
+        assert audit(db).failures == []
