@@ -94,6 +94,9 @@ def test_links_refusals_and_an_expired_token(shops, guarded, page):
     # A link signs someone else in, with no sign-out. The earlier entries lose their filters.
     page.goto(f"{home}#token={token('zenith')}")
     expect_actions(page, shops.among(-6, shop="zenith"))
-    page.evaluate("history.go(-3)")
-    page.wait_for_function("navigation.currentEntry.index === 1 && !location.search")
+    assert "FR" in history_of(page)[1]
+    with page.expect_response("**/catalogue"):
+        page.evaluate("history.go(-3)")
+    expect(page).to_have_url(home)
+    assert history_of(page)[1] == home
     expect_actions(page, shops.among(-6, shop="zenith"))
