@@ -81,6 +81,13 @@ CASES = {
     "epoch": Case(adding(at=1_772_359_200_000), ["failing"]),
     "new_key": Case(adding(coupon="x"), ["undeclared"]),
     "new_closed": Case(adding(coupon="x"), ["undeclared"], stream={"extra_keys": "reject"}),
+    "unrelated": Case(
+        renamed(total="weight"),
+        ["renamed"],
+        choose="To leave it undeclared",
+        fields={"total": "decimal(2)?"},
+        worth=lambda _: 0,
+    ),
     "unwanted": Case(adding(trace="x"), ["undeclared"], choose="To leave it undeclared"),
 }
 # No advice may be the main one here: each would lose or misread the total.

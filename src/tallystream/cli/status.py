@@ -75,7 +75,7 @@ def _state(status: dict[str, Any], timezone: str) -> Iterator[str]:
         _FED_BY.get(status["fed_by"]),
         status["as_of"] and status["fed_by"] != "files" and f"complete as of {at(status['as_of'])}",
         status["last_success"] and f"last batch {at(status['last_success'])}",
-        lag is not None and f"lag {lag:,}",
+        None if lag is None else f"lag {lag:,}",
     ]
     yield f"State: {', '.join(filter(None, parts))}"
     if status["cause"]:

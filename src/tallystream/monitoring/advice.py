@@ -1,5 +1,6 @@
 """A change to the project file as lines to paste, with the commands that complete it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
@@ -23,7 +24,7 @@ class Advice:
     """Where the lines go in the project file, such as `streams.actions.fields`."""
     lines: str
     """YAML for that section. An entry takes the place of any that has its name."""
-    commands: list[str]
+    commands: Sequence[str]
     """To run afterwards, in this order."""
 
 

@@ -1,7 +1,7 @@
 """Keys that arrive undeclared, and fields that fail or are renamed, each with advice."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from typing import Literal
 
@@ -40,8 +40,8 @@ class Finding:
     messages: int | None = None
     """For a failing field, how many it has rejected."""
     condition: str = ""
-    commands: list[str] = field(default_factory=list)
-    alternatives: list[Advice] = field(default_factory=list)
+    commands: Sequence[str] = ()
+    alternatives: Sequence[Advice] = ()
 
     def advising(self, advice: Advice | None, *alternatives: Advice) -> "Finding":
         return replace(self, **(vars(advice) if advice else {}), alternatives=[*alternatives])
@@ -102,7 +102,13 @@ class _Drift:
         if self._private or not declared.field.keys(declared.name):
             return []
         missing = self._missing_in(declared)
-        return candidates(declared.name, declared.field, self._undeclared, self._sets, missing)
+        # Where nothing is rejected, `ignore_keys` is the way to say that a key is no new name.
+        keys = {
+            path: guessed
+            for path, guessed in self._undeclared.items()
+            if not (declared.field.type.optional and self._settings.ignores(path))
+        }
+        return candidates(declared.name, declared.field, keys, self._sets, missing)
 
     def _alias(self, declared: DeclaredField, path: Path) -> Advice:
         key, old = ".".join(path), declared.field
@@ -134,13 +140,13 @@ class _Drift:
             self._first_seen(path),
             declared.section,
             example=_example(self._seen[path]),
-            messages=counts and counts["messages"],
+            messages=counts["messages"] if counts else None,
         )
         others = [self._alias(declared, it.path) for it in self._others(name) if it.path != path]
         if declared.field.type.optional:
-            unrelated = self._new_key(path, set(self._keys.named))
-            condition = f"If {key} is another value"
-            others.append(Advice(condition, unrelated.section, unrelated.lines, unrelated.commands))
+            new = self._as_field(path, set(self._keys.named))
+            others.append(self._adviser.declare(f"If {key} is another value", new, replay=True))
+            others += self._adviser.ignore(key)
         return finding.advising(self._alias(declared, path), *others)
 
     def _others(self, name: str) -> list[Candidate]:
@@ -203,14 +209,15 @@ class _Drift:
             return None
         return f"{keys}. If one is its new name, add that to the field's `aliases`."
 
-    def _new_key(self, path: Path, taken: set[str]) -> Finding:
+    def _as_field(self, path: Path, taken: set[str]) -> DeclaredField:
         name, guessed = named_field(path, self._undeclared[path], taken)
-        key, section, rows = ".".join(path), self._adviser.section, self._seen[path]
+        return DeclaredField(name, guessed, self._adviser.section)
+
+    def _new_key(self, path: Path, taken: set[str]) -> Finding:
+        new, key, rows = self._as_field(path, taken), ".".join(path), self._seen[path]
         said = f"The key {key} arrives, and no field declares it."
         closed = self._settings.extra_keys == "reject"
-        declare = self._adviser.declare(
-            "To take it", DeclaredField(name, guessed, section), replay=closed
-        )
+        declare = self._adviser.declare("To take it", new, replay=closed)
         claims = [it for own in self._candidates.values() for it in own if it.path == path]
         claims = [it for it in claims if it.field not in self._renamed]
         aliases = [
@@ -219,7 +226,7 @@ class _Drift:
             if it.field not in self._failing
         ]
         finding = Finding(
-            "undeclared", name, said, self._first_seen(path), section, "", _example(rows)
+            "undeclared", new.name, said, self._first_seen(path), new.section, "", _example(rows)
         )
         if likely := [it.field for it in claims if it.is_likely or it.field in self._failing]:
             finding = replace(finding, summary=f"{said} It may stand for {' or '.join(likely)}.")

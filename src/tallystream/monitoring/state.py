@@ -261,7 +261,7 @@ def _as_of(feed: Feed, evidence: Evidence, now: datetime) -> datetime | None:
         ended = [it.since for it, _ in evidence.reports if it.role in ("stopped", "failed")]
         return max([*times, *ended], default=evidence.last_batch)
     drains = [it.since for it, _ in evidence.reports if it.role == "drained"]
-    sampled = evidence.sample and evidence.sample.read_whole_at
+    sampled = evidence.sample.read_whole_at if evidence.sample else None
     return max(filter(None, [sampled, *drains]), default=None)
 
 
