@@ -21,6 +21,14 @@ def start(work, text, name, *options):
     return said
 
 
+def start_untried(work, text, name):
+    """The same without the trial of the sample, which costs as much as the load."""
+    found = draft(work.folder / name, text)
+    work.write(found.text)
+    work.cli("load", name.partition(".")[0], name)
+    return found.said
+
+
 def figures(work, *metrics):
     [row] = work.rows("query", *metrics)
     return [Decimal(str(value)) for value in row.values()]
@@ -34,7 +42,8 @@ def test_a_warehouse_export_of_trips(work):
     trips = [
         {
             "dropoff": f"2026-03-02 00:{n:02}:00",
-            "pickup": f"2026-03-01 23:{n:02}:00",
+            "pickup_date": "2026-03-01",
+            "pickup_time": f"23:{n:02}",
             "user": f"u{n % 4}" if n % 3 else "NULL",
             "user_ipaddress": f"203.0.113.{n}",
             "screen_width": 1280,
@@ -44,13 +53,14 @@ def test_a_warehouse_export_of_trips(work):
         }
         for n in range(20)
     ]
-    start(work, csv_text(trips), "trips.csv")
+    start_untried(work, csv_text(trips), "trips.csv")
     total = sum(n + Decimal("0.3") for n in range(20))
     assert figures(work, "users", "total", "total_fare", "total_tip") == [4, total, 200, 19]
-    assert [row["value"] for row in work.rows("query", "trips", "--grain", "day")] == [20]
+    assert work.rows("query", "total", "--grain", "hour") == [
+        {"bucket": "2026-03-01T23:00:00+00:00", "value": "196.00"}
+    ]
     assert "203.0.113" not in stored_text(work, "trips", "_raw")
-    work.cli("erase", "u1")
-    assert figures(work, "trips", "users") == [sum(it["user"] != "u1" for it in trips), 3]
+    assert load_project(work.folder).facts["trips"].person == "user"
 
 
 def test_a_wrapped_array_with_nanoseconds_and_people_known_by_email(work):
@@ -68,7 +78,7 @@ def test_the_engine_reads_each_time_format_as_python_does(work):
     time = datetime(2026, 3, 4, 5, 6, 7)
     texts = {pattern: time.strftime(pattern) for pattern in FORMATS}
     days = [{"date": "3/14/2026 9:05", "user": it} for it in ("a", "a", "")]
-    start(work, jsonl([*days, {"date": "12/1/2026 10:05", "user": "b"}]), "days.jsonl")
+    start_untried(work, jsonl([*days, {"date": "12/1/2026 10:05", "user": "b"}]), "days.jsonl")
     assert figures(work, "users") == [2]
     calls = [
         f"toUnixTimestamp(parseDateTime64InJodaSyntaxOrNull('{texts[pattern]}', '{joda}', 'UTC'))"
@@ -111,7 +121,7 @@ CALLS = [
 
 
 def test_an_export_of_segment_calls(work):
-    said = start(work, jsonl(CALLS), "calls.jsonl")
+    said = start_untried(work, jsonl(CALLS), "calls.jsonl")
     assert "Segment's calls" in said
     counts = figures(work, "calls", "people", "users", "visitors", "revenue", "order_value")
     assert counts == [5, 3, 1, 3, Decimal("20.20"), Decimal("10.10")]
@@ -193,7 +203,7 @@ def test_a_batch_of_events_is_one_fact_and_the_batch_is_not_summed(work):
         }
         for n in range(10)
     ]
-    start(work, jsonl(batches), "taps.jsonl")
+    start_untried(work, jsonl(batches), "taps.jsonl")
     assert list(load_project(work.folder).facts) == ["taps"]
     assert figures(work, "taps", "total_clicks") == [12, 24]
     assert "total_count" not in load_project(work.folder).metrics

@@ -172,8 +172,9 @@ def test_money_is_decimal_and_the_total_is_summed_first(drafted, name):
         ("a", {"subtotal_price": 1.5, "total_tax": 1.5, "total_price": 3.5}, "total_price", ""),
         ("a", {"QUANTITYORDERED": 2, "PRICEEACH": 1.5, "SALES": 2.5}, "SALES", ""),
         ("a", {"qty": 2, "unit_price": 1.5}, "qty * unit_price", ""),
+        ("a", {"qty": 2, "price": 1.5}, "qty * price", "the price of one unit"),
         ("sales", {"price": 1.5}, "price", ""),
-        ("a", {"total": 0.1 + 0.2}, "round(total, 2)", ""),
+        ("a", {"total": 0.1 + 0.2}, "toDecimal128(round(total, 2), 2)", ""),
         ("a", {"amount": 1999, "currency": "usd"}, "amount", "If they are cents"),
         ("a", {"total": 1.5, "currency": lambda n: ["EUR", "USD"][n % 2]}, "total", "varies"),
     ],
@@ -183,6 +184,11 @@ def test_what_was_paid(drafted, name, columns, measure, doubt):
     assert found.measures[1] == f"sum({measure})"
     assert doubt in found.said
     assert not any(metric.unit for metric in found.project.metrics.values())
+
+
+def test_a_nested_user_has_a_private_name_and_no_sums(drafted):
+    found = drafted(rows(at=AT, user={"id": 1, "name": "Ann Lee", "followers_count": 5}))
+    assert (found.private, found.measures) == ({"user.name"}, ["count", "unique(user.id)"])
 
 
 def test_sizes_versions_and_places_are_not_summed(drafted):

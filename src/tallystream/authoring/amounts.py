@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 
 from tallystream.authoring.column import Column, names
-from tallystream.authoring.people import identifies_person
+from tallystream.authoring.people import PEOPLE, identifies_person
 from tallystream.clickhouse.quoting import literal
 from tallystream.formats.field_names import CURRENCIES, MINOR_UNITS, is_money
 from tallystream.formats.guess import epoch_unit
@@ -76,7 +76,9 @@ class Money:
 
 
 def amount_sql(column: Column) -> str:
-    return column.sql if column.places is None else f"round({column.sql}, {column.places})"
+    if column.places is None:
+        return column.sql
+    return f"toDecimal128(round({column.sql}, {column.places}), {column.places})"
 
 
 def measurable(columns: Sequence[Column]) -> list[Column]:
@@ -87,7 +89,7 @@ def measurable(columns: Sequence[Column]) -> list[Column]:
         if column.kind in NUMBERS and not (column.is_label or identifies_person(column))
         if column.counts or not column.values
         if _is_money(column) or not _is_no_amount(column)
-        if column.is_of_message or column.filled >= 0.5
+        if column.is_of_message or (column.filled >= 0.5 and not PEOPLE.fullmatch(column.terms[0]))
     ]
     if {"x", "y"} <= {column.terms[-1] for column in numbers}:
         numbers = [column for column in numbers if column.terms[-1] not in ("x", "y", "z")]
@@ -127,6 +129,8 @@ def find_money(stream: str, columns: Sequence[Column], event: Column | None) -> 
     doubts, paid, where = [], chosen[-1], None
     if others := [it for it in totals[1:] if _paid_rank(it) < max(_PARTS, _paid_rank(paid) + 1)]:
         doubts += [f"The money is {paid.name}. It could also be {names(others)}."]
+    if len(chosen) == 2 and not {"unit", "each", "per"} & set(paid.terms):
+        doubts += [f"{paid.name} is taken as the price of one unit, and not of the whole line."]
     if paid.counts and not _in_cents(paid) and _are_whole(paid):
         doubts += [f"{paid.name} has only whole numbers. If they are cents, divide by 100."]
     if (currency := currency_of(columns)) and len(_codes(currency)) > 1:

@@ -113,7 +113,9 @@ def _is_named_private(name: str) -> bool:
     said = _said(name)
     if _NO_DETAIL.fullmatch(said):
         return False
-    return bool(_DETAILS.fullmatch(said) or (_NAME.fullmatch(said) and not _HANDLE.fullmatch(said)))
+    # `user_name` is a login as a rule, while the `name` in a `user` stands beside one.
+    is_handle = _HANDLE.fullmatch(said) and not name.endswith("user.name")
+    return bool(_DETAILS.fullmatch(said) or (_NAME.fullmatch(said) and not is_handle))
 
 
 def _has_full_names(column: Column) -> bool:

@@ -1,5 +1,6 @@
 """Times in forms that a contract does not read, and the expressions that do."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from itertools import islice
 
@@ -45,6 +46,18 @@ def parsed_time(column: Column, name: str) -> Column | None:
     expression = f"parseDateTime64InJodaSyntaxOrNull({text}, {literal(FORMATS[fitting[0]])})"
     values = [None if v in (None, "") else times.get(str(v), v) for v in column.values]
     return Column(name, Field(type=Type("timestamp", None in values)), values, expression)
+
+
+def with_clock(day: Column, columns: Sequence[Column], name: str) -> Column | None:
+    """A column that joins a date to the time of day beside it, as `Date` and `Time` are."""
+    wanted = [{"date": "time", "day": "time"}.get(term, term) for term in day.terms]
+    for clock in (it for it in columns if it.kind == "string" and list(it.terms) == wanted):
+        for pattern, joda in list(_CLOCKS.items())[1:]:
+            if clock.filled == 1 and all(_read(f" {it}", pattern) for it in clock.counts):
+                text = f"concat(toString({day.sql}), ' ', {clock.sql})"
+                expression = f"parseDateTime64InJodaSyntaxOrNull({text}, 'yyyy-MM-dd{joda}')"
+                return Column(name, Field(type=Type("timestamp")), day.values, expression)
+    return None
 
 
 def _read(text: str, pattern: str) -> datetime | None:

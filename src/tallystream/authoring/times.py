@@ -11,7 +11,7 @@ from typing import Any
 from tallystream.authoring.amounts import is_quantity
 from tallystream.authoring.column import IDS, MOSTLY, Column, first_given, free_name, names
 from tallystream.authoring.keys import subject_of
-from tallystream.authoring.time_formats import parsed_time
+from tallystream.authoring.time_formats import parsed_time, with_clock
 from tallystream.formats.field_names import is_moment, terms
 from tallystream.formats.guess import PER_SECOND, epoch_unit
 from tallystream.project.model import Field
@@ -121,7 +121,8 @@ def choose_time(stream: str, columns: Sequence[Column]) -> tuple[Column | None, 
             doubts += [f"Where {time.name} is empty, {spare[0].name} is taken."]
             return first_time([time, spare[0]], name), doubts
         doubts += [f"A message in which {sources[time].name} is empty is rejected."]
-    return time, doubts
+    joined = with_clock(time, columns, name) if time.kind == "date" else None
+    return joined or time, doubts
 
 
 def first_time(times: Sequence[Column], name: str, *last: str) -> Column:
