@@ -4,6 +4,7 @@ Loading the page costs more than most tests do, so they change its address inste
 """
 
 import csv
+import json
 import re
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
@@ -64,14 +65,15 @@ class Dashboard:
     def headline(self, name):
         return self.page.locator(f'[data-metric="{name}"]')
 
-    def trace(self, name, line="current"):
-        """What the chart library was given for a line."""
+    def traces(self, name, line="current"):
+        """What the chart library was given for a line. The last holds its partial points."""
         self.settled()
-        find = "(chart, line) => chart.data.find(trace => trace.name == line)"
-        return self.card(name).locator(".canvas").evaluate(find, line)
+        find = "(chart, line) => JSON.stringify(chart.data.filter(trace => trace.name == line))"
+        return json.loads(self.card(name).locator(".canvas").evaluate(find, line))
 
     def plotted(self, name, line="current"):
-        return self.trace(name, line)["y"]
+        buckets = zip(*(trace["y"] for trace in self.traces(name, line)), strict=True)
+        return [next((y for y in drawn if y is not None), None) for drawn in buckets]
 
     def tip(self, name, *keys):
         plot = self.card(name).locator(".plot")

@@ -146,10 +146,10 @@ def test_cut_weeks_are_partial_and_stepping_back_keeps_the_grain(shops, board):
     counts = [len(shops.among(monday + first, monday + last)) for first, last in weeks]
     assert board.plotted("grain") == counts
     for name in ("grain", "cumulative", "conversion:checkout"):
-        rows, trace = board.exported(name), board.trace(name)
-        assert [float(row["value"]) for row in rows] == trace["y"]
+        rows, rings = board.exported(name), board.traces(name)[-1]["y"]
+        assert [float(row["value"]) for row in rows] == board.plotted(name)
         assert [row["status"] for row in rows] == ["partial", "complete", "complete", "partial"]
-        assert [bool(ring) for ring in trace["marker"]["line"]["width"]] == [1, 0, 0, 1]
+        assert [ring is not None for ring in rings] == [True, False, False, True]
         assert rows[0]["note"].startswith(f"Partial: {shops.day(monday + 2):%b %-d}")
         expect(board.tip(name, "Home")).to_contain_text(rows[0]["note"])
         expect(board.card(name).locator("header")).to_contain_text("Partial")
@@ -309,9 +309,15 @@ def test_it_is_live_only_while_the_server_and_its_streams_are(shops, board):
     statuses = [row["status"] for row in board.exported("grain")]
     assert statuses[:13] == ["complete"] * 9 + ["partial"] * 4
 
-    reply["state"] = "catching_up"
+    reply.update(state="catching_up", cause="5 are unread.")
     streams.update(actions={"state": "current"}, other={"state": "catching_up"})
+    page.route("**/api/v1/query**", lambda _: None)
     board.wait(6)
+    # Its stream is current again, but its figure is from before that.
+    expect(board.notice).to_have_text("Stale since 09:30:00. 5 are unread.")
+    assert board.states() == {"stale"}
+    page.unroute("**/api/v1/query**")
+    board.visit("range=today&metric=visitors")
     board.expect_state("catching_up")
     expect(board.headline("actions").locator(".panel")).to_have_attribute("data-state", "current")
     page.unroute_all()

@@ -124,8 +124,8 @@ def test_formulas_windows_units_and_a_second_metric(shops, board):
     assert None in values
     assert board.plotted("grain") == pytest.approx(values)
     chart = board.card("grain")
-    second = board.trace("grain", "second")
-    assert (second["yaxis"], second["y"]) == ("y2", buys)
+    assert board.plotted("grain", "second") == buys
+    assert {trace["yaxis"] for trace in board.traces("grain", "second")} == {"y2"}
     chart.locator(".plot").press("End")
     expect(chart.locator(".tip .second")).to_have_text(f"Buys{buys[-1]} <b>buys</b>")
     rows = board.exported("grain")

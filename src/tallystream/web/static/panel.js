@@ -26,9 +26,9 @@ export class Panel {
   #message = el("p", { class: "message" });
   #label = el("p", { class: "since" });
   #subject;
-  /** The last read that succeeded: its `subject`, when it began (`at`), and any `empty` text. */
+  /** The last read that succeeded, with its `subject` and any `empty` text. */
   #read = null;
-  /** The read in progress, with when it began (`at`). */
+  /** The read in progress, with when it began (`at`) and whether streams were `behind` then. */
   #reading = null;
   #doubted = false;
   error = null;
@@ -45,20 +45,22 @@ export class Panel {
   /**
    * Runs `work`, which reads and fills the content, or returns the text of an empty state.
    * `subject` is what is asked for, as any JSON. A failure becomes the state, and is not thrown.
+   * Give `behind` here if what is read while the streams are behind lacks some of their events.
    */
-  async load(subject, work) {
+  async load(subject, work, behind = undefined) {
+    this.behind = behind ?? this.behind;
     const key = JSON.stringify(subject);
     if (key !== this.#subject) {
       this.error = null;
       if (this.#read) this.#read.subject = undefined;
     }
-    const reading = { at: Date.now() };
+    const reading = { at: Date.now(), behind: behind?.() };
     [this.#subject, this.#reading, this.#doubted] = [key, reading, false];
     this.render();
     try {
       const empty = await work();
       if (reading !== this.#reading) return;
-      [this.#read, this.error] = [{ subject: key, at: reading.at, empty }, null];
+      [this.#read, this.error] = [{ ...reading, subject: key, empty }, null];
     } catch (error) {
       if (reading !== this.#reading) return;
       if (error.name !== "AbortError") this.error = error;
@@ -79,6 +81,10 @@ export class Panel {
     this.render();
   }
 
+  get isReading() {
+    return this.#reading !== null;
+  }
+
   /** For a failure before `load` was reached. */
   fail(error) {
     this.error = error;
@@ -94,16 +100,17 @@ export class Panel {
     if (!read || read.subject !== this.#subject || this.#doubted) {
       return cause ? { state: "failed", cause } : { state: "loading" };
     }
-    const [behind, readAt] = [this.behind(), onServer(read.at)];
+    // What was read while a stream was behind stays stale until it is read again.
+    const [behind, readAt] = [read.behind ?? this.behind(), onServer(read.at)];
     const times = {
       readAt,
       since: behind ? behind.since && Math.min(behind.since, readAt) : readAt,
     };
     const slow = Boolean(this.#reading) && Date.now() - this.#reading.at > SLOW;
-    if (cause || slow || Date.now() - read.at > OLD) {
+    if (cause || slow || Date.now() - read.at > OLD || (read.behind && !this.behind())) {
       return { state: "stale", ...times, cause, slow, overdue: true };
     }
-    if (behind) return { state: "stale", ...times, catchingUp: behind.catchingUp };
+    if (behind) return { state: "stale", ...times, catchingUp: this.behind().catchingUp };
     return { state: read.empty ? "empty" : "current", ...times };
   }
 

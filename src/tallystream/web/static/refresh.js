@@ -15,6 +15,7 @@ export class Refresher {
   #rest;
   #refused;
   #timer;
+  #outdated = false;
   #round = new AbortController();
   /** When each request is next made, by the browser's clock. */
   #due = { round: 0, server: 0 };
@@ -61,10 +62,9 @@ export class Refresher {
 
   /** It has a short timeout and its own turn, so it notices a hang long before a query does. */
   async #readServer() {
-    const wasAway = server.error?.status === 0;
     const before = server.reply?.state;
     this.#due.server = Infinity;
-    await readServer();
+    if (await readServer()) this.#outdated = true;
     this.#due.server = Date.now() + SERVER_REST;
     // A tenant's state has no cause, but a query's error has. So a rest ends early.
     const failsNow = before !== "failed" && server.reply?.state === "failed";
@@ -72,8 +72,15 @@ export class Refresher {
     if (server.error?.status === 0) {
       this.#round.abort(server.error);
       for (const panel of shownPanels()) panel.fail(server.error);
-    } else if (wasAway && !this.#page.paused && this.#timer) this.#run();
+    }
+    this.#runIfOutdated();
     this.#show();
+  }
+
+  /** A round in progress ends first. */
+  #runIfOutdated() {
+    const idle = this.#timer && !this.#page.paused && this.#due.round !== Infinity;
+    if (this.#outdated && idle) this.#run();
   }
 
   async #run() {
@@ -81,6 +88,7 @@ export class Refresher {
     const round = new AbortController();
     this.#round = round;
     this.#due.round = Infinity;
+    this.#outdated = false;
     const [began, beganHere] = [now(), Date.now()];
     let failure = null;
     try {
@@ -96,6 +104,7 @@ export class Refresher {
     const failed = failure || shownPanels().some(({ error }) => error?.general);
     const rest = failed ? 0 : Math.min((Date.now() - beganHere) * REST, LONGEST_REST);
     this.#due.round = Date.now() + Math.max(this.#rest, rest);
+    this.#runIfOutdated();
     this.#show();
   }
 

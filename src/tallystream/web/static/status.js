@@ -18,33 +18,40 @@ const TITLES = {
 export const indicator = el("button", { type: "button", class: "quiet live", hidden: true });
 export const notice = el("p", { class: "notice", role: "alert", hidden: true });
 
+/** The error that concerns the whole page, unless an answer since then has outdated it. */
+function sharedError(failure, panels) {
+  if (server.error || !panels.length) return server.error ?? failure;
+  const allFail = panels.every(({ error }) => error);
+  const outdated = ({ error, isReading }) => isReading && (!allFail || error.status === 0);
+  const errors = panels.filter((it) => it.error && !outdated(it)).map(({ error }) => error);
+  return errors.find((error) => error.general || error === failure || allFail);
+}
+
 /** `failure` is that of the last refresh, and `refreshed` is when the last good one began. */
 function summary({ failure, refreshed, paused }, panels) {
   const statuses = panels.map(({ status }) => status);
-  const errors = panels.map(({ error }) => error).filter(Boolean);
-  const allFail = errors.length === panels.length;
-  const shared = failure ?? server.error ?? errors.find(({ general }) => general || allFail);
-  const behind = streamsBehind();
+  const [shared, behind] = [sharedError(failure, panels), streamsBehind()];
   const reads = (panels.length ? statuses.map((it) => it.readAt) : [refreshed]).filter(Boolean);
   const readAt = reads.length ? Math.min(...reads) : null;
-  const since = readAt && (behind ? behind.since && Math.min(behind.since, readAt) : readAt);
+  const overdue = statuses.filter((status) => status.overdue);
+  const times = [readAt, ...[behind ?? [], overdue].flat().map((it) => it.since)];
+  const since = times.every(Boolean) ? Math.min(...times) : null;
 
+  const told = server.error ? null : server.reply;
+  const fails = told?.state === "failed";
   const slow = statuses.some((it) => it.slow) && "The server is slow to answer.";
-  // The server's own cause, such as a store that is down, explains a failed query too.
-  const known = !server.error && behind && server.reply.cause;
-  const causes = [
-    known || (behind && !shared && "New events are delayed."),
-    shared?.message ?? slow,
-  ];
-  const fails = !server.error && server.reply?.state === "failed";
-  const cause = (known && fails ? [known] : causes).filter(Boolean).join(" ");
+  // A tenant is told no cause.
+  const vague = behind && !behind.catchingUp && !shared && "The figures are not being updated.";
+  // A store that is down explains a failed query too.
+  const own = !(fails && told.cause) && (shared?.message ?? slow);
+  const cause = [(behind && told?.cause) || vague, own].filter(Boolean).join(" ");
 
   const any = (state) => statuses.some((status) => status.state === state);
   const [state] = [
     ["failed", fails || (shared && !readAt)],
     ["stale", shared || (behind && !behind.catchingUp)],
     ["paused", paused],
-    ["stale", statuses.some(({ overdue }) => overdue)],
+    ["stale", overdue.length],
     ["catching_up", behind],
     ["partly_failed", any("failed")],
     ["loading", any("loading") || !readAt || !server.reply],

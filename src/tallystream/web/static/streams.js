@@ -7,12 +7,19 @@ const TIMEOUT = 10_000;
 /** The last reply. If the last request failed, it is the `error` instead. */
 export const server = { reply: null, error: null };
 
+const states = ({ state, streams } = { state: "current", streams: {} }) =>
+  [state, ...Object.values(streams).map((it) => it.state)].filter((it) => it !== "current").join();
+
+/** Says whether the figures should be read again: the server is back, or a state has changed. */
 export async function readServer() {
+  const [wasAway, before] = [server.error?.status === 0, states(server.reply ?? undefined)];
   try {
     const reply = await get("api/v1/state", {}, undefined, { timeout: TIMEOUT, urgent: true });
     Object.assign(server, { reply, error: null });
+    return wasAway || states(reply) !== before;
   } catch (error) {
     server.error = error;
+    return false;
   }
 }
 

@@ -38,13 +38,13 @@ export class Card {
     const last = to === "now" ? view.today : addDays(to, -1);
     const words = [...names, by, cumulative && "cumulative", grain, from, last];
     const unfit = view.unfit([entries].flat()[0]);
-    this.panel.behind = () => view.behind(entries);
-    await this.panel.load([names, parameters], async () => {
+    const work = async () => {
       const drawn = unfit || (await draw());
       const rows = typeof drawn === "string" ? null : drawn;
       this.#shown = rows && { rows, where, file: `${words.filter(Boolean).join("_")}.csv` };
       return rows ? null : drawn;
-    });
+    };
+    await this.panel.load([names, parameters], work, () => view.behind(entries));
     this.export.disabled = !this.#exports;
   }
 

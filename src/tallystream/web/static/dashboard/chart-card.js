@@ -7,7 +7,7 @@ import { rowsOf } from "./points.js";
 
 export class ChartCard extends Card {
   #plot = new Plot();
-  #keys = el("span", { class: "muted note" });
+  #keys = el("span", { class: "muted note marks" });
 
   constructor(name, controls) {
     super(name, { controls });
@@ -25,7 +25,8 @@ export class ChartCard extends Card {
       fill(
         this.#keys,
         earlier?.every(({ status }) => status === "no_data") && el("span", {}, "No earlier data"),
-        lines.some((line) => has("partial", line)) && el("span", { class: "partial" }, "Partial"),
+        lines.some((line) => has("partial", line)) &&
+          el("span", { class: series.strong ? "partial pale" : "partial" }, "Partial"),
       );
       if (typeof series === "string") return series;
       await this.#plot.show({ ...series, title: this.heading.textContent });

@@ -35,6 +35,7 @@ export class Conversion {
       this.card.note,
       `“${step}” as a share of “${first}”`,
       funnel.ordered && `, by the ${grain} of the first step`,
+      funnel.ordered && funnel.within_seconds === null && `. A later ${grain} has had less time`,
     );
     const parameters = view.parameters({ grain, share: true, timing: funnel.ordered });
     return this.card.chart(view, funnel, { ...parameters, step }, async () => {

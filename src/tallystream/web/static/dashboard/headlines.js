@@ -25,9 +25,8 @@ class Headline {
   show(view, metric, totals, previous) {
     fill(this.title, metric.title);
     this.element.setAttribute("aria-pressed", metric === view.metric);
-    this.panel.behind = () => view.behind(metric);
     const read = (range) => totals.read(metric, view.parameters(range));
-    return this.panel.load(view.parameters(), async () => {
+    const work = async () => {
       if (view.unfit(metric)) return view.unfit(metric);
       const [{ value }, before] = await Promise.all([
         read(isWindowed(metric) ? view.untilNow : {}),
@@ -39,7 +38,8 @@ class Headline {
         isWindowed(metric) && el("span", { class: "muted window" }, windowOfRange(view, metric)),
         before && el("span", { class: "comparison" }, comparison(view, metric, value, before)),
       );
-    });
+    };
+    return this.panel.load(view.parameters(), work, () => view.behind(metric));
   }
 }
 

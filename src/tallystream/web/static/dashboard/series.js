@@ -28,7 +28,7 @@ class Series {
       const cells = cellsOf(reply, each, column, cumulative);
       return lineOf(reply, each, cells, { starts, readTo: view.behind(each)?.since });
     };
-    return this.card.chart(view, metrics, parameters, async () => {
+    return this.card.chart(view, metrics, { ...parameters, range }, async () => {
       if (!isNumeric(metric)) return "This metric is not a number, so it has no chart";
       const [reply, before] = await Promise.all([
         view.query(metrics, parameters),
@@ -132,6 +132,7 @@ export class YearSeries extends Series {
     const resting = subject === this.#last.subject && began < this.#last.due;
     if (resting && !panel.error) return panel.keep();
     this.#last = {};
+    const wasBehind = view.behind(view.metric);
     const year = yearAround(view.range, view.today);
     const window = windowOfBucket(view.metric);
     const untilNow = window && year.from <= view.today && view.today < year.to && { to: "now" };
@@ -140,7 +141,7 @@ export class YearSeries extends Series {
       strong: (bucket) => dayOf(bucket) >= view.range.from && dayOf(bucket) < view.range.to,
       nothing: view.where.length ? view.nothing : "No data in this year",
     });
-    if (panel.error || view.signal.aborted) return;
+    if (panel.error || view.signal.aborted || wasBehind) return;
     const rest = Math.min((Date.now() - began) * YEAR_REST, LONGEST_YEAR_REST);
     this.#last = { subject, due: began + rest };
   }

@@ -21,17 +21,14 @@ function line(name, series, color, width) {
   const solid = only((at) => !isPartial(points[at]));
   const dashed = only((at) => [at - 1, at, at + 1].some((near) => isPartial(points[near])));
   const alone = (at) => (y[at - 1] ?? y[at + 1] ?? null) === null;
-  const marker = {
-    size: points.map((point, at) => (isPartial(point) || alone(at) ? 3 + 2 * width : 0)),
-    color: points.map((point) => (isPartial(point) ? hollow : color)),
-    opacity: 1,
-    line: { color, width: points.map((point) => (isPartial(point) ? 1.5 : 0)) },
-  };
+  const size = 3 + 2 * width;
+  const ring = { size, color: hollow, line: { color, width: 1.5 } };
   return [
     { y: solid, mode: "lines", line: { color, width } },
     { y: dashed, mode: "lines", line: { color, width, dash: "2px,3px" } },
-    { name, y, mode: "markers", marker, cliponaxis: false },
-  ].map((trace) => ({ ...trace, yaxis: series.ownAxis ? "y2" : "y" }));
+    { y: only(alone), mode: "markers", marker: { size, color }, cliponaxis: false },
+    { y: only((at) => isPartial(points[at])), mode: "markers", marker: ring, cliponaxis: false },
+  ].map((trace) => ({ ...trace, name, yaxis: series.ownAxis ? "y2" : "y" }));
 }
 
 export function lines({ current, previous, second }) {
