@@ -63,7 +63,8 @@ def choose(name: str, columns: Sequence[Column], messages: int, known: Known) ->
     ]
     event = known.event or event_name(public)
     money = find_money(name, public, event)
-    metrics, cohorts = starters(name, public, people, money), []
+    metrics = starters(name, public, people, money)
+    cohorts: list[StarterCohort] = []
     if time and person and (known.people or max(person.counts.values()) > 1):
         more, cohorts = activity(name, people[0])
         metrics += more

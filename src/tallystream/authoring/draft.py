@@ -180,7 +180,7 @@ class Draft:
             yield from field_lines(column.name, column.field)
 
     def _fact(self, choices: Choices) -> Iterator[str]:
-        computed = {column.name: column.expression for column in choices.computed}
+        computed = {column.name: column.expression or column.sql for column in choices.computed}
         if choices.time:
             time = choices.time.name
         else:

@@ -86,7 +86,8 @@ def known_of_table(columns: Sequence[Column]) -> Known | None:
     if not {"id", "anonymous_id", "received_at"} <= named.keys():
         return None
     key = Key([named["id"].name], "This is the call's messageId. A call counts once.")
-    people, doubts = [], []
+    people: list[Person] = []
+    doubts: list[str] = []
     if "user_id" in named and named["user_id"].counts and named["anonymous_id"].counts:
         people, doubts = _people(named["user_id"], named["anonymous_id"], columns)
     return Known(None, key if named["id"].filled == 1 else None, people, [], doubts)
