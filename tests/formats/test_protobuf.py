@@ -151,7 +151,6 @@ def test_columns_and_json_give_the_same_rows_whatever_the_neighbours(rides, monk
             with monkeypatch.context() as patched:
                 patched.setattr(decode, "plan_bulk", lambda *_, **__: None)
                 patched.setattr(parsing, "AT_ONCE", 1)
-                patched.setattr(parsing, "CHUNK_BYTES", 1000)
                 through_json, _ = classified(db, rides, stream, messages)
             assert in_bulk
             assert list(map(comparable, columns)) == list(map(comparable, through_json))

@@ -15,19 +15,24 @@ from google.protobuf.message_factory import GetMessageClass
 
 from tallystream.formats.registry.wire import some
 
-CHUNK_ROWS, CHUNK_BYTES = 2**13, 2**20
-"""A parsed message takes many times its size, so only so many are held at once."""
+PARSED_BYTES = 2**18
+"""A parsed message takes many times its size, so only so many bytes are parsed at once."""
+COLUMN_BYTES = 2**23
+"""Bytes whose columns are read at once. Each call of NumPy gives up the interpreter's lock, and
+must wait while the polling thread has it. So a few large calls end sooner than many small ones."""
 AT_ONCE = 64
 """Messages in one call of the parser. A call costs more than a small message does, but one corrupt
 message fails the call, and its messages are then parsed one by one."""
 _FRAME = 5
 
 
-def whole(kind: Descriptor, bodies: pa.Array) -> Iterator[tuple[np.ndarray, pa.LargeBinaryArray]]:
+def whole(
+    kind: Descriptor, bodies: pa.Array, size: int = PARSED_BYTES
+) -> Iterator[tuple[np.ndarray, pa.LargeBinaryArray]]:
     """In chunks: the positions of the bodies that are not corrupt, and those bodies."""
-    ends, first = np.cumsum(pc.binary_length(bodies).to_numpy()), 0
+    ends, first = np.cumsum(pc.binary_length(bodies).to_numpy() + _FRAME), 0
     while first < len(bodies):
-        until = min(first + CHUNK_ROWS, int(ends.searchsorted(ends[first] + CHUNK_BYTES)))
+        until = int(ends.searchsorted(ends[first] + size))
         chunk = bodies[first:until]
         kept = np.delete(np.arange(len(chunk)), list(_corrupt(kind, chunk)))
         if len(kept):
