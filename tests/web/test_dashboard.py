@@ -320,6 +320,13 @@ def test_it_is_live_only_while_the_server_and_its_streams_are(shops, board):
     board.visit("range=today&metric=visitors")
     board.expect_state("catching_up")
     expect(board.headline("actions").locator(".panel")).to_have_attribute("data-state", "current")
+
+    reply["state"] = "current"
+    streams.clear()
+    streams["actions"] = {**reply, "state": "stale", "waiting_for": "drain"}
+    board.wait(6)
+    expect(board.headline("actions")).to_contain_text("As of 09:30:00, the last drain")
+    board.expect_state("current")
     page.unroute_all()
     board.wait(6)
     board.expect_state("current")

@@ -107,15 +107,17 @@ export class Panel {
       since: behind ? behind.since && Math.min(behind.since, readAt) : readAt,
     };
     const slow = Boolean(this.#reading) && Date.now() - this.#reading.at > SLOW;
-    if (cause || slow || Date.now() - read.at > OLD || (read.behind && !this.behind())) {
+    const { catchingUp, awaitsDrain } = behind ?? {};
+    const recovered = behind && !catchingUp && !awaitsDrain && !this.behind();
+    if (cause || slow || recovered || Date.now() - read.at > OLD) {
       return { state: "stale", ...times, cause, slow, overdue: true };
     }
-    if (behind) return { state: "stale", ...times, catchingUp: this.behind().catchingUp };
+    if (behind) return { state: "stale", ...times, catchingUp, awaitsDrain };
     return { state: read.empty ? "empty" : "current", ...times };
   }
 
   render() {
-    const { state, since, cause, catchingUp } = this.status;
+    const { state, since, cause, catchingUp, awaitsDrain } = this.status;
     const shown = state !== "failed" && this.#read && !this.#read.empty;
     this.element.dataset.state = state;
     this.element.dataset.shows = shown ? "content" : "message";
@@ -123,7 +125,10 @@ export class Panel {
     fill(this.#message, state === "failed" ? cause : state !== "loading" && this.#read.empty);
     // The page's notice gives a cause that all panels share.
     const own = cause && !this.error.general && `. ${cause}`;
-    fill(this.#label, state === "stale" && [staleText(since, catchingUp), own]);
+    // A stream that a scheduler drains is behind most of the time, and that is no fault.
+    const routine = awaitsDrain && since && `As of ${clockText(since)}, the last drain`;
+    this.#label.classList.toggle("routine", Boolean(routine));
+    fill(this.#label, state === "stale" && [routine || staleText(since, catchingUp), own]);
   }
 }
 

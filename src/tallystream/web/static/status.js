@@ -34,7 +34,8 @@ function summary({ failure, refreshed, paused }, panels) {
   const reads = (panels.length ? statuses.map((it) => it.readAt) : [refreshed]).filter(Boolean);
   const readAt = reads.length ? Math.min(...reads) : null;
   const overdue = statuses.filter((status) => status.overdue);
-  const times = [readAt, ...[behind ?? [], overdue].flat().map((it) => it.since)];
+  const catchingUp = statuses.filter((status) => status.catchingUp);
+  const times = [readAt, ...[behind ?? [], overdue, catchingUp].flat().map((it) => it.since)];
   const since = times.every(Boolean) ? Math.min(...times) : null;
 
   const told = server.error ? null : server.reply;
@@ -52,7 +53,7 @@ function summary({ failure, refreshed, paused }, panels) {
     ["stale", shared || (behind && !behind.catchingUp)],
     ["paused", paused],
     ["stale", overdue.length],
-    ["catching_up", behind],
+    ["catching_up", behind || catchingUp.length],
     ["partly_failed", any("failed")],
     ["loading", any("loading") || !readAt || !server.reply],
     ["current", true],

@@ -23,7 +23,10 @@ export async function readServer() {
   }
 }
 
-/** `{since, catchingUp}` if one of these streams is behind. With no `names`, the server decides. */
+/**
+ * `{since, catchingUp, awaitsDrain}` if one of these streams is behind. With no `names`, the
+ * server's own summary decides.
+ */
 export function streamsBehind(names) {
   if (!server.reply) return null;
   const sources = names ? names.map((name) => server.reply.streams[name]) : [server.reply];
@@ -33,5 +36,6 @@ export function streamsBehind(names) {
   return {
     since: times.every(Boolean) ? Math.min(...times) : null,
     catchingUp: behind.every(({ state }) => state === "catching_up"),
+    awaitsDrain: behind.every((source) => source.waiting_for === "drain"),
   };
 }

@@ -132,7 +132,7 @@ export class YearSeries extends Series {
     const resting = subject === this.#last.subject && began < this.#last.due;
     if (resting && !panel.error) return panel.keep();
     this.#last = {};
-    const wasBehind = view.behind(view.metric);
+    const behind = view.behind(view.metric);
     const year = yearAround(view.range, view.today);
     const window = windowOfBucket(view.metric);
     const untilNow = window && year.from <= view.today && view.today < year.to && { to: "now" };
@@ -141,7 +141,7 @@ export class YearSeries extends Series {
       strong: (bucket) => dayOf(bucket) >= view.range.from && dayOf(bucket) < view.range.to,
       nothing: view.where.length ? view.nothing : "No data in this year",
     });
-    if (panel.error || view.signal.aborted || wasBehind) return;
+    if (panel.error || view.signal.aborted || (behind && !behind.awaitsDrain)) return;
     const rest = Math.min((Date.now() - began) * YEAR_REST, LONGEST_YEAR_REST);
     this.#last = { subject, due: began + rest };
   }
