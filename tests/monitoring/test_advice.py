@@ -14,6 +14,7 @@ from unittest import mock
 import httpx
 from ruamel.yaml import YAML
 
+from tallystream.rollups.settle import Settler
 from tallystream.runtime import workspace
 from tallystream.runtime.loading import release_parked
 from tallystream.web.server import serving
@@ -125,8 +126,13 @@ def write(work, document):
 
 @contextmanager
 def opened_once(work):
-    """Spares each command the compiling of every case."""
-    with work.open() as db, mock.patch.object(workspace, "attach", return_value=db):
+    """Spares each command the reading, compiling and settling of every case."""
+    with (
+        work.open() as db,
+        mock.patch.object(workspace, "load_project", return_value=db.project),
+        mock.patch.object(workspace, "attach", return_value=db),
+        mock.patch.object(Settler, "settle"),
+    ):
         yield db
 
 
