@@ -10,12 +10,13 @@ from pathlib import Path
 import structlog
 
 from tallystream.batch.attempts import ALL
+from tallystream.clickhouse.errors import EngineError
 from tallystream.errors import Unavailable
 from tallystream.monitoring.state import fed_by
 from tallystream.retry import retry
 from tallystream.runtime.consuming import consume
 from tallystream.runtime.intake import Intake
-from tallystream.runtime.threads import run_in_threads
+from tallystream.runtime.threads import Job, run_in_threads
 from tallystream.runtime.upkeep import upkeep
 from tallystream.runtime.workspace import open_database, reattach
 from tallystream.sources.http.posts import Inbox
@@ -79,9 +80,17 @@ class Service:
             consumers = [partial(consume, self.db, task) for task in self._tasks]
             consumers += [partial(intake.work, self.db) for intake in self._posted()]
             try:
-                run_in_threads([*consumers, *upkeep(self.db, self._consuming)], stop)
+                self._run([*consumers, *upkeep(self.db, self._consuming)], stop)
             except SchemaChanged:
                 self._follow_change(stop)
+
+    def _run(self, jobs: list[Job], stop: threading.Event) -> None:
+        try:
+            run_in_threads(jobs, stop)
+        except EngineError:
+            # A job may have used a table that `apply` has dropped, before any saw the change.
+            self.db.check_current()
+            raise
 
     def _posted(self) -> list[Intake]:
         streams = self.db.project.streams.items() if self._consuming else ()
