@@ -148,9 +148,10 @@ class Draft:
                 "For the Avro schema's aliases and defaults to apply to older files, save it in a "
                 "file, and add `format: avro` and `schema: FILE`."
             )
+        kept = "its text is not kept, since a field is private" if self.private else "kept"
         yield from comment(
-            "A message that does not fit is rejected, and kept. With ?, the value may be null or "
-            "absent."
+            f"A message that does not fit is rejected, and {kept}. With ?, the value may be null "
+            "or absent."
         )
         yield from section("fields", self._fields(self.profile.columns))
 
@@ -194,6 +195,7 @@ class Draft:
         route = list(self._each(choices))
         if computed or choices.item_fields:
             columns = computed | {it.name: it.sql for it in choices.columns} | computed
+            route += ["# The fact stores only these. List a new field here too."]
             route += section("columns", (f"{scalar(n)}: {scalar(e)}" for n, e in columns.items()))
         if route:
             yield from section("from", section(self.name, route))

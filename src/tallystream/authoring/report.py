@@ -29,7 +29,9 @@ def guesses(draft: Draft) -> Iterator[str]:
     yield f"  fields   {len(columns)}{source}, {optional} of them optional"
     if private := draft.private:
         yield f"  private  {names(private, 20)}"
-        yield "           (so no message text is kept, and a replay needs the topic or the file)"
+        replay = "a replay needs the topic or the file"
+        replay = "posted events cannot be replayed or rebuilt" if draft.http else replay
+        yield f"           (so no message text is kept, and {replay})"
     if draft.schema_file:
         yield f"  schema   saved as {draft.schema_file}, for its aliases and defaults"
     if draft.changes:
