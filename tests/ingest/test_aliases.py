@@ -51,7 +51,7 @@ def test_an_alias_makes_the_stored_and_the_later_rows_whole(work, registry):
     ]
     with work.open() as db:
         assert work.feed(db, "carts", messages).rejected == 1
-        assert {it.field for it in drift(db, "carts")} == {"id", "cart", "buyer", "amount"}
+        assert {it.field for it in drift(db, "carts")} == {"id", "user", "total"}
 
     work.write(PROJECT.format(registry=settings, id=["cart"], user=["buyer"], total=["amount"]))
     assert "Read field total of stream carts also as amount." in work.cli("plan").out
