@@ -32,15 +32,18 @@ def overview(db: Database, length: Length, stream: str | None = None) -> dict[st
     """The ledger and the six panels, for one stream or for all."""
     chosen, window = db.streams(stream), _window(db, length, stream)
     topics = [name for name in panels.with_topic(db.project) if name in chosen]
-    samples = latest_samples(db.store, topics)
     causes = reject_causes(db.store, chosen, window.contains("arrived_at"))
-    states = read_state(db).streams
+    ledger = [{"stream": name, **asdict(stream_status(db, name))} for name in chosen]
+    findings = sum(len(drift(db, name)) for name in chosen)
+    # These come last and together, since the panels set them side by side.
+    six = {name: db.store.rows(sql(db.project, window)) for name, sql in panels.PANELS.items()}
+    states, samples = read_state(db).streams, latest_samples(db.store, topics)
     return {
         **_frame(db, window),
         "states": [{"stream": name, **asdict(states[name])} for name in chosen],
-        "ledger": [{"stream": name, **asdict(stream_status(db, name))} for name in chosen],
-        "drift": sum(len(drift(db, name)) for name in chosen),
-        **{name: db.store.rows(sql(db.project, window)) for name, sql in panels.PANELS.items()},
+        "ledger": ledger,
+        "drift": findings,
+        **six,
         "causes": [row for row in causes[:MOST_CAUSES] if row["in_window"]],
         "samples": [
             {key: row[key] for key in ("stream", "consumer_group", "at", "lag", "lag_seconds")}

@@ -117,7 +117,9 @@ export async function convergence({ data, clock, ...view }, { figure, chart, lis
   const step = data.window.convergence_step;
   const rows = data.convergence;
   const totals = total(rows, ["produced", "landed"]).map((row) => {
-    const { state, lag } = stateOf(data, row.stream);
+    const { state, lag: known } = stateOf(data, row.stream);
+    // From the same sample as the Lag panel's figure.
+    const lag = known === null ? null : data.samples.find((it) => it.stream === row.stream).lag;
     // A backlog from before the window lands without being produced in it, and would hide a gap.
     const gap = Math.max(0, row.produced - row.landed, lag ?? 0);
     const older = Math.max(0, row.landed - row.produced);
