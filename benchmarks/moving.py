@@ -1,6 +1,6 @@
 """Times a fact whose time can move against a fixed-time one, and taking rows back from both.
 
-    uv run python -m benchmarks.moving [--rows 10000000]
+    uv run python -m benchmarks.moving [--rows 10000000] [--revised 0.05] [--no-erase]
 
 Both facts get the same ninety days of events with random UUID keys, through the batch path. One
 more day is then loaded, rebuilt and unloaded with the commands themselves. It prints Markdown.
@@ -41,8 +41,6 @@ metrics:
 """
 KINDS = ("fixed", "moving")
 START, DAYS, BATCH, USERS = datetime(2026, 1, 1, tzinfo=UTC), 90, 250_000, 1_000_000
-REVISED = 0.05
-"""In the timed batches, the share of messages that are new versions of any stored key."""
 READS = {
     "A day by hour": Query("amount", "hour", start="2026-02-01", end="2026-02-02"),
     "All days by group": Query("amount", "day", ("shop",)),
@@ -90,7 +88,7 @@ def row(measure, ours, against, theirs):
     print(f"| {measure} | {ours:.3f} s | {against} | {theirs:.3f} s | {ours / theirs:.2f} |")
 
 
-def ingest_and_read(files, orders):
+def ingest_and_read(files, orders, share_revised):
     """Returns the number of the first order that is not stored."""
     with ExitStack() as held:
         dbs = {kind: held.enter_context(open_database(files[kind])) for kind in KINDS}
@@ -110,7 +108,7 @@ def ingest_and_read(files, orders):
         draw, times = np.random.default_rng(2), {kind: [] for kind in KINDS}
         for turn in range(1, 4):
             numbers = np.arange(stored, stored + 2 * BATCH)
-            revised = draw.random(len(numbers)) < REVISED
+            revised = draw.random(len(numbers)) < share_revised
             numbers[revised] = draw.choice(orders.daily * DAYS, revised.sum(), replace=False)
             for kind in KINDS[:: -1 if turn % 2 else 1]:
                 moved_by = revised * turn * 86400 * (kind == "moving")
@@ -132,7 +130,7 @@ def ingest_and_read(files, orders):
     return stored
 
 
-def take_back(kind, file, orders, stored):
+def take_back(kind, file, orders, stored, erase):
     def run(*arguments):
         command = [*TALLYSTREAM, *map(str, arguments), "--project", file]
         return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
@@ -152,7 +150,7 @@ def take_back(kind, file, orders, stored):
     row(f"`rebuild` of a day, {kind} time", rebuild, "Loading that day", load)
     row(f"`unload` of a day, {kind} time", timed("unload", "day"), "Loading that day", load)
     assert amount() == before, "the unload left the total changed"
-    if kind == "moving":
+    if erase and kind == "moving":
         one = timed("erase", 1)
         row("`erase` of 1,000 people", timed("erase", *range(2, 1002)), "One person", one)
         assert amount() < before, "nothing was erased"
@@ -161,7 +159,11 @@ def take_back(kind, file, orders, stored):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=10_000_000)
-    orders = Orders(parser.parse_args().rows)
+    revised = "of the timed messages, the share that are new versions of any stored key"
+    parser.add_argument("--revised", type=float, default=0.05, help=revised)
+    parser.add_argument("--no-erase", dest="erase", action="store_false")
+    options = parser.parse_args()
+    orders = Orders(options.rows)
     structlog.configure(wrapper_class=structlog.make_filtering_bound_logger("error"))
     with scratch() as folder:
         # The two projects share one engine, as a process can open only one folder.
@@ -169,9 +171,9 @@ def main():
         for kind, file in files.items():
             file.write_text(PROJECT.format(name=kind, fixed=str(kind == "fixed").lower()))
         print("| Measure | Time | Against | Its time | Ratio |\n|---|--:|---|--:|--:|")
-        stored = ingest_and_read(files, orders)
+        stored = ingest_and_read(files, orders, options.revised)
         for kind, file in files.items():
-            take_back(kind, file, orders, stored)
+            take_back(kind, file, orders, stored, options.erase)
 
 
 if __name__ == "__main__":

@@ -46,8 +46,11 @@ def differences(store: Store, timezone: str) -> str | None:
         for number, stored in ((0, 1), (1, 2), (1, 2), (2, 3)):
             offsets = range(number * size, (number + 1) * size)
             values = [json.dumps(messages[offset]).encode() for offset in offsets]
-            origin = {"source": 1, "offset": offsets, "sent_at": now, "arrived_at": now}
-            pipeline.process(Batch.of("orders", value=values, **origin))
+            pipeline.process(
+                Batch.of(
+                    "orders", value=values, source=1, offset=offsets, sent_at=now, arrived_at=now
+                )
+            )
             expected = _recount(messages[: stored * size], ZoneInfo(timezone))
             for when in ("before", "after"):
                 if (found := _figures(db)) != expected:

@@ -22,7 +22,7 @@ def _problem(server: ServerStore, settings: Settings) -> str | None:
     listed = ", ".join(f"{key} = {value}" for key, value in settings.items())
     ask = f"SELECT name, value FROM system.settings WHERE name IN {one_of(settings)}"
     try:
-        held = dict(server.plain_rows(ask, settings))
+        held = {row[0]: row[1] for row in server.plain_rows(ask, settings)}
     except StoreUnavailable:
         raise
     except EngineError as error:

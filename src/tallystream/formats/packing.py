@@ -56,7 +56,7 @@ def unpack(value: bytes, packing: str) -> bytes | Fault:
         if not decompressor.eof:
             break
         if not (value := decompressor.unused_data):
-            return content
+            return bytes(content)
     return Fault(NOT_AN_OBJECT, "", f"its {packing} data is cut short or damaged")
 
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from tallystream.batch.model import Batch
+from tallystream.batch.model import Batch, Fault
 from tallystream.batch.outcomes import ACCEPTED, PARKED, REJECTED, SKIPPED, UNKNOWN, WITHDRAWN
 from tallystream.batch.report import Report
 from tallystream.formats.chunks import Chunk, regrouped
@@ -153,7 +153,8 @@ class FileBatches:
         self._known = None
 
     def _batch(self, parts: list[_Part]) -> Batch:
-        chunks, faults, start = [part.chunk for part in parts], {}, 0
+        chunks, start = [part.chunk for part in parts], 0
+        faults: dict[int, Fault] = {}
         for chunk in chunks:
             faults |= {start + row: fault for row, fault in chunk.row_faults().items()}
             start += len(chunk.values)
