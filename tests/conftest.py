@@ -28,6 +28,23 @@ settings.register_profile("long", settings.get_profile("quick"), max_examples=10
 settings.load_profile("quick")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--all", action="store_true", help="also run the tests marked `long`")
+
+
+def pytest_collection_modifyitems(config, items):
+    """A long test runs with `--all`, or when it is asked for by its name or file."""
+    if config.getoption("all") or config.args_source is pytest.Config.ArgsSource.ARGS:
+        return
+
+    def is_left_out(item):
+        long = item.get_closest_marker("long")
+        return long and not ("but" in long.kwargs and f"[{long.kwargs['but']}" in item.name)
+
+    config.hook.pytest_deselected(items=[item for item in items if is_left_out(item)])
+    items[:] = [item for item in items if not is_left_out(item)]
+
+
 def pytest_configure(config):
     if not hasattr(config, "workerinput"):
         config.stash[SHARED_BROKER] = SharedBroker()
@@ -42,6 +59,8 @@ def pytest_configure_node(node):
 def pytest_terminal_summary(terminalreporter, config):
     shared = config.stash.get(SHARED_BROKER, None)
     lines = []
+    if not config.getoption("all") and config.args_source is not pytest.Config.ArgsSource.ARGS:
+        lines.append("The tests marked `long`, which --all adds.")
     if shared and shared.why_mock:
         lines.append(f"librdkafka's mock cluster stood in for Kafka, because {shared.why_mock}.")
     skips = Counter(report.longrepr[2] for report in terminalreporter.stats.get("skipped", []))

@@ -45,7 +45,7 @@ jobs:
         run: docker compose --file .github/clickhouse/compose.yaml up --wait
       - name: Test
         # With CI=true a skip would fail, and the real data sets are not in the repository.
-        run: env --unset CI pytest
+        run: env --unset CI pytest --all
         env:
           TALLYSTREAM_TEST_STORE: ${{ matrix.store }}
           TALLYSTREAM_TEST_CLUSTER: ${{ matrix.cluster }}

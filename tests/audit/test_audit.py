@@ -168,6 +168,7 @@ def test_deleted_rows_are_named_and_restored(loaded):
     assert len(loaded.rows("rejects")) == 1
 
 
+@pytest.mark.long
 def test_a_lost_version_is_found_behind_the_older_one(loaded):
     load(loaded, "orders", [order(5, 2, 1)], "more.jsonl")
     with loaded.open() as db:
@@ -175,6 +176,7 @@ def test_a_lost_version_is_found_behind_the_older_one(loaded):
     assert audit(loaded)["missing", "orders.orders"] == [[1, 1]]
 
 
+@pytest.mark.long
 def test_without_originals_loss_is_still_found_and_can_be_accepted(loaded):
     behind_its_back(loaded, _raw="1")
     notes = loaded.cli("audit", "--format", "json").json["rows"]
@@ -190,6 +192,7 @@ def test_without_originals_loss_is_still_found_and_can_be_accepted(loaded):
     assert "This loss was accepted." in loaded.cli("audit").out
 
 
+@pytest.mark.long
 def test_rollups_marks_and_ledger_entries_that_were_lost_are_restored(loaded, monkeypatch):
     # On a server, rows this new would be taken for a load under way.
     monkeypatch.setattr("tallystream.audit.streams.LOADING", timedelta())
@@ -275,6 +278,7 @@ def gaps(work):
     return partition["messages"], partition["gaps"], partition["unread"]
 
 
+@pytest.mark.long
 def test_a_transactional_topic_passes_and_hides_no_message(work, real_kafka, topic):
     for abort, messages in [(False, ORDERS), (True, [order(8)]), (False, [order(9)])]:
         with real_kafka.transaction(abort) as produce:
@@ -305,6 +309,7 @@ def test_a_compacted_topic_passes(work, real_kafka):
 
 
 @pytest.mark.parametrize("harm", ["deleted", emptied, scrambled])
+@pytest.mark.long(but="scrambled")
 def test_rows_that_are_deleted_or_damaged_come_back_from_kafka(work, real_kafka, topic, harm):
     for ids in (range(5), range(5, 9)):
         real_kafka.produce(topic, [order(id) for id in ids])

@@ -51,6 +51,7 @@ def problems(work):
     return {row["check"]: row["problem"] for row in rows}
 
 
+@pytest.mark.long
 def test_check_names_each_missing_right_and_service(work, postgres, registry, monkeypatch):
     need(not missing_program(), "needs a real Kafka broker (install Java 17 and Maven)")
     monkeypatch.setattr("tallystream.checks.store.check_store", lambda project: ())

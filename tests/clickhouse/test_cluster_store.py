@@ -86,6 +86,7 @@ def test_writes_wait_for_every_replica_and_reads_refuse_a_stale_one(front):
         assert statement["settings"].items() >= wanted.items()
 
 
+@pytest.mark.long
 def test_no_bucket_is_settled_while_every_replica_is_stale(tmp_path, front):
     work = Work(tmp_path, {"url": front.url, "cluster": "sharded"})
     work.write(orders.PROJECT)

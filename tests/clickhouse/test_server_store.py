@@ -131,6 +131,7 @@ def test_every_code_to_retry_is_one_of_the_engines(front):
 
 
 @pytest.mark.parametrize("cluster", [None, "sharded"])
+@pytest.mark.long(but="None")
 def test_the_writers_grants_suffice_whatever_the_servers_defaults(tmp_path, cluster):
     work = Work(tmp_path, {"url": "${URL}", "cluster": cluster})
     work.write(orders.PROJECT)

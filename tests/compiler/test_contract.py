@@ -267,10 +267,10 @@ def traffic(draw):
     return contract_of(fields, **options), [message() for _ in range(400)]
 
 
-def test_the_fast_path_agrees_with_the_full_classification(engine):
+def test_the_fast_path_agrees_with_the_full_classification(engine, pytestconfig):
     compared = []
 
-    @settings(max_examples=settings().max_examples * 2)
+    @settings(max_examples=settings().max_examples * (2 if pytestconfig.getoption("all") else 1))
     @given(traffic())
     def check(case):
         contract, messages = case

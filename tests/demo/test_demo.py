@@ -23,6 +23,7 @@ def ledger(output):
 
 
 @pytest.mark.parametrize("example", ["learning", "listings"])
+@pytest.mark.long
 def test_a_demo_accounts_for_every_message_and_serves_live_traffic(work, example):
     demo = work.spawn("demo", example, "--days", 5)
     url = eventually(lambda: re.search(r"Dashboard: +(\S+)\n(?s:.*)Ctrl-C", work.log()), 120)[1]

@@ -4,6 +4,8 @@ import itertools
 import json
 from unittest import mock
 
+import pytest
+
 from tallystream.ingest.pipeline import Pipeline
 from tallystream.runtime.loading import load_file
 
@@ -46,6 +48,7 @@ def cities(db, dimension):
     return {row["id"]: row["city"] for row in rows}
 
 
+@pytest.mark.long
 def test_every_order_of_arrival_and_a_rebuild_give_the_same_rows(work):
     # Each key has its own versions, and its own rounds in which the topics' messages arrive.
     absent = 0

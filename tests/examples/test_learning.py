@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from zoneinfo import ZoneInfo
 
+import pytest
 from confluent_kafka.schema_registry import SchemaRegistryClient
 from confluent_kafka.schema_registry.avro import AvroSerializer
 from confluent_kafka.serialization import MessageField, SerializationContext
@@ -91,6 +92,7 @@ class School:
         return value
 
 
+@pytest.mark.long
 def test_every_metric_equals_a_recount_across_a_restart_of_postgres(
     real_kafka, registry, postgres, tmp_path
 ):

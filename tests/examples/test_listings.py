@@ -85,6 +85,7 @@ def events(text, name):
     return [line for line in lines if line["event"] == name]
 
 
+@pytest.mark.long
 def test_a_view_counts_at_once_and_its_closing_event_replaces_it(site, log):
     """Cases 1 and 2, and case 7 for a replay of the topic."""
     listing, user = Listing(), new_id()
@@ -214,6 +215,7 @@ def test_poison_is_dead_lettered_one_message_at_a_time(site, log):
     assert sum(event["messages"] for event in events(log(), "rejected")) == len(poison)
 
 
+@pytest.mark.long
 def test_a_view_of_an_unknown_object_is_released_or_dead_lettered(site, log):
     """Case 6, and case 7 for an open event that is released or replayed after its closing one."""
     soon, late = Listing(), Listing()
@@ -244,6 +246,7 @@ def test_a_view_of_an_unknown_object_is_released_or_dead_lettered(site, log):
     assert gap_alert(site) == 0
 
 
+@pytest.mark.long
 def test_two_hundred_thousand_entries_are_exact(site):
     """Case 8."""
     developer = new_id()

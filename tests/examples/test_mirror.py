@@ -7,6 +7,8 @@ import uuid
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
+import pytest
+
 from tests.conftest import need
 from tests.examples.support import EXAMPLES
 from tests.services.debezium import JARS, Debezium
@@ -57,6 +59,7 @@ def change_orders(postgres, rng, count):
         postgres.execute(";".join(statements[first : first + 10]))
 
 
+@pytest.mark.long
 def test_every_metric_equals_the_same_sql_on_postgres(work, real_kafka, tmp_path):
     need(find_programs(), "needs a Postgres server (initdb was not found)")
     need(JARS.is_dir() or shutil.which("mvn"), "needs Maven, to fetch Debezium")

@@ -20,9 +20,17 @@ def fault_run(real_kafka):
 
 
 @pytest.mark.timeout(600)
+@pytest.mark.long
 def test_three_workers_stay_exact_under_each_kind_of_fault(fault_run, postgres_server):
     result = fault_run()
     assert result.stdout.endswith("PASSED\n"), result.stdout + result.stderr
+
+
+def test_three_workers_stay_exact_under_a_few_faults(fault_run, real_kafka, postgres_server):
+    kills = ["SIGKILL batch: fact", "SIGKILL batch: index", "SIGKILL settle: rollup", "of erase"]
+    others = ["SIGSTOP", "Store fails in mid-insert", "Store loses its reply"]
+    result = fault_run("--kafka", real_kafka.address, "--only", *kills, *others)
+    assert result.stdout.endswith("7  All\nPASSED\n"), result.stdout + result.stderr
 
 
 def test_the_embedded_store_stays_exact_under_kills_and_a_full_disk(fault_run, real_kafka):
@@ -42,6 +50,7 @@ def test_the_embedded_store_stays_exact_under_kills_and_a_full_disk(fault_run, r
         ("dropped-mark", "settle: rollup", "differs from the recount"),
     ],
 )
+@pytest.mark.long(but="early-commit")
 def test_a_planted_bug_is_caught(fault_run, real_kafka, postgres_server, bug, fault, caught):
     options = ["--workers", "1", "--kafka", real_kafka.address, "--faults", "4"]
     result = fault_run("--bug", bug, "--only", fault, *options)

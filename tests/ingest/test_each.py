@@ -3,6 +3,7 @@
 import random
 from collections import Counter
 
+import pytest
 from hypothesis import settings
 
 from tallystream.audit.findings import MISSING
@@ -54,6 +55,7 @@ def test_line_items_equal_a_recount_under_each_kind_of_key(work):
         assert_exact(db, send_orders(work, db), EVERY_SKU)
 
 
+@pytest.mark.long
 def test_line_items_equal_a_recount_after_a_repair_an_erasure_an_unload_and_a_rebuild(work):
     """Each step classifies once for each fact, so only the long profile has them all."""
     facts = FACTS if settings().max_examples > 100 else ["lines"]

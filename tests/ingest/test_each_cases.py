@@ -158,6 +158,7 @@ def change(op, **row):
     return {"op": op, "before" if op == "d" else "after": row}
 
 
+@pytest.mark.long
 def test_a_newer_version_replaces_all_elements_in_any_format(work):
     work.write(json.dumps(CART), "cart.avsc")
     work.write(CARTS)
@@ -296,6 +297,7 @@ BILLS = """
 """
 
 
+@pytest.mark.long
 def test_two_protobuf_lists_share_a_key_through_a_race_parking_and_retention(work):
     write_schema(work.folder, BILL)
     work.write(BILLS % "100d")

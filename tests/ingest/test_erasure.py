@@ -139,6 +139,7 @@ def test_nothing_of_a_person_stays_or_comes_back(work):
         assert views.rows == [{"user": BOB, "value": 2}]
 
 
+@pytest.mark.long
 def test_values_are_read_by_type_and_a_short_one_spares_other_people(work):
     at, login = "2026-03-07T10:00:00Z", "a8098c1a-f86e-11da-bd1a-00112444be1e"
     messages = [

@@ -96,6 +96,7 @@ def test_an_avro_record_of_a_few_bytes_and_billions_of_values_is_rejected_alone(
     }
 
 
+@pytest.mark.long
 def test_a_batch_that_is_too_large_only_as_a_whole_goes_through_in_parts(work, small_limit):
     work.write(PROJECT)
     n, commits = 500_000, []

@@ -2,6 +2,8 @@
 
 import re
 
+import pytest
+
 from tallystream.compiler import copies
 from tallystream.runtime.loading import release_parked
 from tests.ingest.traces import ADDRESS, AT, files_that_show, tables_that_show
@@ -23,6 +25,7 @@ WRAPPED = """
 """
 
 
+@pytest.mark.long
 def test_the_text_that_a_second_stream_holds_goes_through_the_usual_purge(work):
     work.write(SHARED.format(topic="other"))
     work.write("id\n1\n", "items.csv")
@@ -42,6 +45,7 @@ def test_the_text_that_a_second_stream_holds_goes_through_the_usual_purge(work):
     assert files_that_show(work.folder) == []
 
 
+@pytest.mark.long
 def test_a_store_with_a_wrapped_copy_takes_a_corrected_file_and_loses_the_copy(work, monkeypatch):
     work.write(WRAPPED.format(one="toValidUTF8(email)", more=", two: toValidUTF8(email)"))
     with monkeypatch.context() as earlier_version:

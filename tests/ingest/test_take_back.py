@@ -13,6 +13,7 @@ FIXED = PROJECT.replace("delete: action = 'removed'", "").replace(
 
 
 @pytest.mark.parametrize(("project", "day"), [(PROJECT, 40), (FIXED, 0)], ids=["moving", "fixed"])
+@pytest.mark.long(but="moving")
 def test_the_displaced_version_comes_back_after_a_merge(work, project, day):
     work.write(project)
     kept = {1: note(1, 1, 0, 5), 2: note(1, 2, 0, 7), 3: note(2, 1, 0, 11)}

@@ -54,6 +54,7 @@ def shop(work):
     return work
 
 
+@pytest.mark.long
 def test_any_command_applies_an_addition_and_fills_it_from_history(shop):
     expire_raw(shop, "offset = 1")
     added = PROJECT.replace("amount: int}", 'amount: int, tip: "int?"}')

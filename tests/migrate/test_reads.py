@@ -25,6 +25,7 @@ def db(work, hasty):
         yield db
 
 
+@pytest.mark.long
 def test_every_kind_of_read_is_old_or_new_at_each_step_of_a_swap(work, db):
     reads = {
         "metric": lambda c: c.query("revenue")["value"].to_pylist(),

@@ -143,6 +143,7 @@ def test_each_alert_fires_for_its_fault_alone_and_once_for_all_workers(work):
     assert alerts == set(re.findall(r"(?m)^## (\w+)$", (ROOT / "docs/runbook.md").read_text()))
 
 
+@pytest.mark.long
 def test_prometheus_scrapes_a_running_worker(work, real_kafka, monkeypatch):
     monkeypatch.setenv("TALLYSTREAM_SECRET", "s" * 64)
     topics = {"clicks": real_kafka.topic(), "orders": real_kafka.topic()}

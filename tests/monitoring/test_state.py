@@ -166,6 +166,7 @@ facts:
 TOPICS = ("plain", "coded", "priced", "listed")
 
 
+@pytest.mark.long
 def test_a_server_that_consumes_nothing_names_what_each_stream_waits_for(
     work, front, registry, postgres, monkeypatch
 ):

@@ -90,6 +90,7 @@ def random_query(rng, name):
 
 
 @pytest.mark.parametrize("seed", range(2))
+@pytest.mark.long(but="0")
 def test_funnels_equal_a_recount(work, seed):
     work.write(PROJECT)
     rng = random.Random(seed)

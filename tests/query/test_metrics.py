@@ -156,6 +156,7 @@ class World:
 
 
 @pytest.mark.parametrize("zone", ZONES)
+@pytest.mark.long(but="Europe/Berlin")
 def test_every_measure_equals_a_recount_before_during_and_after_settling(work, zone, seed=0):
     work.write(project(zone))
     with work.open() as db, Pipeline(db, "events") as pipeline:

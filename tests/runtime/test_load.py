@@ -217,6 +217,7 @@ def test_the_four_avro_codecs_give_the_expected_records(work, shared_data):
     assert rows == expected * 4
 
 
+@pytest.mark.long
 def test_the_retail_files_give_the_known_answers_with_no_edit(work, shared_data):
     files = sorted((shared_data / "online-retail-2010-12").glob("*.csv"))
     work.cli("init", files[0], "--name", "sales")

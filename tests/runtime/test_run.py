@@ -8,6 +8,7 @@ import time
 from collections import Counter
 
 import httpx
+import pytest
 
 from tests.support import eventually
 from tests.topics import events
@@ -46,6 +47,7 @@ def test_run_serves_shares_its_store_and_stops_cleanly(work, real_kafka):
     assert "Traceback" not in work.log()
 
 
+@pytest.mark.long
 def test_kills_and_a_replay_leave_every_number_right(work, real_kafka):
     topic = real_kafka.topic(3)
     work.write("key,shop\n" + "".join(f"{n},s{n % 3}\n" for n in range(9)), "items.csv")

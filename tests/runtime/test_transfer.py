@@ -43,6 +43,7 @@ def assert_goes_on_from(source, target):
 
 
 @pytest.mark.parametrize("cluster", [None, "sharded"])
+@pytest.mark.long(but="None")
 def test_an_interrupted_copy_is_finished_by_the_next(source, front, tmp_path, cluster):
     target = project(tmp_path, {"url": front.url, "cluster": cluster})
     copy = ["store", "copy", front.url, *(["--cluster", cluster] if cluster else [])]

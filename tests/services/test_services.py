@@ -79,6 +79,7 @@ def test_an_aborted_transaction_is_not_read(real_kafka):
     assert values(real_kafka, topic) == [b"committed"]
 
 
+@pytest.mark.long
 def test_a_secure_broker_keeps_its_data_over_a_restart():
     need(not missing_program(), "needs a real Kafka broker (install Java 17 and Maven)")
     with Broker(secure=True) as broker, Cluster(broker.address) as cluster:

@@ -139,6 +139,7 @@ def test_a_drain_shares_the_group_and_seek_is_refused(work, real_kafka, monkeypa
             seek(db, "events", "earliest")
 
 
+@pytest.mark.long
 def test_sasl_over_tls_and_a_broker_restart(work, real_kafka, monkeypatch):
     with Broker(secure=True) as broker, Cluster(broker.address) as kafka:
         topic, dead = kafka.topic(), kafka.topic()

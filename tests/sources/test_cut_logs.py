@@ -134,6 +134,7 @@ def scene(work):
 
 
 @pytest.mark.timeout(600)
+@pytest.mark.long
 def test_logs_that_are_cut_back_and_regrow(scene, monkeypatch, tmp_path):
     backup = tmp_path / "backup"
     with scene.work.open() as db, consuming(db, sleep=lambda event, _: event.wait(0.2)):

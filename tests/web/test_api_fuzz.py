@@ -39,6 +39,7 @@ REAL = {
 
 
 @pytest.mark.parametrize("tenant", [None, "acme"])
+@pytest.mark.long(but="acme")
 def test_no_request_is_a_server_error(guarded, tenant):
     schema = schemathesis.openapi.from_url(f"{guarded.url}/openapi.json")
     answered = Counter()

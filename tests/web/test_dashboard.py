@@ -58,6 +58,7 @@ def known(values):
     return [value for value in values if value is not None]
 
 
+@pytest.mark.long
 def test_filtering_changing_the_range_and_reloading(shops, local, board):
     page = board.page
     board.requests.clear()
@@ -188,6 +189,7 @@ def test_event_text_stays_text_and_big_numbers_keep_their_digits(shops, board):
     page.wait_for_function("() => document.documentElement.scrollWidth == 360")
 
 
+@pytest.mark.long
 def test_the_keyboard_filters_reads_a_chart_and_zooms(shops, board):
     page = board.page
     board.visit("range=30d")

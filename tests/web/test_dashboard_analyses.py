@@ -86,6 +86,7 @@ def order_value(events):
     return float(sum(prices) / len(prices)) if prices else None
 
 
+@pytest.mark.long
 def test_formulas_windows_units_and_a_second_metric(shops, board):
     page = board.page
 

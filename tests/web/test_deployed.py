@@ -35,6 +35,7 @@ metrics:
 PREFIX = "/tools/metrics/"
 
 
+@pytest.mark.long
 def test_the_pages_behind_a_proxy_on_several_workers(front, kafka, browser, tmp_path, request):
     work, topic = Work(tmp_path / "project", {"url": front.url}), kafka.topic(partitions=2)
     request.addfinalizer(work.close)

@@ -317,6 +317,7 @@ def test_segments_sdks_retry_a_stored_batch_and_it_counts_once(site, monkeypatch
     assert tables_holding(site.db, arguments[0]) == []
 
 
+@pytest.mark.long
 def test_posted_events_are_replayed_rebuilt_and_erased(site):
     """It changes the project, so it comes last."""
     body = [order("life", 1, user="kim-4711"), order("life", "2.125"), order("life", 3)]

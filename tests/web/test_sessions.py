@@ -4,6 +4,7 @@
 import re
 from datetime import timedelta
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.browser import browser, page
@@ -31,6 +32,7 @@ def history_of(page):
     return [entry["url"] for entry in entries if entry["url"] != "about:blank"]
 
 
+@pytest.mark.long
 def test_signing_out_leaves_nothing_in_any_tab_or_behind_the_back_button(shops, guarded, page):
     home = f"{guarded.url}/"
     page.goto(home)
@@ -66,6 +68,7 @@ def test_signing_out_leaves_nothing_in_any_tab_or_behind_the_back_button(shops, 
     assert set(history_of(page)) == {home}
 
 
+@pytest.mark.long
 def test_links_refusals_and_an_expired_token(shops, guarded, page):
     home = f"{guarded.url}/"
     link = f"{home}?range=30d&where=shop%3Dacme&where=country%3DFR"

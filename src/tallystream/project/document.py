@@ -9,6 +9,7 @@ import pydantic
 from pydantic_core import ErrorDetails
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap, CommentedSeq, TaggedScalar
+from ruamel.yaml.composer import MaxDepthExceededError
 from ruamel.yaml.constructor import RoundTripConstructor
 from ruamel.yaml.error import YAMLError
 from ruamel.yaml.scalarbool import ScalarBoolean
@@ -147,8 +148,12 @@ class Document:
 def _parse_yaml(text: str | bytes, file: Path) -> object:
     yaml = YAML()
     yaml.Constructor = _AsWritten
+    # The parser is slow on deep nesting. `Document` checks the exact limit, and names the place.
+    yaml.max_depth = 2 * MAX_DEPTH
     try:
         return yaml.load(text)
+    except MaxDepthExceededError:
+        raise ProjectError(f"invalid YAML: nested over {MAX_DEPTH} deep.", str(file)) from None
     except (RecursionError, ValueError, TypeError) as error:
         raise ProjectError(f"this is not valid YAML: {error}.", str(file)) from None
     except YAMLError as error:
