@@ -211,6 +211,7 @@ def test_rollups_marks_and_ledger_entries_that_were_lost_are_restored(loaded, mo
     assert loaded.rows("query", "large") == [{"value": before[1]}]
 
 
+@pytest.mark.long
 def test_a_broken_promise_of_fixed_time_is_found(loaded):
     load(loaded, "orders", [{**order(2), "at": "2026-05-01T00:00:00Z"}], "moved.jsonl")
     result = loaded.cli("audit", "--repair", check=False)
@@ -219,6 +220,7 @@ def test_a_broken_promise_of_fixed_time_is_found(loaded):
     assert "2 at 0:3 and 0:1" in result.out
 
 
+@pytest.mark.long
 def test_a_batch_on_its_way_and_rejects_past_their_retention_pass(work, monkeypatch):
     project(work)
     close, seen = MarkWriter.close, []
@@ -325,6 +327,7 @@ def test_rows_that_are_deleted_or_damaged_come_back_from_kafka(work, real_kafka,
     assert numbers(work) == (90, 9)
 
 
+@pytest.mark.long
 def test_retention_that_passes_the_consumer_is_loss(work, real_kafka, topic):
     real_kafka.produce(topic, [order(id) for id in range(10)])
     work.cli("run", "--drain")

@@ -41,6 +41,7 @@ def failures(work):
     return found
 
 
+@pytest.mark.long
 def test_a_cluster_passes_with_the_printed_grants_and_keeps_no_database(tmp_path):
     with Front(grants=writers_grants("sharded")) as front:
         client = front.client()

@@ -27,10 +27,10 @@ def test_three_workers_stay_exact_under_each_kind_of_fault(fault_run, postgres_s
 
 
 def test_three_workers_stay_exact_under_a_few_faults(fault_run, real_kafka, postgres_server):
-    kills = ["SIGKILL batch: fact", "SIGKILL batch: index", "SIGKILL settle: rollup", "of erase"]
+    kills = ["SIGKILL batch: fact", "SIGKILL batch: index", "SIGKILL settle: rollup"]
     others = ["SIGSTOP", "Store fails in mid-insert", "Store loses its reply"]
     result = fault_run("--kafka", real_kafka.address, "--only", *kills, *others)
-    assert result.stdout.endswith("7  All\nPASSED\n"), result.stdout + result.stderr
+    assert result.stdout.endswith("6  All\nPASSED\n"), result.stdout + result.stderr
 
 
 def test_the_embedded_store_stays_exact_under_kills_and_a_full_disk(fault_run, real_kafka):

@@ -33,6 +33,7 @@ def faults(db, batch):
     ]
 
 
+@pytest.mark.long
 def test_a_message_can_be_an_array_of_several_peoples_events(work):
     work.write("""
         streams:

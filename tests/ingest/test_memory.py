@@ -60,6 +60,7 @@ def test_a_message_that_needs_gigabytes_is_rejected_alone(work):
     work.cli("audit")
 
 
+@pytest.mark.long
 def test_a_message_that_is_too_large_to_parse_is_rejected_alone(work, small_limit):
     work.write(PROJECT)
     with work.open() as db:
@@ -116,6 +117,7 @@ def test_a_batch_that_is_too_large_only_as_a_whole_goes_through_in_parts(work, s
             ]
 
 
+@pytest.mark.long
 def test_a_shortage_that_is_not_a_messages_fault_rejects_nothing(work, monkeypatch):
     work.write(PROJECT)
     fetch = Engine.fetch

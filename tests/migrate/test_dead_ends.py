@@ -153,6 +153,7 @@ def test_a_failed_drop_blocks_no_command_and_is_made_up_for(work, monkeypatch):
     assert values(work, "revenue") == [(1,)]
 
 
+@pytest.mark.long
 def test_unloading_a_drain_says_how_to_load_it_again(work, kafka):
     topic = kafka.topic(2)
     kafka.produce(topic, topics.events(100, 103), partition=0)

@@ -1,9 +1,12 @@
 """The order of names in the project file means nothing, but for the fields of a CSV topic."""
 
+import pytest
+
 from tallystream.migrate.create import project_rollups
 from tests.migrate.sales import load, reordered, sale, start, values, write
 
 
+@pytest.mark.long
 def test_reordering_everything_changes_no_column_rollup_or_parked_value(work):
     project = start(work)
     project["streams"]["sales"]["fields"]["email"] = {"type": "string?", "private": True}

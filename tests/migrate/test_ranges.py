@@ -62,6 +62,7 @@ def test_a_rebuild_and_an_unload_of_a_fact_with_deletes_give_the_recount(notes):
     assert_exact(notes.db, notes.messages)
 
 
+@pytest.mark.long
 def test_a_column_is_added_while_a_worker_writes_and_deletes_outlive_their_messages(work, notes):
     draw = random.Random(3)
     notes.send([*some(draw), note(50, 1, 0)], "old")

@@ -52,7 +52,7 @@ def everything(db, spec):
 
 
 @pytest.mark.parametrize("seed", range(60 if LONG else 3))
-@pytest.mark.long(but="2")
+@pytest.mark.long
 def test_random_changes_with_kills_end_as_a_fresh_project_does(work, hasty, seed):
     shop = Shop(work, seed=seed)
     draw = shop.random

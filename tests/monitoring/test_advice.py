@@ -12,6 +12,7 @@ from decimal import Decimal
 from unittest import mock
 
 import httpx
+import pytest
 from ruamel.yaml import YAML
 
 from tallystream.rollups.settle import Settler
@@ -161,6 +162,7 @@ def follow(document, advice):
     return advice["commands"]
 
 
+@pytest.mark.long
 def test_following_the_advice_gives_a_recount(work):
     document, commands = project(CASES), []
     found = findings_of(work, CASES)

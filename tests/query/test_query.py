@@ -125,6 +125,7 @@ def test_hours_in_kolkata_and_a_time_that_runs_backwards(work):
 
 
 @pytest.mark.parametrize("zone", ["UTC", "Asia/Kolkata", "America/St_Johns"])
+@pytest.mark.long(but="Asia/Kolkata")
 def test_far_dates_fall_on_their_own_days(work, zone):
     days = ["1900-01-02", "1969-12-31", "1970-01-01", "2161-07-04", "2299-12-30"]
     times = [f"{day}T{clock}" for day in days for clock in ("00:00:00", "23:59:59.999999")]

@@ -130,6 +130,7 @@ def test_a_settler_that_wakes_late_replaces_nothing_newer(work, db, monkeypatch)
     assert numbers(db) == ({"a": 10}, 2)
 
 
+@pytest.mark.long
 def test_several_settlers_at_once(work, db):
     done = Event()
 

@@ -76,6 +76,7 @@ def test_files_that_share_batches_count_as_if_each_were_loaded_alone(work):
     assert ("Warning" in again.err, stored(work)) == (False, numbers)
 
 
+@pytest.mark.long
 def test_a_load_of_many_files_resumes_and_can_be_taken_back(work):
     work.write(PROJECT)
     names = write(work, {f"{day}.csv": csv(*range(day * 3, day * 3 + 3)) for day in range(8)})

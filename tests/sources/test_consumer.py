@@ -49,6 +49,7 @@ def accepted(db, number):
     eventually(lambda: outcomes(db) == {"accepted": number})
 
 
+@pytest.mark.long
 def test_an_outage_pauses_backs_off_and_commits_nothing(work, real_kafka, outage):
     topic = real_kafka.topic()
     real_kafka.produce(topic, events(0, 10))

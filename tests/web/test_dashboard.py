@@ -213,6 +213,7 @@ def test_the_keyboard_filters_reads_a_chart_and_zooms(shops, board):
     expect(page.get_by_role("button", name="Filter", exact=True)).to_be_focused()
 
 
+@pytest.mark.long
 def test_a_custom_range_and_a_funnel_by_a_column_on_a_dark_phone(shops, board):
     page = board.page
     page.set_viewport_size(PHONE)

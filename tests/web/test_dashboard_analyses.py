@@ -266,7 +266,7 @@ def test_years_from_before_the_retention_say_where_the_data_starts(shops, board)
 
 def test_one_failing_metric_fails_only_its_own_panel(shops, board):
     board.visit(f"from={shops.day(39):%F}&to={shops.day(42):%F}&metric=usual_price&grain=day")
-    expect(board.headline("huge")).to_contain_text("The server could not answer")
+    expect(board.headline("huge")).to_contain_text("a value that is out of range")
     expect(board.page.locator(".panel[data-state=failed]")).to_have_count(1)
     expect(board.headline("usual_price").locator(".figure")).to_have_text("9")
     board.expect_state("partly_failed")

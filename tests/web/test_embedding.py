@@ -72,6 +72,7 @@ def expect_revenue(frame, **wanted):
     expect(frame.locator('[data-metric="revenue"] .figure')).to_have_text(f"€{total:,}")
 
 
+@pytest.mark.long
 def test_a_listed_site_shows_a_tenant_its_dashboard_and_no_other_site_can(sites, page):
     requests = []
     page.on("request", lambda request: requests.append(request))

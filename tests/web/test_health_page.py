@@ -25,6 +25,7 @@ def region(page, title):
     return page.get_by_role("region", name=title, exact=True)
 
 
+@pytest.mark.long
 def test_the_page_fits_one_screen_and_rejects_lead_to_their_messages(work, page):
     write_project(work)
     with work.open() as db, serving(lambda: db) as url:

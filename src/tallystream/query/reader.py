@@ -26,6 +26,10 @@ _NARROW = "Narrow its range, or group by less."
 MARKS_CHANGED = "the marks have changed"
 
 
+class OutOfRange(EngineError):
+    """A measure or a filter overflows on some row. The text quotes no value."""
+
+
 class MarksChanged(Error):
     """A statement that checks the marks has found a newer write."""
 
@@ -104,7 +108,7 @@ class Reader:
         if error.code == OUT_OF_RANGE and MARKS_CHANGED in str(error):
             return MarksChanged(MARKS_CHANGED)
         if error.code == OUT_OF_RANGE:
-            return EngineError(
+            return OutOfRange(
                 "On some row, the arithmetic of this metric or funnel gives a value that is out "
                 "of range. Exclude such rows in its `where`, or change the expression.",
                 error.code,

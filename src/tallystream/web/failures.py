@@ -13,6 +13,7 @@ from starlette.exceptions import HTTPException
 from tallystream.errors import Error, Unavailable, UsageError
 from tallystream.query.access import WrongTenant
 from tallystream.query.model import UnknownName
+from tallystream.query.reader import OutOfRange
 from tallystream.sources.http.posts import KeyReused, NotStored, TooLarge
 from tallystream.storage.database import SchemaChanged
 from tallystream.web.read_limit import Busy
@@ -71,6 +72,8 @@ async def _reply(request: Request, error: Exception) -> JSONResponse:
             return failure(404, "There is no such route. /docs lists them.")
         case HTTPException():
             return failure(error.status_code, error.detail, error.headers)
+        case OutOfRange():
+            return failure(500, str(error))
         case SchemaChanged():
             return failure(503, "A change to the project is being applied. Try again.", _RETRY)
     # The caller may be a tenant, and these texts can name servers. The route is its template.
