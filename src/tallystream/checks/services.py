@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 from contextlib import closing
 from functools import partial
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
+from tallystream.authoring.scratch import scratch_folder
 from tallystream.checks.kafka import check_kafka
 from tallystream.checks.results import Result, attempt
 from tallystream.clickhouse.embedded import EmbeddedStore
@@ -26,8 +25,8 @@ def check_services(project: Project) -> Iterator[Result]:
             listing = partial(_list_subject, project, stream.topic)
             yield attempt("registry", f"The schemas of {stream.topic} can be read", listing)
     with (
-        TemporaryDirectory(prefix="tallystream-") as folder,
-        closing(EmbeddedStore(Path(folder), "scratch")) as store,
+        scratch_folder() as folder,
+        closing(EmbeddedStore(folder, "scratch")) as store,
     ):
         try:
             db = database(with_fields(project, None), store, Applied())

@@ -6,9 +6,8 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
+from tallystream.authoring.scratch import scratch_folder
 from tallystream.checks import recount, replicas
 from tallystream.checks.engine import BEHAVIOURS
 from tallystream.checks.privileges import missing_privileges
@@ -43,7 +42,7 @@ def check_store(project: Project) -> Iterator[Result]:
                 yield from _check_replicas(server, project)
                 store = held.enter_context(_scratch_on_server(server, project))
             else:
-                folder = Path(held.enter_context(TemporaryDirectory(prefix="tallystream-")))
+                folder = held.enter_context(scratch_folder())
                 store = held.enter_context(closing(EmbeddedStore(folder, "scratch")))
         except Error as error:
             yield Result("store", "The store can be opened", str(error))
