@@ -12,7 +12,7 @@ from contextlib import contextmanager, nullcontext
 from datetime import datetime
 from pathlib import Path
 
-from benchmarks.projects import write_project
+from benchmarks.projects import write_items, write_project
 from benchmarks.workloads import Totals
 from scripts.kafka import CACHE
 from tallystream.query.client import Client
@@ -32,7 +32,7 @@ def scratch():
 
 def run_tallystream(topic, lookup=True, environment=None):
     with scratch() as folder:
-        write_project(folder, topic.cluster.address, topic.name, topic.workload, lookup)
+        write_project(folder, topic.cluster.address, topic.names, topic.workload, lookup)
         return drain(folder, topic.messages, topic.distinct, environment)
 
 
@@ -61,9 +61,10 @@ def run_peer(name, topic):
     """The clock runs from the first message in hand until the last is dealt with."""
     python = _quix_python() if name == "quix" else sys.executable
     with scratch() as folder, _redis(folder) if name == "redis_counters" else nullcontext():
+        write_items(folder, topic.workload.items)
         job = {
             "brokers": topic.cluster.address,
-            "topic": topic.name,
+            "topics": topic.names,
             "group": uuid.uuid4().hex,
             "workload": topic.workload.kind,
             "messages": topic.messages,

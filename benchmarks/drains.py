@@ -12,7 +12,7 @@ from tallystream.ingest.pipeline import Pipeline
 from tallystream.rollups.settle import Settler
 from tallystream.runtime.workspace import open_database
 
-SIZES = {"small": 1, "avro": 1, "uuid": 1, "orders": 0.5, "hits": 0.25}
+SIZES = {"small": 1, "avro": 1, "uuid": 1, "orders": 0.5, "hits": 0.25, "mixed": 0.5}
 """Each workload's messages, as a share of `--messages`."""
 
 CASES = {
@@ -22,7 +22,10 @@ CASES = {
     "uuid": (Workload("uuid"), ["tallystream", "quix", "loader"]),
     "orders": (Workload("orders"), ["tallystream", "loader"]),
     "hits": (Workload("hits"), ["tallystream", "loader"]),
-    **{f"{kind}-dirty": (Workload(kind, dirty=True), ["tallystream", "loader"]) for kind in SIZES},
+    "mixed": (Workload("mixed"), ["tallystream"]),
+    "uniform": (Workload("uniform"), ["tallystream"]),
+    **{f"{kind}-dirty": (Workload(kind, dirty=True), ["tallystream"]) for kind in SIZES},
+    "shared": (Workload("small", items=200_000, streams=4), ["tallystream", "quix"]),
     "lookup": (Workload("small", items=1_000_000), ["tallystream", "no_lookup"]),
     "telemetry": (Workload("small", traced=True), ["tallystream", "spans"]),
 }
@@ -33,7 +36,8 @@ def throughput(cluster, options, names):
     with ExitStack() as held:
         topics = {name: held.enter_context(Topic.create(cluster, CASES[name][0])) for name in names}
         for topic in topics.values():
-            topic.fill(0, int(options.messages * SIZES.get(topic.workload.kind, 1)))
+            share = (SIZES | {"uniform": SIZES["mixed"]}).get(topic.workload.kind, 1)
+            topic.fill(0, int(options.messages * share))
         for number in range(options.rounds):
             for name, topic in topics.items():
                 for contender in CASES[name][1][:: -1 if number % 2 else 1]:
@@ -52,7 +56,7 @@ def stored(cluster, options):
     """Drains the same new events into an empty store, and into one with fifty times as many."""
     workload, size = Workload("small"), options.messages
     with scratch() as folder, Topic.create(cluster, workload) as growing:
-        write_project(folder, cluster.address, growing.name, workload)
+        write_project(folder, cluster.address, growing.names, workload)
         held = _preload(folder, workload, 50 * size)
         for first in range(50 * size, (50 + options.rounds) * size, size):
             growing.fill(first, first + size)

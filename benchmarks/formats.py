@@ -34,7 +34,7 @@ CASES = {
 def write_streams(folder, cases):
     file, streams, facts = folder / "tallystream.yaml", {}, {}
     for name in cases:
-        write_project(folder, "unused", name, CASES[name][0])
+        write_project(folder, "unused", [name], CASES[name][0])
         project = json.loads(file.read_text())
         streams[name], fact = project["streams"]["events"], project["facts"]["events"]
         streams[name] |= {"compression": "gzip"} if name == "json_gzip" else {}

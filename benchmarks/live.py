@@ -27,7 +27,7 @@ ASK_EVERY = 0.1
 def live(cluster, options):
     # With one partition, a count of n means that the first n events are in it.
     with Topic.create(cluster, Workload("small"), partitions=1) as topic, scratch() as folder:
-        write_project(folder, cluster.address, topic.name, topic.workload)
+        write_project(folder, cluster.address, topic.names, topic.workload)
         log = folder / "log"
         command = [*TALLYSTREAM, "run", "--port", "0", "--project", folder]
         with log.open("w") as file, subprocess.Popen(command, stderr=file) as process:
@@ -63,13 +63,13 @@ def _traffic(topic, folder, url, seconds):
 def _send(topic, bodies):
     """Gives the time at which each message was handed to the producer."""
     producer = Producer({"bootstrap.servers": topic.cluster.address})
-    producer.list_topics(topic.name)
+    producer.list_topics(topic.names[0])
     began, sent = time.time(), []
     for number, body in enumerate(bodies):
         if number % 16 == 0:
             time.sleep(max(0, began + number / RATE - time.time()))
         sent.append(time.time())
-        producer.produce(topic.name, body)
+        producer.produce(topic.names[0], body)
     producer.flush()
     return sent
 
@@ -94,7 +94,7 @@ def statements(cluster, options):
     """Counts what the engine runs for one batch, after a first one has warmed the pipeline."""
     for name, workload in (("clean", Workload("small")), ("dirty", Workload("small", dirty=True))):
         with scratch() as folder:
-            write_project(folder, cluster.address, "unread", workload)
+            write_project(folder, cluster.address, ["unread"], workload)
             with open_database(folder) as db, Pipeline(db, "events") as pipeline:
                 for first in (0, RATE):
                     batch = workload.batch(first, first + RATE)[0]

@@ -91,7 +91,7 @@ async def send(port, requests, clients):
 
 @contextmanager
 def serving(folder):
-    write_project(folder, "", "unused", WORKLOAD)
+    write_project(folder, "", ["unused"], WORKLOAD)
     project = json.loads((file := folder / "tallystream.yaml").read_text())
     del project["kafka"], project["streams"]["events"]["topic"]
     project["streams"]["events"]["http"] = "segment"

@@ -15,8 +15,10 @@ STEP = 100_000
 
 @dataclass
 class Topic:
+    """The messages of a workload. With several streams, each has a topic and a share of them."""
+
     cluster: Cluster
-    name: str
+    names: list[str]
     workload: Workload
     messages: int = 0
     bytes: int = 0
@@ -26,7 +28,7 @@ class Topic:
 
     @classmethod
     def create(cls, cluster, workload, partitions=PARTITIONS):
-        return cls(cluster, cluster.topic(partitions), workload)
+        return cls(cluster, [cluster.topic(partitions) for _ in range(workload.streams)], workload)
 
     def fill(self, first, until):
         settings = {"bootstrap.servers": self.cluster.address, "linger.ms": 20}
@@ -34,13 +36,10 @@ class Topic:
         for start in range(first, until, STEP):
             bodies, delivered, distinct = self.workload.messages(start, min(start + STEP, until))
             for index, body in enumerate(bodies.to_pylist()):
+                name, headers = self.names[index // PARTITIONS % len(self.names)], {}
                 if self.workload.traced:
-                    parent = f"00-{secrets.token_hex(16)}-{secrets.token_hex(8)}-01"
-                    producer.produce(
-                        self.name, body, None, index % PARTITIONS, headers={"traceparent": parent}
-                    )
-                else:
-                    producer.produce(self.name, body, None, index % PARTITIONS)
+                    headers["traceparent"] = f"00-{secrets.token_hex(16)}-{secrets.token_hex(8)}-01"
+                producer.produce(name, body, None, index % PARTITIONS, headers=headers or None)
             producer.flush()
             self.messages += len(bodies)
             self.bytes += pc.sum(pc.binary_length(bodies)).as_py()
@@ -52,4 +51,5 @@ class Topic:
         return self
 
     def __exit__(self, *_):
-        self.cluster.delete_topic(self.name)
+        for name in self.names:
+            self.cluster.delete_topic(name)

@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from google.protobuf.message_factory import GetMessageClass
 
+from benchmarks import clickstream
 from benchmarks.schema import AVRO_SCHEMA, HIT_REST, ITEMS, PROTO
 from tallystream.batch.model import JSON, Batch
 from tallystream.formats.protobuf.compiling import compile_text
@@ -55,9 +56,10 @@ class Totals:
 @dataclass(frozen=True)
 class Workload:
     kind: str
-    """A key of TEMPLATES or of BINARY."""
+    """A key of TEMPLATES, BINARY or CLICKSTREAMS."""
     dirty: bool = False
     items: int = ITEMS
+    streams: int = 1
     traced: bool = False
     """Whether each message has a `traceparent` header."""
 
@@ -71,8 +73,10 @@ class Workload:
             ids = np.where(chance.random(len(ids)) < REPEATED, earlier, ids)
             flaws = (chance.random(len(ids)) < BAD) * chance.integers(1, 4, len(ids))
         columns = self._columns(ids)
-        encode = BINARY.get(self.kind)
-        bodies = encode(columns) if encode else _fill(TEMPLATES[self.kind], columns)
+        if encode := (BINARY | CLICKSTREAMS).get(self.kind):
+            bodies = pa.array(encode(columns), pa.binary())
+        else:
+            bodies = _fill(TEMPLATES[self.kind], columns)
         if self.dirty:
             bodies = bodies.to_pylist()
             for row in np.flatnonzero(flaws):
@@ -122,6 +126,8 @@ class Workload:
             return body[:-4] + b"x" + body[-3:]
         if flaw == 2:
             return re.sub(rb'("(?:user|user_id|ClientID)":)\d+', rb'\1"guest"', body)
+        if self.kind in CLICKSTREAMS:
+            return body.replace(b'"at":"', b'"at":"x')
         return re.sub(rb'("(?:ref|total|EventDate)":")', rb"\1x", body)
 
 
@@ -153,7 +159,7 @@ def _avro(columns):
     for record in columns.to_pylist():
         fastavro.schemaless_writer(body := io.BytesIO(), schema, record)
         bodies.append(body.getvalue())
-    return pa.array(bodies, pa.binary())
+    return bodies
 
 
 @cache
@@ -167,7 +173,8 @@ def _protobuf(columns):
         seconds, millis = divmod(record.pop("millis"), 1000)
         at = {"seconds": seconds, "nanos": millis * 10**6}
         bodies.append(event(at=at, **record).SerializeToString())
-    return pa.array(bodies, pa.binary())
+    return bodies
 
 
 BINARY = {"avro": _avro, "protobuf": _protobuf}
+CLICKSTREAMS = {"mixed": clickstream.mixed, "uniform": clickstream.uniform}

@@ -1,5 +1,6 @@
 """The contenders other than Tallystream. Each is a process, given its job as one JSON argument."""
 
+import csv
 import gc
 import json
 import sys
@@ -11,10 +12,15 @@ CLIENT = {"fetch.queue.backoff.ms": 10, "fetch.wait.max.ms": 100}
 
 
 def read_job():
-    """Has `brokers`, `topic`, `group`, `workload`, `messages` and a scratch `folder`."""
+    """Has `brokers`, `topics`, `group`, `workload`, `messages` and a scratch `folder`."""
     # Tallystream also keeps the collector out of its loop.
     gc.set_threshold(1_000_000)
     return SimpleNamespace(**json.loads(sys.argv[1]))
+
+
+def read_shops(job):
+    with open(f"{job.folder}/items.csv", newline="") as file:
+        return {int(row["id"]): row["shop"] for row in csv.DictReader(file)}
 
 
 def polls(job):
@@ -23,7 +29,7 @@ def polls(job):
 
     settings = {"bootstrap.servers": job.brokers, "group.id": job.group, **CLIENT}
     consumer = Consumer(settings | {"auto.offset.reset": "earliest", "enable.auto.commit": False})
-    consumer.subscribe([job.topic])
+    consumer.subscribe(job.topics)
     job.left = job.messages
     while job.left:
         if messages := consumer.consume(min(job.left, 5000), 0.1):

@@ -11,13 +11,13 @@ import clickhouse_connect
 import fastavro
 import msgspec
 
-from benchmarks.peers import polls, read_job, report
-from benchmarks.schema import AVRO_SCHEMA, HIT_REST, ITEMS, shop_of
+from benchmarks.peers import polls, read_job, read_shops, report
+from benchmarks.schema import AVRO_SCHEMA, HIT_REST
 
 BATCH = 100_000
 TIME, LABEL = "DateTime64(3, 'UTC')", "LowCardinality(String)"
 job = read_job()
-shops = {item: shop_of(item) for item in range(ITEMS)}
+shops = read_shops(job)
 schema = fastavro.parse_schema(AVRO_SCHEMA)
 Key = UUID if job.workload == "uuid" else int
 Money = Annotated[str, msgspec.Meta(pattern=r"^\d+\.\d{2}$")]

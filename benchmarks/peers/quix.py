@@ -6,12 +6,12 @@ from collections import Counter
 from quixstreams import Application
 from quixstreams.models.serializers.avro import AvroDeserializer
 
-from benchmarks.peers import CLIENT, read_job, report, start_clock
-from benchmarks.schema import AVRO_SCHEMA, ITEMS, shop_of
+from benchmarks.peers import CLIENT, read_job, read_shops, report, start_clock
+from benchmarks.schema import AVRO_SCHEMA
 
 job = read_job()
 avro = job.workload == "avro"
-shops = {item: shop_of(item) for item in range(ITEMS)}
+shops = read_shops(job)
 counts, amounts = Counter(), Counter()
 left, stopped = job.messages, None
 
@@ -38,7 +38,8 @@ app = Application(
     state_dir=job.folder,
     loglevel="WARNING",
 )
-topic = app.topic(job.topic, value_deserializer=AvroDeserializer(AVRO_SCHEMA) if avro else "json")
-app.dataframe(topic).update(count)
+for name in job.topics:
+    topic = app.topic(name, value_deserializer=AvroDeserializer(AVRO_SCHEMA) if avro else "json")
+    app.dataframe(topic).update(count)
 app.run()
 report(job, stopped, counts.total(), amounts.total())

@@ -7,15 +7,14 @@ import time
 from aiokafka import AIOKafkaConsumer
 from redis.asyncio import Redis
 
-from benchmarks.peers import read_job, report, start_clock
-from benchmarks.schema import ITEMS, shop_of
+from benchmarks.peers import read_job, read_shops, report, start_clock
 
 
 async def main(job):
-    shops = {item: shop_of(item) for item in range(ITEMS)}
+    shops = read_shops(job)
     redis = Redis(unix_socket_path=f"{job.folder}/redis.socket")
     async with AIOKafkaConsumer(
-        job.topic,
+        *job.topics,
         bootstrap_servers=job.brokers,
         group_id=job.group,
         auto_offset_reset="earliest",
