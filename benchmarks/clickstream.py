@@ -48,7 +48,7 @@ def mixed(columns):
 
 def uniform(columns):
     """One type in one order, in ASCII, with as many bytes as the mean of the mixed messages."""
-    own = {"product": 4711, "query": "plain words", "results": 18, "variant": "red, XL"}
+    own = {"product": 4711, "query": "plain words", "results": 18}
     return [
         _dumps(_common(row, "search", "Plain words") | own, False) for row in columns.to_pylist()
     ]

@@ -237,7 +237,7 @@ FITTING = {
 
 
 @st.composite
-def traffic(draw):
+def traffic(draw, any_order):
     """A contract, and messages that mostly fit it."""
     kinds = {key: draw(st.sampled_from(sorted(FITTING))) for key in ("a", "b", "n.c")}
     fields = {}
@@ -260,6 +260,11 @@ def traffic(draw):
             members[: random.random() < 0.7] = [f'"was":{token("a")}']
         members += [f'"z":{random.choice(TOKENS)}'] * (random.random() < 0.3)
         members += [random.choice(members)] * (random.random() < 0.05)
+        if any_order:
+            odd = random.choice(["", "aa", "wa", "\\u0061", "é", "n.c"])
+            members += [f'"{odd}" :\n{random.choice(TOKENS)}'] * (random.random() < 0.2)
+            members += [random.choice(["", '"y":1 "x":2', '"y":[{]}'])] * (random.random() < 0.03)
+            random.shuffle(members)
         return f"{{{','.join(m for m in members if random.random() < 0.95)}}}".encode()
 
     used = frozenset(f"_v{index}" for index in range(3) if draw(st.booleans()) or not index)
@@ -267,16 +272,17 @@ def traffic(draw):
     return contract_of(fields, **options), [message() for _ in range(400)]
 
 
-def test_the_fast_path_agrees_with_the_full_classification(engine, pytestconfig):
+@pytest.mark.parametrize("any_order", [False, True])
+def test_the_fast_path_agrees_with_the_full_classification(engine, pytestconfig, any_order):
     compared = []
 
     @settings(max_examples=settings().max_examples * (2 if pytestconfig.getoption("all") else 1))
-    @given(traffic())
+    @given(traffic(any_order))
     def check(case):
         contract, messages = case
         staged(engine, messages)
         rows = f"SELECT * FROM {STAGED}"
-        fast = fast_select(contract, learn_shape(contract, messages[:4]), rows)
+        fast = fast_select(contract, learn_shape(contract, messages[:4]), rows, any_order=any_order)
         kept = "".join(f", toString({column})" for column in sorted(contract.used))
         shown = f"SELECT _row, _fault, if(_fault = 0, toString((0{kept})), '') AS fields FROM"
         full = {
@@ -288,3 +294,14 @@ def test_the_fast_path_agrees_with_the_full_classification(engine, pytestconfig)
 
     check()
     assert compared.count(0) > 500 and any(compared)
+
+
+def test_keys_in_any_order_among_unknown_ones_do_without_the_full_contract(engine, monkeypatch):
+    monkeypatch.setattr(contracts, "full_select", None)
+    messages = [
+        {"a": 1, "n": {"c": "é"}},
+        {"new": [{"a": "x"}], "n": {"d": None, "c": 'q"'}, "a": 2},
+        {"b": 1.5, "ab": "\\", "a": 3},
+    ]
+    contract = contract_of({"a": "int", "b": "float?", "n.c": "string?"})
+    assert decode(engine, contract, messages) == [[1, None, "é"], [2, None, 'q"'], [3, 1.5, None]]

@@ -25,7 +25,7 @@ class Decoded:
         """The faults of rows that never reached the table."""
         self.samples: dict[int, bytes] = {}
         """A few rows of other encodings, as JSON."""
-        self._created = False
+        self.created = False
 
     def add(self, select: str) -> None:
         """If the select needs too much memory, `missing` gives the rows that it left out."""
@@ -48,21 +48,21 @@ class Decoded:
 
     def _add(self, select: str) -> None:
         select = memory.limited(self.engine, select)
-        if self._created:
+        if self.created:
             self.engine.execute(f"INSERT INTO {self.table} {select}")
         else:
             self.engine.keep(self.table, select)
-        self._created = True
+        self.created = True
 
     def missing(self, rows: np.ndarray) -> np.ndarray:
         """The given row numbers that the table does not hold yet."""
-        if not self._created or not len(rows):
+        if not self.created or not len(rows):
             return rows
         found = self.engine.query(f"SELECT groupArray(_row) AS rows FROM {self.table}")
         return rows[np.isin(rows, array_of(found, "rows"), invert=True, kind="table")]
 
     def ensure(self, empty_select: str) -> None:
-        if not self._created:
+        if not self.created:
             self._add(empty_select)
 
 

@@ -24,6 +24,8 @@ from tallystream.formats.packing import needing_the_key, unpacked
 SAMPLE = 64
 """Messages that a shape is learnt from at a time."""
 SAMPLE_BYTES = 2**16
+FEW = 0.05
+"""If no more than this share of a batch is left, another fast select would not pay."""
 Texts = Callable[[np.ndarray], list[bytes | None]]
 """Gives the JSON of some rows."""
 
@@ -67,10 +69,11 @@ class Decoder:
                 self._readers[encoding].read(batch.rows["value"], staged, rows, into)
             elif self._transcoders is not None and len(rows):
                 self._transcode(batch, self._transcoders[encoding], staged, rows, into)
-        nothing = f"SELECT * FROM {staged} WHERE 0"
-        if self._contract.changes:
-            nothing = unwrapping_select(self._contract, nothing)
-        into.ensure(contracts.full_select(self._contract, nothing))
+        if not into.created:
+            nothing = f"SELECT * FROM {staged} WHERE 0"
+            if self._contract.changes:
+                nothing = unwrapping_select(self._contract, nothing)
+            into.ensure(contracts.full_select(self._contract, nothing))
         found = self._engine.query(f"SELECT _row, _fault, _detail FROM {table} WHERE _fault != 0")
         faults = {**into.faults, **batch.faults}
         for row, code, detail in zip(*found.to_pydict().values(), strict=True):
@@ -103,12 +106,12 @@ def _as_json(batch: Batch, texts: Mapping[int, bytes]) -> Batch:
 
 
 class _JsonReader:
-    """The fast select for messages of a known shape, and the full one for the rest."""
+    """The fast selects for messages of a known shape, and the full one for the rest."""
 
     def __init__(self, contract: Contract) -> None:
         self._contract = contract
         self._shape: Shape | None = None
-        self._fast: str | None = None
+        self._fast: list[str] = []
 
     def read(self, values: pa.ChunkedArray, staged: str, rows: np.ndarray, into: Decoded) -> None:
         def texts(some: np.ndarray) -> list[bytes | None]:
@@ -123,15 +126,19 @@ class _JsonReader:
             return
         if self._shape is None:
             self._learn(texts, rows, None)
-        if self._fast:
-            chosen = "true" if are_all else among(into.engine, "chosen", rows)
-            source = f"SELECT * FROM {staged} WHERE {chosen}"
-            into.add(f"WITH messages AS ({source}) {self._fast}")
-        rest = into.missing(rows)
+        rest = rows
+        for select in list(self._fast):
+            chosen = "true" if are_all and rest is rows else among(into.engine, "chosen", rest)
+            into.add(f"WITH messages AS (SELECT * FROM {staged} WHERE {chosen}) {select}")
+            rest = into.missing(rows)
+            if len(rest) <= len(rows) * FEW:
+                break
+            if len(rest) > len(rows) / 2:
+                self._fast.remove(select)
         self.read_slowly(staged, rest, into)
         if len(rest) > len(rows) / 2:
             self._shape = None
-        elif len(rest) > len(rows) / 20:
+        elif len(rest) > len(rows) * FEW:
             self._learn(texts, rest, self._shape)
 
     def read_slowly(self, staged: str, rows: np.ndarray, into: Decoded) -> None:
@@ -145,7 +152,11 @@ class _JsonReader:
         spread = rows[:: len(rows) // SAMPLE + 1]
         sample = [text for text in texts(spread) if text and len(text) <= SAMPLE_BYTES]
         self._shape = learn_shape(self._contract, sample, known)
-        self._fast = fast_select(self._contract, self._shape, "SELECT * FROM messages")
+        selects = (
+            fast_select(self._contract, self._shape, "SELECT * FROM messages", any_order=any_order)
+            for any_order in (False, True)
+        )
+        self._fast = [select for select in selects if select]
 
 
 class _ChangeReader(_JsonReader):

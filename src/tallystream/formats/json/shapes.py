@@ -1,51 +1,44 @@
 """The fast SQL for a JSON contract, for messages of a known shape.
 
-A producer writes its keys in one order. From a sample we learn that order, and make of it a pattern
-that matches only valid JSON with no repeated or refused key, and with each field in a form that the
-engine's typed parser reads without change. Other messages take `contract.full_select`.
+From a sample we learn how a producer writes each field, and make of it a pattern that matches only
+messages with each field in a form that the engine's typed parser reads without change. There are
+two such patterns. One holds the keys in the sample's order, which also proves that the text is JSON
+with no repeated or missing key. The other takes them in any order, and the parser proves the rest
+at some more cost. Other messages take `contract.full_select`.
 """
 
 import json
 import re
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from tallystream.clickhouse.clauses import every
 from tallystream.clickhouse.quoting import literal, name
-from tallystream.compiler.contract import MAX_BYTES, PRESENT, DecodedValue, json_forms, typed_select
+from tallystream.compiler.contract import (
+    MAX_BYTES,
+    MAX_DEPTH,
+    PRESENT,
+    DecodedValue,
+    json_forms,
+    typed_select,
+)
 from tallystream.compiler.plans import Contract, Slot
 from tallystream.compiler.printed_times import PLAIN_TIME, is_printed_time
+from tallystream.formats.json import patterns
+from tallystream.formats.json.patterns import TOKENS, any_value, either, list_of
 from tallystream.project.types import Type
 
 MAX_KEYS = 300
+"""In one object, for the pattern that holds them in order."""
+MAX_KEY_LENGTH = 100
 MAX_NESTING = 3
 """Of values that the contract does not look into."""
 MAX_PATTERN = 400_000
 """Characters. The engine cannot compile a pattern of twice that."""
 
 Path = tuple[str, ...]
-_HEX = "[0-9a-fA-F]"
-_ESCAPE = (
-    rf'\\(?:["\\/bfnrt]|u(?:[0-9a-cA-CefEF]{_HEX}{{3}}|[dD][0-7]{_HEX}{{2}}'
-    rf"|[dD][89abAB]{_HEX}{{2}}\\u[dD][c-fC-F]{_HEX}{{2}}))"
-)
-_STRING = rf'"(?:[^"\\\x00-\x1f]|{_ESCAPE})*"'
-_INTEGER = r"0|-?[1-9]\d{0,17}"
-_TOKENS = {
-    "string": _STRING,
-    # No such string is a time in another form than ISO 8601.
-    "plain time": rf'"(?:{PLAIN_TIME})"',
-    "bool": "true|false",
-    "null": "null",
-    "integer": _INTEGER,
-    "unsigned": r"[1-9]\d{18}|1[0-7]\d{18}|18[0-3]\d{17}",
-    # These come back from a double as they were written,
-    "fraction": r"-?(?:0|[1-9]\d{0,8})\.\d{0,4}[1-9]",
-    # these with the same value,
-    "padded": r"-?(?:0\.\d{0,4}[1-9]0*|[1-9]\d{0,8}\.\d{1,6})|0\.0+",
-    # and these as the nearest double.
-    "number": r"(?:0|-?[1-9]\d{0,17})(?:\.\d+)?(?:[eE][+-]?\d\d?)?|-0\.0*[1-9]\d*",
-}
 _is_plain_time = re.compile(PLAIN_TIME, re.ASCII).fullmatch
 _VERBATIM = ("string", "bool", "null", "integer", "fraction")
 _SIMPLE_KEY = frozenset(map(chr, range(32, 0x250))) - set('"\\`')
@@ -71,9 +64,10 @@ class Shape:
             self.types.update(map(type, value))
         if not isinstance(value, dict) or path not in contract.children:
             return
-        previous = None
+        previous, declared = None, set(contract.children[path])
         for key, item in value.items():
-            if key not in self.keys and len(self.keys) < MAX_KEYS and _is_simple(key):
+            has_room = len(self.keys) < MAX_KEYS
+            if key not in self.keys and (has_room or key in declared) and _is_simple(key):
                 order = list(self.keys.items())
                 place = 0 if previous is None else list(self.keys).index(previous) + 1
                 self.keys = dict([*order[:place], (key, Shape()), *order[place:]])
@@ -92,18 +86,20 @@ def learn_shape(contract: Contract, sample: Iterable[bytes], known: Shape | None
     return shape
 
 
-def fast_select(contract: Contract, shape: Shape, rows: str) -> str | None:
+def fast_select(
+    contract: Contract, shape: Shape, rows: str, *, any_order: bool = False
+) -> str | None:
     """Decodes the rows that have the shape. None if no valid message can, or it is too large."""
-    builder = _Builder(contract)
+    builder = (_AnyOrderBuilder if any_order else _Builder)(contract)
     found = builder.object(shape, (), "_parsed")
-    if found is None or contract.arrays:
+    if found is None or contract.arrays or len(found[0]) > MAX_PATTERN:
         return None
     pattern, parsed_type = found
     whole = literal(rf"^{pattern}[ \r\n]*$")
-    proved = f"length(_body) <= {MAX_BYTES} AND isValidUTF8(_body) AND match(_body, {whole})"
+    proofs = [f"length(_body) <= {MAX_BYTES}", "isValidUTF8(_body)", f"match(_body, {whole})"]
     parsed = f"JSONExtract(_body, {literal(parsed_type)})" if parsed_type else "0"
     inner = f"""SELECT *, assumeNotNull(_value) AS _body, {parsed} AS _parsed FROM ({rows})
-        WHERE isNotNull(_value) AND {proved}"""
+        WHERE {every("isNotNull(_value)", *proofs, *builder.key_checks)}"""
     absent = DecodedValue("CAST(NULL, 'Nullable(String)')", Type("string"), printed_times=False)
     carriers = {slot.column: builder.carriers.get(slot.column, absent) for slot in contract.slots}
     for slot in contract.slots:
@@ -126,57 +122,55 @@ def _nesting(value: Any, room: int = MAX_NESTING) -> int:
     return 1 + max((_nesting(item, room - 1) for item in items), default=0)
 
 
-def _either(tokens: Iterable[str]) -> str:
-    return f"(?:{'|'.join(tokens)})"
-
-
-def _list_of(item: str) -> str:
-    return f"(?:{item}(?:, ?{item})*)?"
-
-
-def _any_value(tokens: Iterable[str], nesting: int, only: str = "") -> str:
-    scalar = _either(_TOKENS[token] for token in tokens)
-    if not nesting and not only:
-        return scalar
-    inner = _any_value(tokens, max(nesting - 1, 0))
-    forms = {
-        "array": rf"\[{_list_of(inner)}\]",
-        "object": rf"\{{{_list_of(f'{_STRING}: ?{inner}')}\}}",
-    }
-    return forms[only] if only else _either([scalar, *forms.values()])
-
-
 class _Builder:
+    """For keys in the order of the sample."""
+
     def __init__(self, contract: Contract) -> None:
         self.contract = contract
         self.carriers: dict[str, DecodedValue] = {}
+        self.key_checks: list[str] = []
+        """Conditions on a message's keys that the pattern does not prove."""
+        self._slots: dict[Path, list[Slot]] = defaultdict(list)
+        for slot in contract.slots:
+            for depth in range(len(slot.keys) + 1):
+                self._slots[slot.keys[:depth]].append(slot)
 
     def object(self, shape: Shape, path: Path, parsed: str) -> tuple[str, str] | None:
         """The pattern of an object with declared keys, and the tuple type that reads it."""
         declared = self.contract.children[path]
-        if any(self._required((*path, key)) and key not in shape.keys for key in declared):
+        keys = {k: s for k, s in shape.keys.items() if k in declared or not self.contract.closed}
+        found = self._members(keys, path, parsed) if len(keys) <= MAX_KEYS else None
+        if found is None:
             return None
-        if any(self._typed_array((*path, key)) and key not in shape.keys for key in declared):
+        always = self._always(path)
+        pattern = patterns.in_order(
+            [(f'"{patterns.escaped(k)}": ?{value}', k in always) for k, value in found[0].items()]
+        )
+        return (rf"\{{{pattern}\}}", found[1]) if len(pattern) <= MAX_PATTERN else None
+
+    def _members(
+        self, keys: dict[str, Shape], path: Path, parsed: str
+    ) -> tuple[dict[str, str], str] | None:
+        """The pattern of each key's value, and the tuple type that reads them."""
+        if not keys.keys() >= set(self._always(path)):
             return None
-        members, elements = [], []
-        for key, seen in shape.keys.items():
-            if key not in declared and self.contract.closed:
-                continue
-            place = (*path, key)
-            found = self._value(seen, place, f"tupleElement({parsed}, {literal(key)})")
+        values, elements = {}, []
+        for key, seen in keys.items():
+            found = self._value(seen, (*path, key), f"tupleElement({parsed}, {literal(key)})")
             if found is None:
                 return None
-            escaped = "".join(c if c.isalnum() else rf"\x{{{ord(c):x}}}" for c in key)
-            always = self._required(place) or self._typed_array(place)
-            members.append((f'"{escaped}": ?{found[0]}', always))
+            values[key] = found[0]
             if found[1]:
                 elements.append(f"{name(key)} {found[1]}")
-        if len(pattern := _members(members)) > MAX_PATTERN:
-            return None
-        return rf"\{{{pattern}\}}", f"Tuple({', '.join(elements)})" if elements else ""
+        return values, f"Tuple({', '.join(elements)})" if elements else ""
+
+    def _always(self, path: Path) -> list[str]:
+        """The keys that an object must have."""
+        places = ((*path, key) for key in self.contract.children[path])
+        return [it[-1] for it in places if self._required(it) or self._typed_array(it)]
 
     def _under(self, path: Path) -> list[Slot]:
-        return [slot for slot in self.contract.slots if slot.keys[: len(path)] == path]
+        return self._slots[path]
 
     def _required(self, path: Path) -> bool:
         return any(not s.field.type.optional and s.binds for s in self._under(path))
@@ -198,7 +192,7 @@ class _Builder:
                 slots, PRESENT if self._required(path) else DecodedValue(present, Type("string"))
             )
         elif not slots:
-            return _any_value(("string", "bool", "null", "number"), seen.nesting), ""
+            return any_value(("string", "bool", "null", "number"), seen.nesting), ""
         elif len({(slot.field.type.required, slot.field.pattern) for slot in slots}) > 1:
             found = self._single(slots, ("string", "bool", "integer"), Type("string"), parsed)
             if kinds & {"array", "object"} or any(slot.encoding for slot in slots):
@@ -211,7 +205,7 @@ class _Builder:
             and all(slot.field.type.optional for slot in slots)
             and not self._required(path)
         )
-        return found and (_either([found[0], "null"]) if nullable else found[0], found[1])
+        return found and (either([found[0], "null"]) if nullable else found[0], found[1])
 
     def _field(self, slots: list[Slot], seen: Shape, parsed: str) -> tuple[str, str]:
         slot, kind = slots[0], slots[0].field.type
@@ -222,20 +216,20 @@ class _Builder:
             )
             single = self.carriers[slot.column]
             self._carry(slots, replace(single, type=Type("array", item=single.type)))
-            return rf"\[{_list_of(item)}\]", f"Array({element[len('Nullable(') : -1]})"
+            return rf"\[{list_of(item)}\]", f"Array({element[len('Nullable(') : -1]})"
         if kind.kind not in ("array", "object", "any"):
             return self._single(slots, *self._forms(kind, slot, seen), parsed, plain_times)
         read = any(self.contract.keeps(s) or s.field.pattern for s in slots)
         tokens = _VERBATIM if read else ("string", "bool", "null", "number")
         if kind.kind == "any":
-            scalars = [_TOKENS[token] for token in tokens if token != "null"]
-            nested = [_any_value(tokens, seen.nesting, only) for only in ("array", "object")]
-            pattern = _either(scalars + (nested if seen.nesting else []))
+            scalars = [TOKENS[token] for token in tokens if token != "null"]
+            nested = [any_value(tokens, seen.nesting, only) for only in ("array", "object")]
+            pattern = either(scalars + (nested if seen.nesting else []))
         else:
-            pattern = _any_value(tokens, seen.nesting, kind.kind)
+            pattern = any_value(tokens, seen.nesting, kind.kind)
         if not read and self._required(slot.keys):
             self._carry(slots, PRESENT)
-            return _either([pattern, "null"]) if kind.kind == "any" else pattern, ""
+            return either([pattern, "null"]) if kind.kind == "any" else pattern, ""
         self._carry(slots, DecodedValue(parsed, Type("string")))
         return pattern, "Nullable(String)"
 
@@ -279,24 +273,31 @@ class _Builder:
         )
         tokens = tuple("plain time" if plain_times and t == "string" else t for t in tokens)
         element = {"int": "Int64", "float": "Float64"}.get(source.kind, "String")
-        return _either(
-            [_TOKENS[t] for t in tokens] or [r"[^\x00-\x{10ffff}]"]
+        return either(
+            [TOKENS[t] for t in tokens] or [r"[^\x00-\x{10ffff}]"]
         ), f"Nullable({element})"
 
     def _carry(self, slots: list[Slot], carrier: DecodedValue) -> None:
         self.carriers.update({slot.column: carrier for slot in slots})
 
 
-def _members(members: list[tuple[str, bool]]) -> str:
-    """Members in their order, with a comma between each two that are there."""
-    anchor = next((index for index, (_, always) in enumerate(members) if always), None)
-    if anchor is None:
-        # Whichever comes first anchors the rest. A few choices keep the pattern small.
-        choices = [[(members[i][0], True), *members[i + 1 :]] for i in range(min(len(members), 4))]
-        return _either(map(_members, choices)) + "?"
-    before = "".join(f"(?:{member}, ?)?" for member, _ in members[:anchor])
-    after = "".join(
-        f", ?{member}" if always else f"(?:, ?{member})?"
-        for member, always in members[anchor + 1 :]
-    )
-    return before + members[anchor][0] + after
+class _AnyOrderBuilder(_Builder):
+    """For declared keys in any order, among any others that the contract allows."""
+
+    def object(self, shape: Shape, path: Path, parsed: str) -> tuple[str, str] | None:
+        declared = self.contract.children[path]
+        too_deep = len(path) + patterns.UNREAD_NESTING >= MAX_DEPTH
+        if too_deep or not declared or max(map(len, declared)) > MAX_KEY_LENGTH:
+            return None
+        keys = {key: shape.keys.get(key, Shape()) for key in declared if _is_simple(key)}
+        if (found := self._members(keys, path, parsed)) is None:
+            return None
+        given = f"JSONExtractKeys({', '.join(['_body', *map(literal, path)])})"
+        self.key_checks.append(f"arrayUniq({given}) = length({given})")
+        if always := self._always(path):
+            self.key_checks.append(f"hasAll({given}, {literal(always)})")
+        elif not path:
+            # Text that the parser refuses has no keys.
+            self.key_checks.append(f"notEmpty({given})")
+        pattern = patterns.in_any_order(found[0], None if self.contract.closed else declared)
+        return rf"\{{{pattern}\}}", found[1]
