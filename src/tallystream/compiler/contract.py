@@ -4,6 +4,7 @@ Both selects read staged messages and give the same columns: the envelope, `_fau
 index into `faults`, from 1), `_detail`, each kept field, and the state of each route's field.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -142,12 +143,9 @@ def full_select(contract: Contract, rows: str) -> str:
     parsed = ["JSONExtractKeysAndValuesRaw(_doc) AS _o0"]
     for path, alias in list(objects.items())[1:]:
         parsed.append(f"JSONExtractKeysAndValuesRaw({_token(path, objects)}) AS {alias}")
-    tokens = []
-    for slot in filter(lambda slot: slot.keys, contract.slots):
-        token = f"{slot.column}_token"
-        tokens.append(f"{_token(slot.keys, objects)} AS {token}")
-        if _has_text(slot, contract):
-            tokens.append(f"{_text(token)} AS {slot.column}_text")
+    in_body = [slot for slot in contract.slots if slot.keys]
+    tokens = [f"{_token(slot.keys, objects)} AS {slot.column}_token" for slot in in_body]
+    arrays, values = _single_values(in_body, contract)
     kinds = "IN ('Object', 'Array')" if contract.arrays else "= 'Object'"
     shape = [
         f"notEmpty(_o0) OR JSONType(_doc) {kinds} AS _is_object",
@@ -157,12 +155,13 @@ def full_select(contract: Contract, rows: str) -> str:
 
     def read(slot: Slot, column: str) -> list[str]:
         if slot.keys:
-            return _from_token(slot, column, contract, objects)
+            return _from_token(slot, column, contract, objects, values.get(column))
         return _from_envelope(slot, contract)
 
     fields = _fields(contract, read)
     fault = first_true([test for test, _ in _conditions(contract)])
     inner = f"SELECT *, {', '.join([*parsed, *tokens, *shape])} FROM ({_documents(rows)})"
+    inner = f"SELECT {', '.join(['*', *arrays])} FROM ({inner})"
     return _select(contract, fields, fault, "arrayConcat(_repeated, _extra)[1]", inner)
 
 
@@ -322,18 +321,42 @@ def _extra_keys(contract: Contract, objects: dict[tuple[str, ...], str]) -> str:
     return f"arrayConcat({', '.join(lists)})"
 
 
+def _single_values(slots: list[Slot], contract: Contract) -> tuple[list[str], dict[str, str]]:
+    """Arrays that each read all fields of one type, and each field's element, by its column.
+
+    The SQL that reads a value is long, and the engine then plans it once for the type.
+    """
+    alike = defaultdict(list)
+    for slot in slots:
+        if _has_text(slot, contract):
+            alike[_read_token("token", "text", slot.field.type, slot, contract)].append(slot.column)
+    arrays, values = [], {}
+    for index, (read, columns) in enumerate(alike.items()):
+        tokens = f"[{', '.join(f'{column}_token' for column in columns)}]"
+        texts = f"arrayMap(token -> {_text('token')}, {tokens})"
+        arrays.append(f"arrayMap((token, text) -> {read}, {tokens}, {texts}) AS _values{index}")
+        values |= {column: f"_values{index}[{nth}]" for nth, column in enumerate(columns, 1)}
+    return arrays, values
+
+
 def _from_token(
-    slot: Slot, column: str, contract: Contract, objects: dict[tuple[str, ...], str]
+    slot: Slot,
+    column: str,
+    contract: Contract,
+    objects: dict[tuple[str, ...], str],
+    single_value: str | None,
 ) -> list[str]:
     token, kind, no_value = f"{column}_token", slot.field.type, _without_value(slot)
     if kind.item:
         items = f"JSONExtractArrayRaw({token})"
         item = _read_token("item", _text("item"), kind.item, slot, contract)
         value = f"arrayMap(item -> {item}, {items})"
-    elif kind.kind == "any" and not _has_text(slot, contract):
+    elif single_value:
+        value = single_value
+    elif kind.kind == "any":
         value = when(f"{token} NOT IN ('', 'null')", "''") if slot.alias_of else "''"
     else:
-        value = _read_token(token, f"{column}_text", kind, slot, contract)
+        value = _read_token(token, "", kind, slot, contract)
     cases = []
     for depth in range(1, len(slot.keys)):
         parent = _token(slot.keys[:depth], objects)

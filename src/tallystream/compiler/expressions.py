@@ -203,7 +203,8 @@ class Expressions:
         return {"type": "Function", "name": "toTimeZone", "arguments": given}
 
     def _check_function(self, function: str) -> None:
-        if function in _TESTS or function in _DIVISIONS:
+        # Listing the engine's functions takes a tenth of a second.
+        if function in _TESTS or function in _DIVISIONS or self._stored:
             return
         if function.lower() in _CLOCKS or function.lower().startswith("current_"):
             raise BadExpression(

@@ -1,8 +1,11 @@
 """Keeps each dimension's rows in a hash table of the local engine."""
 
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from datetime import UTC, datetime
+from pathlib import Path
+from typing import ClassVar
 
 import pyarrow as pa
 import structlog
@@ -26,6 +29,8 @@ from tallystream.storage.marks import attempts
 
 FILE_ROWS, FILE_BYTES = 100_000, 16 * 2**20
 """How much of a file is decoded at a time."""
+Stamp = tuple[int, int, int]
+"""A file's inode, time of change and size."""
 
 
 class Cache(ABC):
@@ -106,7 +111,12 @@ class DecodedCache(Cache):
 
 
 class FileCache(DecodedCache):
-    _stamp: tuple[int, int, int] | None = None
+    """A process decodes the file once. Its other caches copy the rows from that one."""
+
+    _stamp: Stamp | None = None
+    _decoded: ClassVar[dict[tuple[Path, str], tuple[object, bytes]]] = {}
+    """By file and dimension: the stamp and settings of the last reading, and its rows."""
+    _decoding = threading.Lock()
 
     def refresh(self) -> None:
         path = self.db.project.folder / (self.settings.file or "")
@@ -115,7 +125,7 @@ class FileCache(DecodedCache):
             stamp = status.st_ino, status.st_mtime_ns, status.st_size
             if stamp != self._stamp:
                 self._stamp = None
-                self._load()
+                self._load(path, stamp)
                 self._stamp = stamp
         except Unavailable:
             raise
@@ -136,13 +146,27 @@ class FileCache(DecodedCache):
         empty = [column for column, n in zip(columns, row.values(), strict=True) if not n]
         return empty if any(row.values()) else []
 
-    def _load(self) -> None:
+    def _load(self, path: Path, stamp: Stamp) -> None:
+        table, place = lookups.cache_name(self.layout.name), (path.resolve(), self.layout.name)
+        reading = stamp, self.settings, self.layout, self.db.project.timezone
+        self.clear()
+        with self._decoding:
+            known, rows = self._decoded.get(place, (None, b""))
+            if known != reading:
+                self._decode_file()
+                rows = self.engine.fetch(f"SELECT key, row FROM {table}", "Native")
+                self._decoded[place] = reading, rows
+                return
+        if rows:
+            self.engine.insert(f"INSERT INTO {table}", rows, "Native")
+        self.version += 1
+
+    def _decode_file(self) -> None:
         file, key = self.settings.file or "", self.columns[self.layout.key]
         log = structlog.get_logger(dimension=self.layout.name)
         options = FileOptions(
             self.settings.fields, self.settings.csv, warn=lambda _, text: log.warning(text)
         )
-        self.clear()
         with (self.db.project.folder / file).open("rb") as content:
             chunks = read_chunks(content, file, options)
             for chunk in regrouped(chunks, FILE_ROWS, FILE_BYTES):
