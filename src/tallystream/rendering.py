@@ -19,14 +19,14 @@ def plain(value: Any) -> Any:
             return str(value)
         case None | bool() | int() | float() | str():
             return value
-        case Mapping():
+        case date():
+            return value.isoformat()
+        case dict() | Mapping():
             return {str(key): plain(item) for key, item in value.items()}
         case list() | tuple():
             return [plain(item) for item in value]
         case Decimal():
             return f"{value:f}"
-        case date():
-            return value.isoformat()
         case bytes():
             return value.decode(errors="backslashreplace")
     return str(value)

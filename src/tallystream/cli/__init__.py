@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from tallystream.cli.app import app
 from tallystream.cli.restart import restart_if_owner_exits
+from tallystream.cli.start_up import start_quickly
 from tallystream.errors import Error
 
 COMMANDS = [
@@ -34,6 +35,8 @@ for _module in COMMANDS:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    if arguments is None:
+        start_quickly()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -8,9 +8,10 @@ from datetime import UTC, datetime
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tallystream.batch.classified import ClassifiedBatch
-from tallystream.batch.model import Batch
+from tallystream.batch.model import TIMESTAMP, Batch
 from tallystream.batch.outcomes import OUTCOMES, PARKED
 from tallystream.clickhouse.quoting import literal
 from tallystream.compiler.plans import DIMENSION_GAP, Fault
@@ -56,8 +57,10 @@ class ParkedRetries:
         state = summary["fingerprint"], [cache.version for cache in caches]
         if state == self._last_state and not summary["due"]:
             return
-        for rows, before in self._table.due(now, self._found_keys(now)):
-            yield self._retry(rows, before, now)
+        for page in self._table.waiting():
+            if len(ready := page.filter(self._is_ready(page, now))):
+                for rows, before in self._table.read(ready):
+                    yield self._retry(rows, before, now)
         self._last_state = state
 
     def classify(self, retry: ParkedRetry) -> ClassifiedBatch:
@@ -111,15 +114,20 @@ class ParkedRetries:
                         taken.setdefault(route, set()).add(row)
         return {route: np.array(sorted(own)) for route, own in taken.items()}
 
-    def _found_keys(self, now: datetime) -> list[tuple[str, str]]:
-        """The dimensions and keys that messages wait for, and that now have a row."""
-        found = []
-        for group in self._table.awaited_keys(now):
-            if cache := self._classifier.caches.get(group["dimension"]):
-                if group["due"]:
-                    cache.fetch(group["due"])
-                found += [(group["dimension"], key) for key in cache.found(group["keys"])]
-        return found
+    def _is_ready(self, page: pa.Table, now: datetime) -> np.ndarray:
+        """Which messages have waited long enough, or wait for a key that now has a row."""
+        is_due = pc.less_equal(page["due_at"], pa.scalar(now, TIMESTAMP)).to_numpy()
+        ready: np.ndarray = is_due.copy()
+        waits, owners = pc.list_flatten(page["waits"]), pc.list_parent_indices(page["waits"])
+        for dimension, cache in self._classifier.caches.items():
+            own = pc.equal(pc.struct_field(waits, "dimension"), dimension)
+            keys, rows = pc.struct_field(waits, "key").filter(own), owners.filter(own).to_numpy()
+            if due := keys.filter(is_due[rows]).unique().to_pylist():
+                cache.fetch(due)
+            if len(keys):
+                found = pa.array(cache.found(keys.unique().to_pylist()), pa.string())
+                ready[rows[pc.is_in(keys, found).to_numpy()]] = True
+        return ready
 
     def _retry(self, rows: pa.Table, before: LedgerState, now: datetime) -> ParkedRetry:
         waiting: dict[str, list[int]] = {}

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 from datetime import UTC, date, datetime, time, timedelta, timezone
-from functools import lru_cache
-from itertools import count, islice, takewhile
+from functools import cache, lru_cache
+from itertools import count, islice, pairwise, takewhile
 from zoneinfo import ZoneInfo
 
 from tallystream.clickhouse.quoting import EPOCH, micros
@@ -16,6 +16,7 @@ _DAYS = {"yesterday": -1, "today": 0, "tomorrow": 1}
 _MONTHS = {"month": 1, "quarter": 3, "year": 12}
 _EARLIEST = datetime(1899, 12, 30, tzinfo=UTC)
 _LATEST = datetime(2300, 1, 3, tzinfo=UTC)
+_fixed_zone = cache(timezone)
 
 
 class Calendar:
@@ -28,7 +29,7 @@ class Calendar:
         """A moment with the zone's offset. One without a zone is read in the project's."""
         aware = moment if moment.tzinfo else moment.replace(tzinfo=self._zone)
         zoned = aware.astimezone(UTC).astimezone(self._zone)
-        return zoned.replace(tzinfo=timezone(zoned.utcoffset() or timedelta()), fold=0)
+        return zoned.replace(tzinfo=_fixed_zone(zoned.utcoffset() or timedelta()), fold=0)
 
     def midnight(self, day: date) -> datetime:
         return _midnight(self._zone.key, day)
@@ -67,7 +68,8 @@ class Calendar:
 
     def start(self, grain: str, key: int) -> datetime:
         if grain == "hour":
-            return self.local(EPOCH + timedelta(seconds=key))
+            offset = datetime.fromtimestamp(key, self._zone).utcoffset()
+            return datetime.fromtimestamp(key, _fixed_zone(offset or timedelta()))
         return self.midnight(_day(key))
 
     def end(self, grain: str, moment: datetime) -> datetime:
@@ -99,9 +101,8 @@ class Calendar:
         """The buckets from one onwards."""
         if grain == "hour":
             today = self.start(grain, first).date()
-            for day in (today + timedelta(days=index) for index in count()):
-                hours = range(self._second(day), self._second(day + timedelta(days=1)), 3600)
-                yield from (hour for hour in hours if hour >= first)
+            for start, end in pairwise(self._second(today + timedelta(days=n)) for n in count()):
+                yield from [hour for hour in range(start, end, 3600) if hour >= first]
         elif grain in _MONTHS:
             months = count(_months(_day(first)), _MONTHS[grain])
             yield from ((_month(index) - EPOCH.date()).days for index in months)

@@ -16,7 +16,8 @@ def with_partial_buckets(result: Result, data_starts: datetime | None) -> Result
     cuts = [moment for moment in (result.start, kept, now, result.end) if moment]
     buckets = {calendar.start(grain, calendar.key(grain, moment)) for moment in cuts}
     partial = []
-    for bucket in sorted(buckets & {row["bucket"] for row in result.rows}):
+    rows = result.rows
+    for bucket in sorted(b for b in buckets if rows and rows[0]["bucket"] <= b <= rows[-1]["bucket"]):
         whole = bucket, calendar.end(grain, bucket)
         end = min(whole[1], result.end or whole[1])
         start = max(it for it in (bucket, result.start, kept) if it and it < end)

@@ -37,6 +37,10 @@ from tallystream.query.values import arrow_type
 from tallystream.storage.database import Database
 from tallystream.storage.selection import TimeRange
 
+_NO_DATA = Aggregate()
+_NO_BUCKET = 2**63
+"""The key of no bucket."""
+
 
 def run_query(db: Database, query: Query, scope: Scope) -> Result:
     """The rows of a metric, funnel or cohort, as far as the scope may see them."""
@@ -158,7 +162,7 @@ class _ResultBuilder:
                 "Add `top`, narrow the range or choose a longer grain."
             )
         earlier = sorted(key for key in seen if keys and key < keys[0])
-        rows = self._rows(groups, earlier + keys, len(earlier))
+        rows = self._rows(groups, earlier + keys, len(earlier), seen)
         schema = self._schema(rows, span.timezone)
         result = Result(
             self._query, rows, schema, span.start, span.end, span.timezone, self._freshness
@@ -179,24 +183,41 @@ class _ResultBuilder:
         # No bucket with data is lost if the engine's zone data differs from Python's.
         return sorted(keys | {key for key in seen if key >= first})
 
-    def _rows(self, groups: list[Group], keys: list[int], hidden: int) -> list[Row]:
-        """The first `hidden` buckets only feed the running totals."""
-        query, measures = self._query, self._groups.measures
+    def _rows(self, groups: list[Group], keys: list[int], hidden: int, seen: set[int]) -> list[Row]:
+        """The first `hidden` buckets only feed the running totals. Those in `seen` have data."""
+        grain, cumulative = self._query.grain, self._query.cumulative
         labels = [dict(zip(self._by, map(self._local, it.values), strict=True)) for it in groups]
-        rows: list[Row] = []
-        empty, day = Aggregate(), None
         running: dict[tuple[str, int], Aggregate] = {}
-        for position, key in enumerate(keys):
-            bucket = {"bucket": self._calendar.start(query.grain, key)} if query.grain else {}
-            if query.grain == "hour" and day != bucket["bucket"].date():
-                running, day = {}, bucket["bucket"].date()
+
+        def cells(key: int) -> list[Row]:
+            found = []
             for group, label in zip(groups, labels, strict=True):
-                found = [group.aggregates.get((key, i), empty) for i in range(len(measures))]
-                for i, measure in enumerate(measures if query.cumulative else ()):
-                    line = group.identity, i
-                    found[i] = running[line] = measure.add(running.get(line, empty), found[i])
-                for cell in self._groups.cells(found) if position >= hidden else ():
-                    rows.append({**bucket, **label, **{c: self._local(v) for c, v in cell.items()}})
+                aggregates = []
+                for i, measure in enumerate(self._groups.measures):
+                    own, line = group.aggregates.get((key, i), _NO_DATA), (group.identity, i)
+                    if cumulative:
+                        own = running[line] = measure.add(running.get(line, _NO_DATA), own)
+                    aggregates.append(own)
+                for cell in self._groups.cells(aggregates):
+                    found.append({**label, **{c: self._local(v) for c, v in cell.items()}})
+            return found
+
+        if not grain:
+            return cells(0)
+        rows: list[Row] = []
+        # Most buckets of a long series have no data, and they share their cells.
+        without_data = at_start = cells(_NO_BUCKET)
+        day = None
+        for position, key in enumerate(keys):
+            start = self._calendar.start(grain, key)
+            if cumulative and grain == "hour" and day != start.date():
+                running.clear()
+                without_data, day = at_start, start.date()
+            own = cells(key) if key in seen else without_data
+            if cumulative:
+                without_data = own
+            for cell in own if position >= hidden else ():
+                rows.append({"bucket": start, **cell})
         return rows
 
     def _local(self, value: Any) -> Any:

@@ -15,8 +15,8 @@ from tallystream.clickhouse.quoting import literal, names
 from tallystream.clickhouse.types import TIME
 from tallystream.project.model import Parking
 from tallystream.storage.ledger import LedgerState
-from tallystream.storage.positions import POSITION
-from tallystream.storage.resolvable import ResolvableTable, unresolved
+from tallystream.storage.positions import POSITION, rows_at, within
+from tallystream.storage.resolvable import ResolvableTable, pages, unresolved
 
 PARKED = Table(
     "_parked",
@@ -72,24 +72,14 @@ class ParkedTable(ResolvableTable):
             FROM {unresolved(PARKED, [self._stream])}""")
         return summary if summary["parked"] else None
 
-    def awaited_keys(self, now: datetime) -> list[Row]:
-        """For each `dimension`, the `keys` that messages wait for, and those that are `due`."""
-        return self._db.store.rows(f"""
-            SELECT wait.dimension AS dimension, groupUniqArray(wait.key) AS keys,
-                groupUniqArrayIf(wait.key, due_at <= {literal(now)}) AS due
-            FROM (
-                SELECT due_at, arrayJoin(waits) AS wait FROM {unresolved(PARKED, [self._stream])})
-            GROUP BY dimension""")
+    def waiting(self) -> Iterator[pa.Table]:
+        """Pages of each parked message's position, `waits` and `due_at`."""
+        return pages(self._db.store, PARKED, self._stream, [*POSITION, "waits", "due_at"])
 
-    def due(
-        self, now: datetime, found: list[tuple[str, str]]
-    ) -> Iterator[tuple[pa.Table, LedgerState]]:
-        """The messages whose wait is over, or that wait for one of some dimensions' keys."""
-        condition = f"due_at <= {literal(now)}"
-        if found:
-            awaited = f"(wait.dimension, wait.key) IN {literal(found)}"
-            condition += f" OR arrayExists(wait -> {awaited}, waits)"
-        return self.confirmed([*SCHEMA.names, "waits", "attempts", "due_at"], condition)
+    def read(self, positions: pa.Table) -> Iterator[tuple[pa.Table, LedgerState]]:
+        """The whole rows of some parked messages."""
+        columns = [*SCHEMA.names, "waits", "attempts", "due_at"]
+        return self.confirmed(columns, f"{within(positions)} AND {rows_at(positions, prefix='')}")
 
     def _messages(self, classified: ClassifiedBatch, rows: np.ndarray) -> pa.Table:
         """A private stream parks the values that its routes need, in place of the text."""

@@ -38,12 +38,15 @@ def at_offsets(positions: pa.Table) -> str:
     return f"({within(positions)} AND offset IN {numbers(offsets)})"
 
 
-def rows_at(positions: pa.Table) -> str:
-    """A condition for the rows that the messages at these positions gave a fact or a dimension."""
+def rows_at(positions: pa.Table, prefix: str = "_") -> str:
+    """A condition for the rows that the messages at these positions gave a fact or a dimension.
+
+    With no `prefix`, it is for a table of messages.
+    """
     offsets = positions["offset"].to_numpy()
     partitions = [
-        f"(_source = {source} AND _partition = {partition} "
-        f"AND {among_numbers('_offset', offsets[rows])})"
+        f"({prefix}source = {source} AND {prefix}partition = {partition} "
+        f"AND {among_numbers(f'{prefix}offset', offsets[rows])})"
         for source, partition, rows in by_partition(positions)
     ]
     return f"({' OR '.join(partitions) or 'false'})"

@@ -52,7 +52,10 @@ def pages(
         AND {beyond} AND ({condition}) ORDER BY stream, {names(POSITION)} LIMIT {PAGE_ROWS}""",
         AS_BYTES if "value" in columns else None,
     ):
-        beyond = f"({names(POSITION)}) > {literal(last_position(rows))}"
+        source, partition, offset = last_position(rows)
+        # Spelled out, since the index cannot use a comparison of tuples.
+        beyond = f"""(source > {source} OR source = {source} AND (
+            partition > {partition} OR partition = {partition} AND offset > {offset}))"""
         yield rows
 
 
