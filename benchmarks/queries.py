@@ -2,13 +2,15 @@
 
     uv run python benchmarks/queries.py [--rows 50000000]
     uv run python benchmarks/queries.py --only analyses --rows 20000000
+    uv run python benchmarks/queries.py --only month --rows 20000000
 
 History is generated inside the engine a day at a time, merged as the engine sees fit, and settled
 by the real settler. Live events go through the real batch path, and are settled, in threads of this
 process, as under `run`. Last, the year is merged by force, which is the best case for plain SQL.
 
-`analyses` are formulas, percentiles, windows, cohorts and funnels. They have a store of their own,
-with no live events, and each answer is checked against the plain SQL that it is timed against.
+`analyses` are formulas, percentiles, windows, cohorts and funnels. `month` is a dashboard of the
+last thirty days. Each has a store of its own, with no live events, and each answer is checked
+against the plain SQL that it is timed against.
 """
 
 import argparse
@@ -75,7 +77,7 @@ UNLIMITED = {**READING, "max_memory_usage": 0, "max_bytes_before_external_group_
 Timings = list[float]
 
 ANALYSES_PROJECT = f"""
-name: analyses
+name: NAME
 timezone: {ZONE}
 streams:
   views:
@@ -84,6 +86,8 @@ streams:
 facts:
   views: {{time: at, key: id, fixed_time: true, by: shop, from: views}}
 metrics:
+  views: {{fact: views}}
+  named_viewers: {{fact: views, measure: unique('u' || toString(user))}}
   orders: {{fact: views, where: kind = 'buy'}}
   revenue: {{fact: views, measure: sum(total), where: kind = 'buy'}}
   viewers: {{fact: views, measure: unique(user)}}
@@ -195,6 +199,42 @@ READS = {
 }
 
 
+MONTH = {"start": "today-29d", "end": "tomorrow"}
+IN_MONTH = f"at >= toStartOfDay(now('{ZONE}') - INTERVAL 29 DAY)"
+MONTH_READS = {
+    "Daily counts": Read(
+        "views",
+        {"grain": "day", **MONTH},
+        f"SELECT count() FROM views WHERE {IN_MONTH} GROUP BY {DAY} AS day ORDER BY day",
+    ),
+    "Distinct users": Read("viewers", MONTH, f"SELECT uniqExact(user) FROM views WHERE {IN_MONTH}"),
+    "Distinct users, by shop": Read(
+        "viewers",
+        {"by": "shop", **MONTH},
+        f"SELECT uniqExact(user) AS n FROM views WHERE {IN_MONTH} GROUP BY shop ORDER BY n DESC",
+    ),
+    "Distinct users of one shop, by day": Read(
+        "viewers",
+        {"grain": "day", "where": {"shop": "shop-7"}, **MONTH},
+        f"""SELECT uniqExact(user) FROM views WHERE {IN_MONTH} AND shop = 'shop-7'
+        GROUP BY {DAY} AS day ORDER BY day""",
+    ),
+    "Distinct users, with text ids": Read(
+        "named_viewers",
+        MONTH,
+        f"SELECT uniqExact('u' || toString(user)) FROM views WHERE {IN_MONTH}",
+    ),
+    "Ordered funnel": Read(
+        "checkout",
+        MONTH,
+        f"""SELECT countIf(level >= 1), countIf(level >= 2), countIf(level >= 3) FROM (
+            SELECT windowFunnel({30 * 86400 * 10**6})(toUInt64(toUnixTimestamp64Micro(at)),
+                kind = 'view', kind = 'cart', kind = 'buy') AS level
+            FROM views WHERE {IN_MONTH} GROUP BY user)""",
+    ),
+}
+
+
 def ask(db: Database, query: Query) -> list[int]:
     return [row["value"] for row in run_query(db, query, Scope.operator()).rows]
 
@@ -222,23 +262,24 @@ def fill(
     now: datetime,
     *,
     days: int = 1,
+    period: int = 365,
     users: int = USERS,
     **more: str,
 ) -> None:
-    """Writes the part after `since` of an even year of rows, in the order of their arrival.
+    """Writes the part after `since` of rows spread over `period` days, in their order of arrival.
 
     Each insert holds `days` days. `more` are further columns, as SQL of a row's `number`.
     """
     named, values = "".join(f"{c}, " for c in more), "".join(f"{sql}, " for sql in more.values())
     fact, table = db.layout.facts["views"], db.fact_table("views")
-    step = 365 * 86400 * 10**6 / rows
+    step = period * 86400 * 10**6 / rows
     wanted = min(rows, int((micros(now) - micros(since)) / step))
     hours = range(int(since.timestamp()) // 3600, int(now.timestamp()) // 3600 + 1)
     marks = MarkWriter(db.store)
     marks.begin()
     marks.open({table: [hour * 3600 for hour in hours]}, "views", [])
     # A row's `number` counts back from now. A late one arrives with a later day's rows.
-    size, latest = rows * days // 365, rows * LATEST.days // 365
+    size, latest = rows * days // period, rows * min(LATEST.days, period // 10) // period
     delay = f"if(intHash32(number) % 10000 < {LATE * 10000}, intHash64(number) % {latest}, 0)"
     for first in reversed(range(0, wanted, size)):
         db.store.execute(f"""
@@ -382,10 +423,22 @@ def fastest(call: Callable[[], list[Any]]) -> tuple[float, list[float]]:
 
 
 def analyses(stack: ExitStack, folder: Path, options: argparse.Namespace) -> None:
-    (folder / "analyses.yaml").write_text(ANALYSES_PROJECT)
-    db, now = stack.enter_context(open_database(folder / "analyses.yaml")), datetime.now(UTC)
-    users = min(USERS, options.rows // 25)
-    fill(db, options.rows, now - timedelta(days=365), now, days=14, users=users, **ANALYSES_COLUMNS)
+    compare(spread_over(stack, folder, options.rows, days=365), READS)
+
+
+def month(stack: ExitStack, folder: Path, options: argparse.Namespace) -> None:
+    compare(spread_over(stack, folder, options.rows, days=29), MONTH_READS)
+
+
+def spread_over(stack: ExitStack, folder: Path, rows: int, days: int) -> Database:
+    (file := folder / f"days{days}.yaml").write_text(ANALYSES_PROJECT.replace("NAME", file.stem))
+    db, now = stack.enter_context(open_database(file)), datetime.now(UTC)
+    options = {"days": days // 26, "period": days, "users": min(USERS, rows // 25)}
+    fill(db, rows, now - timedelta(days=days), now, **options, **ANALYSES_COLUMNS)
+    return db
+
+
+def compare(db: Database, reads: dict[str, Read]) -> None:
     client = Client(db, Scope.operator())
 
     def ours(read: Read) -> list[Any]:
@@ -396,9 +449,9 @@ def analyses(stack: ExitStack, folder: Path, options: argparse.Namespace) -> Non
         settings = {**UNLIMITED, "max_execution_time": 0}
         return [value for row in db.store.rows(read.sql, settings) for value in row.values()]
 
-    print(f"\n| Read of {options.rows:,} rows | Ours | Plain SQL | Its time over ours |")
+    print("\n| Read | Ours | Plain SQL | Its time over ours |")
     print("|---|--:|--:|--:|")
-    for title, read in READS.items():
+    for title, read in reads.items():
         (ms, answer), (its_ms, its_answer) = (fastest(partial(f, read)) for f in (ours, theirs))
         same = len(answer) == len(its_answer) and all(map(math.isclose, answer, its_answer))
         assert answer, f"{title}: there is no answer"
@@ -407,9 +460,9 @@ def analyses(stack: ExitStack, folder: Path, options: argparse.Namespace) -> Non
 
 
 def main() -> None:
-    parts = {"dashboard": dashboard, "analyses": analyses}
+    parts = {"dashboard": dashboard, "analyses": analyses, "month": month}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=parts, help="default: both")
+    parser.add_argument("--only", choices=parts, help="default: all")
     parser.add_argument("--rows", type=int, default=50_000_000)
     parser.add_argument("--rate", type=int, default=1_500, help="live events a second")
     parser.add_argument("--runs", type=int, default=100, help="a tenth of it for the slow queries")

@@ -5,6 +5,7 @@ import gc
 import json
 import sys
 import time
+from pathlib import Path
 from types import SimpleNamespace
 
 CLIENT = {"fetch.queue.backoff.ms": 10, "fetch.wait.max.ms": 100}
@@ -19,7 +20,7 @@ def read_job():
 
 
 def read_shops(job):
-    with open(f"{job.folder}/items.csv", newline="") as file:
+    with Path(job.folder, "items.csv").open(newline="") as file:
         return {int(row["id"]): row["shop"] for row in csv.DictReader(file)}
 
 

@@ -9,7 +9,8 @@ from tallystream import Client
 from tallystream.errors import Unavailable
 from tallystream.query.model import Scope
 from tallystream.rollups.settle import MAX_WAIT_SECONDS, Settler
-from tallystream.storage.marks import MarkWriter
+from tallystream.storage import mark_merging
+from tallystream.storage.marks import MarkWriter, versions
 
 PROJECT = """
     streams:
@@ -28,10 +29,11 @@ def order(id, amount=5, shop="a", v=1):
 
 
 def numbers(db):
-    """Revenue by shop, which the hourly rollup holds, and the daily rollup's count of ids."""
+    """Revenue by shop, which the hourly rollup holds, and the daily rollups' count of ids."""
     client = Client(db, Scope.operator())
     revenue = client.query("revenue", by="shop").to_pylist()
     ids = client.query("ids", grain="day")["value"].to_pylist()
+    assert client.query("ids")["value"].to_pylist() == ids, "the bitmaps differ"
     return {row["shop"]: row["value"] for row in revenue}, sum(ids)
 
 
@@ -65,7 +67,7 @@ def is_recompute(sql, *_):
 
 
 def test_a_settled_hour_is_read_from_its_rollup(db):
-    assert settle(db) == 2
+    assert settle(db) == 3
     db.store.delete(db.fact_table("orders"), "1")
     assert numbers(db) == ({"a": 5}, 1)
 
@@ -79,7 +81,7 @@ def test_a_settlement_between_a_mark_and_its_facts(work, db, monkeypatch):
     once(monkeypatch, MarkWriter, "open", then_settle)
     work.feed(db, "orders", [order(2)], first=1)
     assert numbers(db) == ({"a": 10}, 2)
-    assert settle(db) == 2
+    assert settle(db) == 3
     assert numbers(db) == ({"a": 10}, 2)
 
 
@@ -98,7 +100,7 @@ def test_a_version_moves_a_row_to_another_group(work, db):
     settle(db)
     work.feed(db, "orders", [order(1, 7, "b", v=2), order(1, 9, "c", v=0)], first=1)
     assert numbers(db) == ({"b": 7}, 1)
-    assert settle(db) == 2
+    assert settle(db) == 3
     assert numbers(db) == ({"b": 7}, 1)
 
 
@@ -113,14 +115,14 @@ def test_a_crashed_batch_keeps_its_hour_live_until_it_is_redone(work, db, monkey
     assert settle(db) == 0
     assert numbers(db) == ({"a": 10}, 2)
     work.feed(db, "orders", [order(2)], first=1)
-    assert settle(db) == 2
+    assert settle(db) == 3
     assert numbers(db) == ({"a": 10}, 2)
 
 
 def test_a_settler_that_wakes_late_replaces_nothing_newer(work, db, monkeypatch):
     def late(recompute):
         work.feed(db, "orders", [order(2)], first=1)
-        assert settle(db) == 2
+        assert settle(db) == 3
         # Its row is made from the facts as they were when it fell asleep.
         db.store.delete(db.fact_table("orders"), "id = 2")
         recompute()
@@ -156,7 +158,7 @@ def test_several_settlers_at_once(work, db):
 def test_an_hour_is_settled_once_quiet_or_after_a_while(work, db):
     now = 0
     settler = Settler(db, lambda: now)
-    assert [settler.settle() for _ in range(3)] == [0, 2, 0]
+    assert [settler.settle() for _ in range(3)] == [0, 3, 0]
     for offset in (1, 2):
         work.feed(db, "orders", [order(offset + 1)], first=offset)
         assert settler.settle() == 0
@@ -164,3 +166,33 @@ def test_an_hour_is_settled_once_quiet_or_after_a_while(work, db):
     work.feed(db, "orders", [order(4)], first=3)
     assert settler.settle() == 1
     assert numbers(db) == ({"a": 20}, 4)
+
+
+@pytest.mark.parametrize("dies", [None, "before its deletion", "after its deletion"])
+def test_merged_marks_keep_their_version_and_lose_no_write(work, db, monkeypatch, dies):
+    def marks():
+        return db.store.rows(versions(db.fact_table("orders")))
+
+    def crash(delete):
+        if dies == "after its deletion":
+            delete()
+        raise Unavailable("crashed")
+
+    monkeypatch.setattr(mark_merging, "MAX_WRITERS", 2)
+    for id in (2, 3):
+        work.feed(db, "orders", [order(id)], first=id)
+    settle(db)
+    if dies:
+        once(monkeypatch, db.store, "delete", crash)
+        with pytest.raises(Unavailable):
+            mark_merging.merge_marks(db.store)
+        assert any(mark["open"] for mark in marks())
+    mark_merging.merge_marks(db.store)
+    [merged] = marks()
+    assert not merged["open"]
+    assert merged["version"] >= 6
+    assert settle(db) == (3 if merged["version"] > 6 else 0)
+    assert dies or merged["version"] == 6
+    work.feed(db, "orders", [order(4)], first=4)
+    assert numbers(db) == ({"a": 20}, 4)
+    work.cli("audit")

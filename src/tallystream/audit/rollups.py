@@ -8,7 +8,8 @@ from tallystream.clickhouse.limits import READING
 from tallystream.clickhouse.quoting import EPOCH, name, names
 from tallystream.compiler.layout import FactLayout
 from tallystream.query.calendar import Calendar
-from tallystream.rollups.rollup import Rollup, rollups
+from tallystream.rollups.definitions import rollups
+from tallystream.rollups.rollup import Rollup
 from tallystream.rollups.settle import Settler
 from tallystream.storage.database import Database
 from tallystream.storage.marks import mark_changed, versions

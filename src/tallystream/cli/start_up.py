@@ -6,7 +6,7 @@ import sys
 
 
 class _WithoutPandas:
-    """Arrow and the engine import pandas wherever it is installed. No command gives them its data."""
+    """Arrow and the engine import pandas wherever it is installed. No command needs it."""
 
     def find_spec(self, name: str, *_: object) -> None:
         if name == "pandas":

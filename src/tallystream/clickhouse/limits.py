@@ -13,6 +13,8 @@ READING: Settings = {
     "max_bytes_before_external_sort": MAX_MEMORY // 4,
     # Not `os_thread_priority`: in a rootless container, the engine aborts when it cannot undo it.
     "priority": 10,
+    # With the sizes of its last run in mind, a large aggregation takes twice as long.
+    "collect_hash_table_stats_during_aggregation": 0,
     # Under other values of these, a result could be partial or stale.
     "timeout_overflow_mode": "throw",
     "group_by_overflow_mode": "throw",

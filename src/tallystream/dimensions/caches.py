@@ -24,8 +24,7 @@ from tallystream.formats.chunks import regrouped
 from tallystream.formats.decoder import Decoder
 from tallystream.formats.records import read_chunks
 from tallystream.storage.database import Database
-from tallystream.storage.dimension_retraction import REMOVALS
-from tallystream.storage.marks import attempts
+from tallystream.storage.marks import REMOVALS, attempts
 
 FILE_ROWS, FILE_BYTES = 100_000, 16 * 2**20
 """How much of a file is decoded at a time."""
@@ -193,7 +192,8 @@ class StreamCache(Cache):
 
     def refresh(self) -> None:
         marks = attempts(self.db.store, self._table)
-        if self._seen is None or marks.get(REMOVALS) != self._seen.get(REMOVALS):
+        # After a removal, or a merge of writers, the marks no longer say which rows are new.
+        if self._seen is None or any(w >= REMOVALS for w, _ in marks.items() - self._seen.items()):
             self._seen = None
             self.clear()
             self._load("true")

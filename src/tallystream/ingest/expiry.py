@@ -9,7 +9,7 @@ from tallystream.clickhouse.quoting import name, names
 from tallystream.compiler.layout import FactLayout
 from tallystream.compiler.plans import INDEX
 from tallystream.compiler.retention import first_kept, is_before
-from tallystream.rollups.rollup import rollups
+from tallystream.rollups.definitions import rollups
 from tallystream.rollups.settle import Settler
 from tallystream.storage import key_index
 from tallystream.storage.database import Database

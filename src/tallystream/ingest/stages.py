@@ -1,13 +1,15 @@
 """Runs one stage of a route over a temporary table."""
 
+import re
 from collections import Counter
 from dataclasses import dataclass, field
-from functools import partial
+from typing import Any
 
 from tallystream.batch.staging import among, array_of
 from tallystream.clickhouse import memory
 from tallystream.clickhouse.engine import Engine
 from tallystream.clickhouse.errors import EngineError
+from tallystream.clickhouse.quoting import name
 from tallystream.compiler.contract import first_true
 from tallystream.compiler.plans import FIELD_INVALID, Fault, Stage
 
@@ -91,19 +93,24 @@ def _read_result(engine: Engine, stage: Stage, table: str, found: StageResult) -
 
 
 def _find_throwing_rows(engine: Engine, stage: Stage, rows: str) -> dict[int, Fault]:
-    """The slow last resort: finds the rows that make an expression throw, by halving."""
-    numbers = _numbered(engine, rows)
+    """The slow last resort: finds the rows that make an expression throw, by halving.
 
-    def evaluate(sql: str, first: int, until: int) -> None:
-        engine.execute(memory.limited(engine, f"SELECT {sql} FROM ({_part(first, until)})"))
+    Rows that give an expression the same values are tried once.
+    """
+    columns = {row["name"] for row in engine.rows(f"DESCRIBE ({rows})")}
+    faults = {}
+    for sql, label in reversed(stage.expressions):
+        read = "".join(f", {name(it)}" for it in sorted(columns & set(re.findall(r"\w+", sql))))
+        distinct = f"SELECT groupArray(_row) AS _alike {read} FROM ({rows}) GROUP BY ALL"
+        alike = _numbered(engine, distinct, "_alike")
 
-    return {
-        numbers[nth]: Fault(FIELD_INVALID, label, f"the expression fails with {code}")
-        for sql, label in reversed(stage.expressions)
-        for nth, code in memory.failures(
-            partial(evaluate, sql), len(numbers), memory.depends_on_rows
-        )
-    }
+        def evaluate(first: int, until: int, sql: str = sql) -> None:
+            engine.execute(memory.limited(engine, f"SELECT {sql} FROM ({_part(first, until)})"))
+
+        for nth, code in memory.failures(evaluate, len(alike), memory.depends_on_rows):
+            fault = Fault(FIELD_INVALID, label, f"the expression fails with {code}")
+            faults |= dict.fromkeys(alike[nth], fault)
+    return faults
 
 
 def _run_in_parts(
@@ -132,12 +139,11 @@ def _run_in_parts(
     return faults
 
 
-def _numbered(engine: Engine, rows: str) -> list[int]:
-    """Holds rows for `_part`, and returns their `_row` in the order in which it counts them."""
+def _numbered(engine: Engine, rows: str, column: str = "_row") -> list[Any]:
+    """Holds rows for `_part`, and returns a column's values in the order in which it counts."""
     engine.keep("suspects", f"SELECT *, rowNumberInAllBlocks() AS _nth FROM ({rows})")
-    found = engine.query("SELECT _row FROM suspects ORDER BY _nth")
-    numbers: list[int] = found["_row"].to_pylist() if len(found) else []
-    return numbers
+    found = engine.query(f"SELECT {column} FROM suspects ORDER BY _nth")
+    return list(found[column].to_pylist()) if len(found) else []
 
 
 def _part(first: int, until: int) -> str:

@@ -2,7 +2,7 @@
 
 from tallystream.clickhouse.base import Store, Table, cleaning_up
 from tallystream.project.model import Project
-from tallystream.rollups.rollup import rollup_tables
+from tallystream.rollups.definitions import rollup_tables
 from tallystream.storage import dimensions, facts, tables
 from tallystream.storage.database import Database
 from tallystream.storage.key_index import INDEX_PREFIX, index_table

@@ -15,7 +15,7 @@ from tallystream.clickhouse.quoting import literal, name, names, numbers
 from tallystream.migrate.change import Change
 from tallystream.migrate.create import SCRATCH, target_tables
 from tallystream.migrate.table_rebuild import PLACE, TableRebuild
-from tallystream.rollups.rollup import rollup_tables
+from tallystream.rollups.definitions import rollup_tables
 from tallystream.storage.facts import hours_of
 from tallystream.storage.key_index import key_hash
 from tallystream.storage.marks import MarkWriter, copy_marks

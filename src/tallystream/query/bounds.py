@@ -6,7 +6,7 @@ from datetime import datetime
 from tallystream.clickhouse.clauses import union
 from tallystream.query.calendar import Calendar
 from tallystream.query.reader import Reader
-from tallystream.rollups.rollup import time_bounds
+from tallystream.rollups.definitions import time_bounds
 from tallystream.storage.selection import Selection
 
 

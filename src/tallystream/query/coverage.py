@@ -17,7 +17,9 @@ def with_partial_buckets(result: Result, data_starts: datetime | None) -> Result
     buckets = {calendar.start(grain, calendar.key(grain, moment)) for moment in cuts}
     partial = []
     rows = result.rows
-    for bucket in sorted(b for b in buckets if rows and rows[0]["bucket"] <= b <= rows[-1]["bucket"]):
+    for bucket in sorted(
+        b for b in buckets if rows and rows[0]["bucket"] <= b <= rows[-1]["bucket"]
+    ):
         whole = bucket, calendar.end(grain, bucket)
         end = min(whole[1], result.end or whole[1])
         start = max(it for it in (bucket, result.start, kept) if it and it < end)

@@ -11,6 +11,7 @@ from tallystream.project.types import Type
 from tallystream.query import partials
 from tallystream.query.analyses.analysis import Measured
 from tallystream.query.analyses.funnel import TimedCount
+from tallystream.query.analyses.series import metric_partials
 from tallystream.query.model import MAX_GROUPS, MAX_ROWS, Query
 from tallystream.query.reader import Reader
 from tallystream.storage.selection import Selection, TimeRange
@@ -75,8 +76,9 @@ class GroupReader:
 
     def ranked(self, span: TimeRange) -> list[Group]:
         """Each group with one aggregate over the whole range, highest first."""
-        measure, limit = self.analysis.ranking, self.query.top or MAX_GROUPS + 1
-        sql = self.reader.partials(self.selections[0], measure, replace(span, grain=None))
+        whole, limit = replace(span, grain=None), self.query.top or MAX_GROUPS + 1
+        ranking = self.analysis.ranking
+        sql, measure = metric_partials(self.reader, self.selections[0], ranking, whole, False)
         sql = partials.merge(sql, measure, len(self.query.by), [], limit, ranked=True)
         return self._groups(self.reader.rows(sql), [])
 

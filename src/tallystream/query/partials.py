@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from tallystream.clickhouse.clauses import every
 from tallystream.clickhouse.quoting import literal, name, one_of
 from tallystream.measures.measure import Measure, TotalMeasure
+from tallystream.measures.unique import UniqueIds
 from tallystream.rollups.rollup import local_time
 from tallystream.storage.selection import Selection, TimeRange
 
@@ -33,6 +34,14 @@ def finished(partials: str, measure: Measure) -> str:
     merged = f"SELECT _time, {', '.join(measure.merge_sql())} FROM ({partials}) GROUP BY _time"
     total = "_total AS _v, " if isinstance(measure, TotalMeasure) else ""
     return f"SELECT _time, {total}_count AS _n FROM ({merged})"
+
+
+def as_bitmaps(partials: str, groups: int, refuse: str) -> str:
+    """Turns the rows of a `unique` into bitmaps. It throws `refuse` on a value that none holds."""
+    keys = ", ".join(["_time", *group_keys(groups)])
+    outside = f"_v < 0 OR _v >= {UniqueIds.LIMIT}"
+    value = f"toUInt32(_v) + throwIf({outside}, {literal(refuse)})"
+    return f"SELECT {keys}, groupBitmapState(toUInt32({value})) FROM ({partials}) GROUP BY {keys}"
 
 
 def first_seen(partials: str, keys: Sequence[str], span: TimeRange) -> str:

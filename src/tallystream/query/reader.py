@@ -13,9 +13,18 @@ from tallystream.clickhouse.errors import OUT_OF_RANGE, EngineError, StoreUnavai
 from tallystream.clickhouse.limits import MAX_MEMORY, MAX_SECONDS, READING
 from tallystream.errors import Error, UsageError
 from tallystream.measures.measure import Measure
-from tallystream.query.partials import finished, from_facts
-from tallystream.rollups.reading import can_answer, rollup_partials, unusable_buckets
-from tallystream.rollups.rollup import Rollup, rollups
+from tallystream.measures.unique import UniqueIds
+from tallystream.query.partials import as_bitmaps, finished, from_facts
+from tallystream.rollups.bitmaps import BitmapRollup
+from tallystream.rollups.definitions import rollups
+from tallystream.rollups.reading import (
+    bitmap_partials,
+    can_answer,
+    has_day_without_bitmaps,
+    rollup_partials,
+    unusable_buckets,
+)
+from tallystream.rollups.rollup import Rollup
 from tallystream.storage.batches import last_batch_at
 from tallystream.storage.database import Database
 from tallystream.storage.selection import Selection, TimeRange
@@ -24,6 +33,7 @@ _MAX_UNUSABLE = 20_000
 """With more unsettled buckets than this, listing them costs more than the rollup saves."""
 _NARROW = "Narrow its range, or group by less."
 MARKS_CHANGED = "the marks have changed"
+NO_FAST_PATH = "the fast path does not hold for these rows"
 
 
 class OutOfRange(EngineError):
@@ -34,6 +44,10 @@ class MarksChanged(Error):
     """A statement that checks the marks has found a newer write."""
 
 
+class NoFastPath(Error):
+    """A statement has met rows that only the general one reads right."""
+
+
 class Reader:
     """Serves one read, whose statements share one time limit."""
 
@@ -42,6 +56,8 @@ class Reader:
         self._deadline = time.monotonic() + MAX_SECONDS
         self._buckets: dict[tuple[str, TimeRange], list[int]] = {}
         self._uses_rollups = True
+        self.takes_fast_paths = True
+        """Whether a statement may raise NoFastPath."""
 
     def again(self, *, rollups: bool) -> "Reader":
         """One with the same time limit, which finds out again which buckets are settled."""
@@ -76,9 +92,7 @@ class Reader:
         """
         if not self._uses_rollups:
             return None
-        fact = selection.fact
-        found = rollups(self._db.layout, fact, self._db.fact_table(fact.name))
-        rollup = next((r for r in found if can_answer(r, selection, measure, span.grain)), None)
+        rollup = self._rollup(selection, measure, span.grain)
         if rollup is None or len(unusable := self._unusable(rollup, span)) > _MAX_UNUSABLE:
             return None
         partials = [rollup_partials(rollup, selection, measure, span, without=unusable)]
@@ -86,6 +100,25 @@ class Reader:
             rest = self.from_facts(selection, measure, span, rollup.rows_in(unusable))
             partials.append(rest if measure.adds_up else finished(rest, measure))
         return union(partials)
+
+    def from_bitmaps(self, selection: Selection, ids: UniqueIds, span: TimeRange) -> str | None:
+        """Like `from_rollup`, for a `unique` over several days, or by group."""
+        if not (self._uses_rollups and self.takes_fast_paths) or span.grain == "hour":
+            return None
+        rollup = self._rollup(selection, ids, "day")
+        if not isinstance(rollup, BitmapRollup) or self.rows(has_day_without_bitmaps(rollup, span)):
+            return None
+        unusable = self._unusable(rollup, span)
+        partials = [bitmap_partials(rollup, selection, span, unusable, NO_FAST_PATH)]
+        if unusable:
+            rest = self.from_facts(selection, ids, span, rollup.rows_in(unusable))
+            partials.append(as_bitmaps(rest, len(selection.by), NO_FAST_PATH))
+        return union(partials)
+
+    def _rollup(self, selection: Selection, measure: Measure, grain: str | None) -> Rollup | None:
+        fact = selection.fact
+        found = rollups(self._db.layout, fact, self._db.fact_table(fact.name))
+        return next((it for it in found if can_answer(it, selection, measure, grain)), None)
 
     def last_batch(self, facts: Iterable[str]) -> datetime | None:
         routes = [route for fact in facts for route in self._db.project.facts[fact].routes.items()]
@@ -107,6 +140,8 @@ class Reader:
             return UsageError(f"The query needs over {MAX_MEMORY >> 30} GiB of memory. {_NARROW}")
         if error.code == OUT_OF_RANGE and MARKS_CHANGED in str(error):
             return MarksChanged(MARKS_CHANGED)
+        if error.code == OUT_OF_RANGE and NO_FAST_PATH in str(error):
+            return NoFastPath(NO_FAST_PATH)
         if error.code == OUT_OF_RANGE:
             return OutOfRange(
                 "On some row, the arithmetic of this metric or funnel gives a value that is out "

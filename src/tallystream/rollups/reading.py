@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 
 from tallystream.clickhouse.clauses import every
-from tallystream.clickhouse.quoting import integers, micros, name
+from tallystream.clickhouse.quoting import integers, literal, micros, name
 from tallystream.compiler.retention import first_kept
 from tallystream.measures.measure import Measure, TotalMeasure
+from tallystream.rollups.bitmaps import BitmapRollup
 from tallystream.rollups.rollup import DAY, UNSETTLED, Rollup, local_time, not_among
 from tallystream.storage.marks import versions
 from tallystream.storage.selection import Selection, TimeRange
@@ -51,6 +52,27 @@ def rollup_partials(
         has_values = f"arrayMap(n -> n > 0, _n{index})"
         columns.append(f"arrayReduce('{measure.combine}If', _v{index}, {has_values}) AS _v")
     return f"SELECT {', '.join(columns)}, arraySum(_n{index}) AS _n FROM ({buckets}) WHERE _n > 0"
+
+
+def has_day_without_bitmaps(rollup: BitmapRollup, span: TimeRange) -> str:
+    """Selects a row if some day inside the range is not `_whole`."""
+    days = f"{name(rollup.table_name)} FINAL WHERE {_inside(rollup, span)}"
+    return f"SELECT 1 FROM {days} AND NOT _whole LIMIT 1"
+
+
+def bitmap_partials(
+    rollup: BitmapRollup, selection: Selection, span: TimeRange, without: Sequence[int], refuse: str
+) -> str:
+    """Like `rollup_partials`. It throws `refuse` if a day is no longer whole."""
+    stored = ", ".join([*map(rollup.array_of, selection.columns), "_v0"])
+    wanted = every(_inside(rollup, span), not_among(without))
+    return f"""
+        SELECT {", ".join(["_time", *selection.groups(rollup.array_of), "_v0 AS _v"])}
+        FROM (
+            SELECT {span.key(local_time("_bucket", rollup.timezone))} AS _time, {stored}
+            FROM {name(rollup.table_name)} FINAL
+            WHERE {wanted} AND NOT throwIf({wanted} AND NOT _whole, {literal(refuse)}))
+        ARRAY JOIN {stored} WHERE {selection.condition(rollup.array_of)}"""
 
 
 def _end(rollup: Rollup) -> str:

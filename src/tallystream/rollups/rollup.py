@@ -5,8 +5,6 @@ computed at. One insert therefore publishes a bucket whole or not at all, the hi
 in any order of arrival, and the engine's merges clear the older ones without disturbing a reader.
 """
 
-import hashlib
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
@@ -15,22 +13,15 @@ from typing import Literal
 from tallystream.clickhouse.base import Table
 from tallystream.clickhouse.clauses import every
 from tallystream.clickhouse.quoting import EPOCH, literal, name, names, one_of
-from tallystream.clickhouse.types import hour_bucket, sql_type
-from tallystream.compiler.layout import FactLayout, Layout
-from tallystream.measures.count import ALL_ROWS, Count
+from tallystream.clickhouse.types import hour_bucket
+from tallystream.compiler.layout import FactLayout
 from tallystream.measures.measure import Measure, TotalMeasure
-from tallystream.measures.min_max import Max, Min
-from tallystream.project.types import Type
 from tallystream.storage.selection import TimeRange
 
-FORMAT = 2
-"""Part of every rollup's name. Raise it when the same columns come to mean something else."""
 DAY = 86400
 UNSETTLED = "_open OR _marked != _settled"
 """A condition over the columns of `Rollup.states`."""
 Unit = Literal["hour", "day"]
-Written = tuple[str, str]
-"""A measure and its `where`, as the project file has them."""
 
 
 @dataclass(frozen=True)
@@ -108,12 +99,13 @@ class Rollup:
     def recompute(self, versions: Mapping[int, int]) -> str:
         """Rewrites the given buckets, even empty ones, and stores each one's version with it."""
         items = ", ".join(expression for _, expression in self.arrays.values())
-        arrays = [f"tupleElement(_groups, {index + 1})" for index in range(len(self.arrays))]
+        columns = [f"tupleElement(_groups, {index + 1})" for index in range(len(self.arrays))]
+        rows, more = self._recomputed(list(versions))
         # As text, since the engine finds no common type for negative and very large numbers.
         due = literal(str([list(pair) for pair in versions.items()]))
         return f"""
             INSERT INTO {name(self.table_name)} ({names(self.table.columns)})
-            SELECT _bucket, _version, {", ".join(arrays)}
+            SELECT _bucket, _version, {", ".join([*columns, *more])}
             FROM (
                 SELECT arrayJoin(CAST({due}, 'Array(Array(Int64))')) AS _due,
                     _due[1] AS _bucket, _due[2] AS _version) AS due
@@ -121,9 +113,13 @@ class Rollup:
                 SELECT _bucket, groupArray(_group) AS _groups
                 FROM (
                     SELECT {self._bucket} AS _bucket, tuple({items}) AS _group
-                    FROM {name(self.source)} FINAL WHERE {self.rows_in(list(versions))}
+                    FROM {name(self.source)} FINAL WHERE {rows}
                     GROUP BY {names(["_bucket", *self.by])})
                 GROUP BY _bucket) AS found USING (_bucket)"""
+
+    def _recomputed(self, buckets: Sequence[int]) -> tuple[str, list[str]]:
+        """The condition for the fact's rows that go into some buckets, and any further columns."""
+        return self.rows_in(buckets), []
 
     def sizes(self, buckets: Sequence[int]) -> str:
         """The stored `_rows` of each `_bucket`, older versions included."""
@@ -157,51 +153,9 @@ class Rollup:
         return f"toUnixTimestamp64Second(toStartOfDay({local_time(seconds, self.timezone)}))"
 
 
-def _define(
-    unit: Unit, fact: FactLayout, source: str, timezone: str, measures: Mapping[Measure, Written]
-) -> Rollup:
-    """Names the table by what the project file says, so that other SQL for it changes nothing."""
-    by = fact.by if unit == "hour" else ()
-    ordered = sorted(measures, key=measures.__getitem__)
-    arrays = {f"_by{i}": (sql_type(fact.columns[c]), name(c)) for i, c in enumerate(by)}
-    for index, measure in enumerate(ordered):
-        arrays |= {f"{column}{index}": array for column, array in measure.rollup_sql().items()}
-    types = {column: kind for column, (kind, _) in arrays.items()}
-    definition = json.dumps(
-        [FORMAT, unit, source, timezone, fact.time, by, sorted(measures.values()), types]
-    )
-    table = f"_rollup_{fact.name}_{unit}_{hashlib.sha256(definition.encode()).hexdigest()[:16]}"
-    return Rollup(unit, fact, source, timezone, by, tuple(ordered), arrays, table)
-
-
-def rollups(layout: Layout, fact: FactLayout, table: str) -> list[Rollup]:
-    """The rollups of a fact whose physical table is `table`."""
-    first, last = time_bounds(fact, layout.timezone)
-    wanted = [(ALL_ROWS, ("count", "")), (first, ("first time", "")), (last, ("last time", ""))]
-    wanted += [(it.measure, it.written) for it in layout.metrics.values() if it.fact == fact.name]
-    steps = (step for steps in layout.funnels.values() for step in steps if step.fact == fact.name)
-    wanted += [(Count(where=step.where), ("count", step.written)) for step in steps]
-    # A measure that is written in two ways is kept once, whatever the order of the file.
-    measures = dict(sorted(wanted, key=lambda pair: pair[1]))
-    hourly = {measure: text for measure, text in measures.items() if measure.adds_up}
-    daily = {measure: text for measure, text in measures.items() if not measure.adds_up}
-    units: dict[Unit, dict[Measure, Written]] = {"hour": hourly, "day": daily}
-    return [_define(unit, fact, table, layout.timezone, own) for unit, own in units.items() if own]
-
-
-def rollup_tables(layout: Layout, fact: FactLayout, table: str) -> list[Table]:
-    return [rollup.table for rollup in rollups(layout, fact, table)]
-
-
 def local_time(seconds: str, timezone: str) -> str:
     return f"fromUnixTimestamp64Micro({seconds} * 1000000, {literal(timezone)})"
 
 
 def not_among(buckets: Sequence[int]) -> str:
     return f"_bucket NOT IN {one_of(buckets)}" if buckets else "1"
-
-
-def time_bounds(fact: FactLayout, timezone: str) -> list[Measure]:
-    """The measures of a fact's first and last time."""
-    time = TimeRange(timezone).moment(fact)
-    return [measure(time, Type("timestamp")) for measure in (Min, Max)]

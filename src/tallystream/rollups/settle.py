@@ -15,7 +15,8 @@ import structlog
 from tallystream.clickhouse.base import Settings
 from tallystream.clickhouse.errors import OUT_OF_RANGE, EngineError, StoreUnavailable
 from tallystream.clickhouse.limits import READING
-from tallystream.rollups.rollup import UNSETTLED, Rollup, rollups
+from tallystream.rollups.definitions import rollups
+from tallystream.rollups.rollup import UNSETTLED, Rollup
 from tallystream.storage.database import Database
 from tallystream.storage.marks import close_abandoned, marks_fingerprint, versions
 

@@ -15,6 +15,7 @@ from tallystream.errors import Error, UsageError
 from tallystream.ingest.expiry import drop_expired
 from tallystream.logs import configure_logs
 from tallystream.rollups.settle import Settler
+from tallystream.runtime.compacting import compact
 from tallystream.runtime.consuming import consume
 from tallystream.runtime.loading import checked_load_id, release_parked
 from tallystream.runtime.reporting import reporting
@@ -24,7 +25,6 @@ from tallystream.sources.kafka.consumer import DrainEnd, Task
 from tallystream.sources.kafka.positions import resume
 from tallystream.sources.kafka.topics import Topic, check_topics
 from tallystream.storage.database import Database
-from tallystream.storage.superseded import remove_superseded
 from tallystream.storage.workers import DRAINED, Role, WorkerReport, write_reports
 
 
@@ -79,7 +79,7 @@ def drain_database(
     write_reports(db.store, [WorkerReport(name, DRAINED, "drained", began) for name in chosen])
     release_parked(db)
     drop_expired(db)
-    remove_superseded(db)
+    compact(db)
     Settler(db).settle(everything=True)
     structlog.get_logger().info("drained", streams=chosen, load_id=load_id)
     return [_result(task) for task in tasks]

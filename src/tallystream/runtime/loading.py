@@ -26,6 +26,7 @@ from tallystream.ingest.pipeline import Pipeline
 from tallystream.logs import configure_logs
 from tallystream.project.elements import at_keys
 from tallystream.rollups.settle import Settler
+from tallystream.runtime.compacting import compact
 from tallystream.runtime.file_batches import FileBatches, Loaded, OnCopy
 from tallystream.runtime.workspace import open_database
 from tallystream.sources.files.edited_copies import Original, ScannedFile
@@ -34,7 +35,6 @@ from tallystream.sources.files.line_sample import LineSampler
 from tallystream.sources.files.opening import check_readable, display_name, opened
 from tallystream.storage.database import Database
 from tallystream.storage.rejects import load_causes
-from tallystream.storage.superseded import remove_superseded
 
 Progress = Callable[[float], None]
 """Is called with the share of a file that is read."""
@@ -129,7 +129,7 @@ def load_files(
             loaded.append(load.add(path, advance))
     release_parked(db)
     drop_expired(db)
-    remove_superseded(db)
+    compact(db)
     Settler(db).settle(everything=True)
     return loaded
 

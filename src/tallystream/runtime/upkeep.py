@@ -14,9 +14,9 @@ from tallystream.ingest.pipeline import Pipeline
 from tallystream.monitoring.sampler import Sampler
 from tallystream.retry import backoff, retry
 from tallystream.rollups.settle import Settler
+from tallystream.runtime.compacting import compact
 from tallystream.runtime.threads import Job
 from tallystream.storage.database import Database
-from tallystream.storage.superseded import remove_superseded
 
 log = structlog.get_logger()
 
@@ -33,9 +33,7 @@ def upkeep(db: Database, consuming: bool) -> list[Job]:
         jobs.append(partial(_every, SETTLE, "settle", Settler(db).settle))
         if any(fact.retention_days for fact in db.layout.facts.values()):
             jobs.append(partial(_every, EXPIRE, "drop expired rows", partial(drop_expired, db)))
-        if any(fact.indexed for fact in db.layout.facts.values()):
-            remove = partial(remove_superseded, db)
-            jobs.append(partial(_every, COMPACT, "remove superseded rows", remove))
+        jobs.append(partial(_every, COMPACT, "remove unneeded rows", partial(compact, db)))
         jobs += [partial(_release, db, stream) for stream in db.plans]
     return jobs
 

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from tallystream.batch.model import Batch
 from tallystream.batch.report import Report
 from tallystream.clickhouse.base import Store, Table
-from tallystream.clickhouse.quoting import literal
+from tallystream.clickhouse.quoting import literal, micros, one_of
 from tallystream.clickhouse.types import LABEL, TIME
 
 BATCHES = Table(
@@ -31,6 +31,10 @@ BATCHES = Table(
     partition_by="toYYYYMM(at)",
 )
 _COUNTS = ("delivered", "redelivered", "accepted", "skipped", "rejected", "parked", "written")
+_TOTAL = 2**64 - 1
+"""The `id` of a row that holds all of a stream's redeliveries up to its time."""
+MAX_OLD = 50_000
+"""How many old rows a stream may gather before they are dropped. Dropping rewrites a month's."""
 
 
 def write_batch(
@@ -55,11 +59,37 @@ def write_reprocessed(store: Store, stream: str, written: int, snapshots: list[s
         store.insert(BATCHES.name, [{**row, "snapshots": snapshots}])
 
 
-def redeliveries(store: Store, stream: str) -> int:
+def redeliveries(store: Store, stream: str, condition: str = "true") -> int:
     [row] = store.rows(f"""
-        SELECT sum(redelivered) AS count FROM {BATCHES.name} FINAL
-        WHERE stream = {literal(stream)}""")
+        WITH maxIf(at, id = {_TOTAL}) AS totalled
+        SELECT argMaxIf(redelivered, at, id = {_TOTAL}) + arraySum(
+            (n, time) -> n * (time > totalled), groupArray(redelivered), groupArray(at)) AS count
+        FROM {BATCHES.name} FINAL
+        WHERE stream = {literal(stream)} AND redelivered > 0 AND {condition}""")
     return int(row["count"])
+
+
+def drop_old_batches(store: Store, before: datetime) -> None:
+    """Keeps each stream's total of redeliveries, its last rows, and each snapshot's first."""
+    old = f"at < {literal(before)}"
+    for crowded in store.rows(f"""
+        SELECT stream FROM {BATCHES.name} WHERE {old} GROUP BY stream
+        HAVING count() > {MAX_OLD} + uniqExactArray(snapshots)"""):
+        stream = crowded["stream"]
+        own = f"stream = {literal(stream)} AND {old}"
+        [last] = store.rows(f"""
+            SELECT maxIf(at, redelivered > 0) AS repeat, maxIf(at, delivered > 0) AS delivery,
+                maxIf(at, written > 0) AS write, max(at) AS batch
+            FROM {BATCHES.name} WHERE {own}""")
+        if total := redeliveries(store, stream, old):
+            row = {"stream": stream, "at": last["repeat"], "id": _TOTAL}
+            store.insert(BATCHES.name, [{**row, "delivered": total, "redelivered": total}])
+        firsts = store.rows(f"""
+            SELECT min(at) AS first FROM {BATCHES.name} ARRAY JOIN snapshots AS snapshot
+            WHERE {own} GROUP BY snapshot""")
+        kept = {*last.values(), *(row["first"] for row in firsts)}
+        times = one_of(map(micros, kept))
+        store.delete(BATCHES.name, f"{own} AND toUnixTimestamp64Micro(at) NOT IN {times}")
 
 
 def last_deliveries(store: Store, streams: Sequence[str]) -> dict[str, datetime]:

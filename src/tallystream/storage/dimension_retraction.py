@@ -3,11 +3,8 @@
 from tallystream.clickhouse.base import Store
 from tallystream.clickhouse.quoting import name
 from tallystream.storage.database import Database
-from tallystream.storage.marks import MARKS, WHOLE_TABLE, attempts
+from tallystream.storage.marks import MARKS, REMOVALS, WHOLE_TABLE, attempts
 from tallystream.storage.retraction import Retracted, forget_keys, record_keys
-
-REMOVALS = 2**63
-"""In `_marks`, the writer whose attempts count a dimension's removals. No other has this id."""
 
 
 def mark_removal(store: Store, table: str) -> None:

@@ -38,25 +38,27 @@ MARKS = Table(
 
 WHOLE_TABLE = 0
 """The one bucket of a table that has no rollups: a dimension, or a key index."""
+REMOVALS = 2**63
+"""The writer whose attempts count a dimension's removals. Those above it stand for merged ones."""
 Touched = Mapping[str, Sequence[int]]
 """The hour buckets that an attempt writes, by physical table."""
 LastMessage = tuple[int, int, int, int]
 """A source, partition, offset and revision that the ledger holds once the attempt is done."""
 
-_ATTEMPT_DIGITS = 20
+ATTEMPT_DIGITS = 20
 """A witness begins with its attempt's number, padded to this width so that `max` keeps the last."""
 
 _WRITERS = f"""
     SELECT target, bucket, writer, max(opened) AS last_opened, max(closed) AS last_closed,
         max(witness) AS last_witness
     FROM {MARKS.name} WHERE {{}} GROUP BY target, bucket, writer"""
-_IS_OPEN = "max(opened) > greatest(max(closed), max(redone))"
+IS_OPEN = "max(opened) > greatest(max(closed), max(redone))"
 
 
 def versions(table: str, condition: str = "1") -> str:
     """SQL for each writer's share of the `version` of each `bucket`, and whether it is `open`."""
     return f"""
-        SELECT bucket, max(opened) + max(closed) + max(redone) AS version, {_IS_OPEN} AS open
+        SELECT bucket, max(opened) + max(closed) + max(redone) AS version, {IS_OPEN} AS open
         FROM {MARKS.name} WHERE target = {literal(table)} AND {condition} GROUP BY bucket, writer"""
 
 
@@ -94,7 +96,7 @@ class MarkWriter:
     def open(self, touched: Touched, stream: str, last_messages: Sequence[LastMessage]) -> None:
         self._touched = touched
         self._mark(
-            "opened", f"{self.attempt:0{_ATTEMPT_DIGITS}}{json.dumps([stream, last_messages])}"
+            "opened", f"{self.attempt:0{ATTEMPT_DIGITS}}{json.dumps([stream, last_messages])}"
         )
 
     def close(self) -> None:
@@ -159,7 +161,7 @@ def close_abandoned(store: Store, *, everything: bool = False) -> None:
     """
     attempts = store.rows(f"""
         SELECT target, writer, last_opened, last_witness, groupArray(bucket) AS buckets
-        FROM ({_WRITERS.format("1")} HAVING {_IS_OPEN}) GROUP BY ALL""")
+        FROM ({_WRITERS.format("1")} HAVING {IS_OPEN}) GROUP BY ALL""")
     store.insert(
         MARKS.name,
         [
@@ -172,7 +174,7 @@ def close_abandoned(store: Store, *, everything: bool = False) -> None:
 
 
 def _redone(ledger: Ledger, witness: str) -> bool:
-    stream, last_messages = json.loads(witness[_ATTEMPT_DIGITS:])
+    stream, last_messages = json.loads(witness[ATTEMPT_DIGITS:])
     if not last_messages:
         return False
     sources, partitions, offsets, revisions = zip(*last_messages, strict=True)

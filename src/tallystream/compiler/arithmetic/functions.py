@@ -147,6 +147,13 @@ _FROM_EPOCH = re.compile(r"fromunixtimestamp(64\w+)?")
 _SINCE_1970 = re.compile(r"tounixtimestamp|torelative\w+num")
 _MAKE_TIME = re.compile(r"makedate(32|time|time64)?")
 _MOVES = ("plus", "minus", "adddate", "subdate", "addinterval", "subtractinterval")
+_PARSERS = re.compile(
+    r"parsedatetime(32|64)?(besteffort(us)?|injodasyntax)?|parsereadablesize|toipv[46]"
+    r"|ipv[46]stringtonum|(to|from)modifiedjulianday"
+)
+"""Each has a twin whose name ends in OrNull."""
+_DECODERS = re.compile(r"base(32|58|64|64url)decode")
+"""Each has a twin whose name begins with try, and which gives empty text where it fails."""
 _BY_NAME = {
     *(*_OPERATIONS, *_BITWISE, *_ROUNDINGS, *_TOTALS, *_ESTIMATED, *_POWERS, *_MOVES),
     *("greatest", "least", "lcm", "datediff", "age"),
@@ -155,7 +162,7 @@ _BY_NAME = {
 }
 _BY_PATTERN = (
     *(DIVISION, ON_TUPLES, casts.CAST, times.INTERVAL, times.SHIFT),
-    *(_FROM_EPOCH, _SINCE_1970, _MAKE_TIME),
+    *(_FROM_EPOCH, _SINCE_1970, _MAKE_TIME, _PARSERS, _DECODERS),
 )
 
 
@@ -164,7 +171,7 @@ def key(function: str) -> str:
 
 
 def is_risky(function: str) -> bool:
-    """Whether a call can go wrong in silence even without a decimal."""
+    """Whether a call can throw, or go wrong in silence, even without a decimal."""
     name = key(function)
     return name in _BY_NAME or any(pattern.fullmatch(name) for pattern in _BY_PATTERN)
 
@@ -452,7 +459,25 @@ def _number_theory(call: Call) -> Result | None:
     return exact.multiply(exact.whole_quotient(a, divisor), b)
 
 
+def _parser(call: Call) -> Result | None:
+    """Finding the rows on which a function throws is slow, so its twin is used."""
+    if _PARSERS.fullmatch(call.key):
+        attempt = replace(call, name=f"{call.name}OrNull").over(call.values)
+        failed = f"isNull({attempt.sql}) AND " + " AND ".join(
+            f"isNotNull({value.sql})" for value in call.values
+        )
+        if "String" in call.values[0].type or call.key.startswith("from"):
+            return replace(attempt, sql=cast(attempt.sql, call.type)).failing(undefined(failed))
+    if _DECODERS.fullmatch(call.key):
+        attempt = replace(call, name=f"tryB{call.name[1:]}").over(call.values)
+        return attempt.failing(
+            undefined(f"empty({attempt.sql}) AND notEmpty({call.values[0].sql})")
+        )
+    return None
+
+
 _RULES = (
+    _parser,
     _operation,
     _division,
     _rounding,

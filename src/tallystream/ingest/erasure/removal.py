@@ -20,7 +20,8 @@ from tallystream.ingest.erasure import elements
 from tallystream.ingest.erasure.finding import Findings, distinct
 from tallystream.ingest.take_back import take_back, take_back_from_dimension
 from tallystream.ingest.text_search import TextSearch
-from tallystream.rollups.rollup import UNSETTLED, rollups
+from tallystream.rollups.definitions import rollups
+from tallystream.rollups.rollup import UNSETTLED
 from tallystream.rollups.settle import Settler
 from tallystream.sources.retained import block_messages
 from tallystream.storage import erased_text

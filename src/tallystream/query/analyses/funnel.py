@@ -80,6 +80,9 @@ class Funnel(Measured):
             return funnel_sql.independent_steps(counts), ALL_ROWS
         sources = {self._db.fact_table(rows.fact.name): rows for rows in selections}
         timed = isinstance(self.measure, TimedCount)
+        if reader.takes_fast_paths and not (timed or span.grain or selections[0].by):
+            sql = funnel_sql.total_steps(self._steps, sources, self._actor, self._within, span)
+            return sql, self.measure
         sql = funnel_sql.ordered_steps(
             self._steps, sources, self._actor, self._within, span, timed=timed
         )

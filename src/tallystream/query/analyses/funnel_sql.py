@@ -16,6 +16,7 @@ from tallystream.compiler.layout import StepLayout
 from tallystream.query.analyses.actors import actor_value
 from tallystream.query.analyses.funnel_ties import in_order
 from tallystream.query.partials import group_keys
+from tallystream.query.reader import NO_FAST_PATH
 from tallystream.storage.selection import Selection, TimeRange
 
 _ORIGIN = 2_209_300_000 * 10**6
@@ -26,6 +27,32 @@ _TIME_BITS = 54
 def independent_steps(partials: Sequence[str]) -> str:
     """Numbers the partials of each step's count, for a funnel with no actor."""
     return union([f"SELECT *, {index} AS _step FROM ({sql})" for index, sql in enumerate(partials)])
+
+
+def total_steps(
+    steps: Sequence[StepLayout],
+    sources: Mapping[str, Selection],
+    actor: str,
+    within: timedelta | None,
+    span: TimeRange,
+) -> str:
+    """`ordered_steps` with no buckets, groups or times, by the engine's own `windowFunnel`.
+
+    That would let one event fill several steps, so this throws on an event that fits several.
+    """
+    value = actor_value(actor, [rows.fact for rows in sources.values()])
+    events = [_events(steps, table, rows, actor, value, span) for table, rows in sources.items()]
+    window = 2**_TIME_BITS if within is None else within // timedelta(microseconds=1)
+    event = f"_event + throwIf(bitAnd(_mask, _mask - 1) != 0, {literal(NO_FAST_PATH)})"
+    parts = [f"toUInt64(bitShiftRight(event, {len(steps)}))", *map(_fits, range(len(steps)))]
+    arrays = ", ".join(f"arrayMap(event -> {part}, _events)" for part in parts)
+    # Gathered as one integer each, the events take half the memory of the function's own state.
+    return f"""
+        SELECT toInt64(0) AS _time, _step, _n FROM (
+            SELECT arrayReduce('windowFunnel({window})', {arrays}) AS _reached, count() AS _n
+            FROM (SELECT groupArray({event}) AS _events FROM ({union(events)}) GROUP BY _v)
+            GROUP BY _reached)
+        ARRAY JOIN range(_reached) AS _step"""
 
 
 def ordered_steps(

@@ -6,6 +6,7 @@ from typing import Any
 
 from tallystream.measures.count import ALL_ROWS
 from tallystream.measures.measure import Aggregate, Measure
+from tallystream.measures.unique import UniqueIds
 from tallystream.project.types import parse_duration
 from tallystream.query.analyses.analysis import Measured
 from tallystream.query.partials import first_seen, group_keys
@@ -102,5 +103,8 @@ def metric_partials(
     rows = reader.from_facts(selection, measure, span)
     if cumulative:
         return first_seen(rows, group_keys(len(selection.by)), span), ALL_ROWS
-    daily = reader.from_rollup(selection, measure, span)
-    return (daily, measure.finished) if daily else (rows, measure)
+    if daily := reader.from_rollup(selection, measure, span):
+        return daily, measure.finished
+    if (ids := UniqueIds.of(measure)) and (bitmaps := reader.from_bitmaps(selection, ids, span)):
+        return bitmaps, ids
+    return rows, measure
