@@ -124,7 +124,7 @@ def fetch_jars() -> Path:
 class Broker:
     """A KRaft broker in a child process. Without `directory`, `close` deletes its data.
 
-    With `secure`, it also listens for SASL PLAIN over TLS: see `secure_settings`.
+    With `secure`, it also listens for SASL PLAIN and OAUTHBEARER over TLS: see `secure_settings`.
     """
 
     def __init__(self, port: int = 0, directory: Path | None = None, secure: bool = False) -> None:
@@ -240,7 +240,12 @@ class Broker:
             "ssl.keystore.type": "PKCS12",
             "ssl.keystore.location": keystore,
             "ssl.keystore.password": "throwaway",
-            "sasl.enabled.mechanisms": "PLAIN",
+            "sasl.enabled.mechanisms": "PLAIN,OAUTHBEARER",
+            # It takes any unsigned JWT that has not expired.
+            "listener.name.secure.oauthbearer.sasl.jaas.config": (
+                "org.apache.kafka.common.security.oauthbearer.OAuthBearerLoginModule required "
+                'unsecuredLoginStringClaim_sub="broker";'
+            ),
             # A topic or a group is open to all until it has an ACL.
             "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
             "allow.everyone.if.no.acl.found": "true",

@@ -75,8 +75,8 @@ def test_a_wrong_connection_is_explained_and_not_retried(secure, front):
 
 def test_an_old_server_is_refused():
     with (
-        Front(version="25.8.1.1") as old,
-        pytest.raises(Error, match=r"runs ClickHouse 25\.8.*Upgrade"),
+        Front(version="25.3.1.1") as old,
+        pytest.raises(Error, match=r"runs ClickHouse 25\.3.*Upgrade"),
         connect(url=old.url),
     ):
         pass

@@ -6,6 +6,7 @@ import threading
 import time
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from types import SimpleNamespace
 
 import chdb
 
@@ -123,7 +124,7 @@ class Engine:
 
     def _ask(self, sql):
         with chdb.connect(self._path) as connection:
-            return _lines(connection, sql)
+            return _lines(connection, _runnable(connection, sql))
 
     def _connect(self):
         connection = chdb.connect(self._path)
@@ -193,8 +194,16 @@ def _restoring(connection, statement):
             connection.query(f"USE {_name(database)}")
 
 
+def _runnable(connection, sql):
+    """An older chDB never ends a DROP that waits for the files to be removed."""
+    if hasattr(connection, "send_insert") or not sql.lstrip().startswith("DROP"):
+        return sql
+    connection.query("SET database_atomic_wait_for_drop_and_detach_synchronously = 0")
+    return sql.replace(" SYNC", "")
+
+
 def _execute(connection, statement):
-    sql = statement.sql
+    sql = _runnable(connection, statement.sql)
     if statement.data is None:
         result = connection.query(sql, statement.output_format, params=statement.parameters)
     elif INPUT.search(sql):
@@ -211,8 +220,8 @@ def _execute(connection, statement):
     return result.bytes(), {
         "read_rows": result.storage_rows_read(),
         "read_bytes": result.storage_bytes_read(),
-        "written_rows": result.rows_written(),
-        "written_bytes": result.bytes_written(),
+        "written_rows": getattr(result, "rows_written", int)(),
+        "written_bytes": getattr(result, "bytes_written", int)(),
     }
 
 
@@ -229,6 +238,13 @@ def _execute_half(connection, statement):
 
 
 def _insert(connection, sql, data_format, data):
+    if not hasattr(connection, "send_insert"):
+        # An older chDB takes rows only from a file.
+        with tempfile.NamedTemporaryFile() as file:
+            file.write(data)
+            file.flush()
+            connection.query(f"{sql} FROM INFILE {_text(file.name)} FORMAT {data_format}")
+        return SimpleNamespace(rows_written=0, bytes_written=0)
     with connection.send_insert(sql, data_format) as insert:
         insert.append(data)
         return insert.finish()

@@ -5,6 +5,7 @@ has ended, and it goes on with a query whose client has left. `front_cluster` ha
 """
 
 import json
+import os
 import shutil
 import ssl
 import subprocess
@@ -89,7 +90,8 @@ class Front:
             "tls": bool(self.certificate),
             **self._options,
         }
-        command = [sys.executable, "-m", "tests.services.front_server", json.dumps(options)]
+        python = os.environ.get("TALLYSTREAM_TEST_FRONT_PYTHON", sys.executable)
+        command = [python, "-m", "tests.services.front_server", json.dumps(options)]
         self._process = subprocess.Popen(
             command, cwd=ROOT, stdin=subprocess.PIPE, stdout=subprocess.PIPE
         )

@@ -43,9 +43,9 @@ DURABLE: Settings = {
     "fsync_part_directory": 1,
     "min_rows_to_fsync_after_merge": 1,
 }
+_NO_STATISTICS: Settings = {"auto_statistics_types": ""}
+"""Column statistics serve the planning of joins, and make each insert and merge slower."""
 _LEAN: Settings = {
-    # Column statistics serve the planning of joins, and make each insert and merge slower.
-    "auto_statistics_types": "",
     # A merge holds a block of each column of each part that it reads.
     "max_compress_block_size": 2**18,
 }
@@ -64,10 +64,15 @@ class Table:
     """The columns whose equal values must meet on one shard. With none, one shard holds all."""
     settings: Settings = field(default_factory=dict)
 
-    def definition(self, engine: str | None = None) -> str:
-        """What follows the table's name in CREATE TABLE."""
+    def definition(self, engine: str | None = None, *, has_statistics: bool = True) -> str:
+        """What follows the table's name in CREATE TABLE. Older releases have no statistics."""
         columns = ",\n".join(f"  {name(column)} {kind}" for column, kind in self.columns.items())
-        settings = {**DURABLE, **_LEAN, **self.settings}
+        settings = {
+            **DURABLE,
+            **(_NO_STATISTICS if has_statistics else {}),
+            **_LEAN,
+            **self.settings,
+        }
         clauses = [
             f"(\n{columns}\n)",
             f"ENGINE = {engine or self.engine}",

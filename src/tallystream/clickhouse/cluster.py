@@ -71,7 +71,7 @@ class ClusterStore(ServerStore):
         if table.name in self.tables():
             return
         local = self._local(table.name)
-        definition = table.definition(replicated(table.engine))
+        definition = self._definition(table, replicated(table.engine))
         self.execute(f"CREATE TABLE IF NOT EXISTS {local} {self._everywhere} {definition}")
         place = ", ".join(map(literal, (self._cluster, local_database(self.database), table.name)))
         self.execute(

@@ -51,7 +51,7 @@ class Engine:
         return int(self.fetch("SELECT getServerSetting('max_server_memory_usage')", "TSV"))
 
     def set(self, settings: Settings) -> None:
-        if settings != self._last_set:
+        if settings and settings != self._last_set:
             self.execute(f"SET {assignments(settings)}")
             self._last_set = dict(settings)
 

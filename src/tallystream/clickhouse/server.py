@@ -15,7 +15,7 @@ import pyarrow as pa
 from clickhouse_connect.driver.client import Client
 from clickhouse_connect.driver.exceptions import ClickHouseError, OperationalError
 
-from tallystream.clickhouse.base import BY_NAME, ONE_BLOCK, Store
+from tallystream.clickhouse.base import BY_NAME, ONE_BLOCK, Store, Table
 from tallystream.clickhouse.engine import Engine
 from tallystream.clickhouse.errors import EngineError, StoreUnavailable, engine_error
 from tallystream.clickhouse.quoting import literal, name, names
@@ -23,8 +23,8 @@ from tallystream.clickhouse.statements import SETTINGS, Settings
 from tallystream.errors import Error, UsageError
 from tallystream.project.model import StoreSettings
 
-OLDEST_VERSION = (26, 4)
-"""The first release that writes a UUID to Arrow."""
+OLDEST_VERSION = (25, 8)
+"""The oldest release that the tests have run on."""
 CONNECT_SECONDS = 10
 
 _LIMITS = ("read", "group_by", "sort", "result", "timeout", "set", "join", "transfer", "distinct")
@@ -82,9 +82,8 @@ class ServerStore(Store):
             self._client = _client(settings, folder)
         try:
             self._check_version()
-            # A release that predates a setting always behaves as our value asks.
             known = self._client.server_settings
-            self._settings = {k: v for k, v in {**PROFILE, **SETTINGS}.items() if k in known}
+            self._settings = self._known({**PROFILE, **SETTINGS})
             if "cloud_mode" in known and known["cloud_mode"].value == "1":
                 self._settings |= CLOUD
             if prepare:
@@ -111,8 +110,34 @@ class ServerStore(Store):
         # The client asks for `wait_end_of_query`, so a failure is never a short result.
         with self._errors():
             return self._client.raw_query(
-                sql, settings={**sent, **(settings or {})}, transport_settings=headers
+                sql, settings={**sent, **self._known(settings or {})}, transport_settings=headers
             )
+
+    def query(self, sql: str, settings: Settings | None = None) -> pa.Table:
+        try:
+            return super().query(sql, settings)
+        except EngineError as error:
+            if error.code != "UNKNOWN_TYPE" or "Arrow" not in str(error):
+                raise
+        # Before 26.4 a server cannot write a UUID to Arrow, so the local engine converts the rows.
+        described = self.rows(f"DESCRIBE ({sql})")
+        columns = ", ".join(f"{name(it['name'])} {it['type']}" for it in described)
+        with self.engine() as engine:
+            engine.set({k: v for k, v in (settings or {}).items() if k.startswith("output_format")})
+            engine.execute(f"CREATE TEMPORARY TABLE result ({columns}) ENGINE = Memory")
+            if data := self.fetch(sql, "Native", settings):
+                engine.insert("INSERT INTO result", data, "Native")
+            return engine.query("SELECT * FROM result SETTINGS max_threads = 1")
+
+    def create(self, table: Table) -> None:
+        self.execute(f"CREATE TABLE IF NOT EXISTS {name(table.name)} {self._definition(table)}")
+
+    def _definition(self, table: Table, engine: str | None = None) -> str:
+        return table.definition(engine, has_statistics=self._version >= (25, 10))
+
+    def _known(self, settings: Settings) -> dict[str, str | int | float]:
+        """A release that predates a setting always behaves as our value asks."""
+        return {k: v for k, v in settings.items() if k in self._client.server_settings}
 
     def write_native(
         self, table: str, columns: Sequence[str], data: bytes, *, atomic: bool = False
@@ -145,7 +170,8 @@ class ServerStore(Store):
 
     def _check_version(self) -> None:
         version = self._client.server_version or "0"
-        if tuple(map(int, re.findall(r"\d+", version)[:2])) < OLDEST_VERSION:
+        self._version = tuple(map(int, re.findall(r"\d+", version)[:2]))
+        if self._version < OLDEST_VERSION:
             raise Error(
                 f"The server at {self.address} runs ClickHouse {version}, and Tallystream needs "
                 f"{'.'.join(map(str, OLDEST_VERSION))} or later. Upgrade the server."

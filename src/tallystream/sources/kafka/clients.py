@@ -8,6 +8,7 @@ from confluent_kafka import KafkaError, KafkaException
 
 from tallystream.errors import UsageError
 from tallystream.project.model import Project
+from tallystream.sources.kafka.aws_iam import with_iam_login
 
 Client = TypeVar("Client")
 Settings = Mapping[str, Any]
@@ -74,7 +75,7 @@ def create(kind: Callable[[dict[str, Any]], Client], *settings: Settings) -> Cli
     """A Consumer, Producer or AdminClient. Of several settings, the later ones win."""
     merged = {key: value for layer in (DEFAULTS, *settings, FIXED) for key, value in layer.items()}
     try:
-        return kind(merged)
+        return kind(with_iam_login(merged))
     except (KafkaException, TypeError, ValueError) as error:
         why = error.args[0].str() if isinstance(error, KafkaException) else error
         raise UsageError(
