@@ -119,9 +119,10 @@ class ServerStore(Store):
         except EngineError as error:
             if error.code != "UNKNOWN_TYPE" or "Arrow" not in str(error):
                 raise
-        # Before 26.4 a server cannot write a UUID to Arrow, so the local engine converts the rows.
+        # Before 26.4 a server cannot write a UUID or a bare NULL to Arrow, so the local engine does.
         described = self.rows(f"DESCRIBE ({sql})")
         columns = ", ".join(f"{name(it['name'])} {it['type']}" for it in described)
+        columns = columns.replace("(Nothing)", "(UInt8)")
         with self.engine() as engine:
             engine.set({k: v for k, v in (settings or {}).items() if k.startswith("output_format")})
             engine.execute(f"CREATE TEMPORARY TABLE result ({columns}) ENGINE = Memory")

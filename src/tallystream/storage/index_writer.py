@@ -57,7 +57,7 @@ class IndexWriter:
             self._hashes(versions if whole else self._new), return_counts=True
         )
         is_ours = f"(_writer, _attempt) = ({marks.id}, {marks.attempt})"
-        others = self._look_up(f"_key_hash IN {numbers(hashes)} AND NOT {is_ours}", whole=False)
+        others = self._look_up(f"_key_hash IN {numbers(hashes)} AND NOT ({is_ours})", whole=False)
         uncontested = f"SELECT {names(self._shown)} FROM {self._new} WHERE NOT _deleted"
         self._has_decided = bool(others) or bool((counts > 1).any())
         if not self._has_decided:

@@ -62,7 +62,7 @@ def count(db: Database, findings: Findings) -> Counts:
             for feed in db.plans[stream].feeds:
                 rows = f"{name(db.dimension_table(feed.target))} FINAL WHERE NOT _deleted"
                 counts.rows[f"dimension {feed.target}"] += _count(db, f"{rows} AND {places}")
-        others = every(*(f"NOT {places}" for places in at_positions(erased, "_")))
+        others = every(*(f"NOT ({places})" for places in at_positions(erased, "_")))
         for fact, condition in _elements(db, stream, findings):
             rows = f"{name(db.fact_table(fact))} FINAL WHERE {condition} AND {others}"
             counts.rows[f"fact {fact}"] += _count(db, rows)
