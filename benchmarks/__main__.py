@@ -24,6 +24,7 @@ OTHERS = {
     "live": live.live,
     "statements": live.statements,
     "memory": drains.memory,
+    "width": drains.width,
     "stored": drains.stored,
 }
 CASES = [*drains.CASES, *OTHERS]

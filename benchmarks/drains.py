@@ -1,5 +1,7 @@
 """Cases that drain a backlog. Each yields its runs, as (case, contender, figures)."""
 
+import json
+import sys
 import threading
 from contextlib import ExitStack, contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -8,6 +10,7 @@ from benchmarks.contenders import drain, run_peer, run_tallystream, scratch
 from benchmarks.projects import write_project
 from benchmarks.topics import STEP, Topic
 from benchmarks.workloads import Totals, Workload
+from tallystream import UsageError, connect
 from tallystream.ingest.pipeline import Pipeline
 from tallystream.rollups.settle import Settler
 from tallystream.runtime.workspace import open_database
@@ -50,6 +53,30 @@ def memory(cluster, options):
     for name, times in (("once", 1), ("tenfold", 10)):
         with Topic.create(cluster, Workload("small")) as topic:
             yield "memory", name, run_tallystream(topic.fill(0, times * options.messages))
+
+
+def width(cluster, options):
+    """Many partitions, many streams, and a `by` column with a value for each message."""
+    with Topic.create(cluster, Workload("small"), partitions=200) as topic:
+        yield "width", "200 partitions", run_tallystream(topic.fill(0, options.messages))
+    with Topic.create(cluster, Workload("small", streams=50), partitions=1) as topic:
+        yield "width", "50 streams", run_tallystream(topic.fill(0, 3 * options.messages))
+    with Topic.create(cluster, Workload("small")) as topic, scratch() as folder:
+        write_project(folder, cluster.address, topic.names, topic.workload)
+        project = json.loads((file := folder / "tallystream.yaml").read_text())
+        project["facts"]["events"]["by"] = "id"
+        project["metrics"]["users"] = {"fact": "events", "measure": "unique(user)"}
+        file.write_text(json.dumps(project))
+        topic.fill(0, options.messages)
+        figures = drain(folder, topic.messages, topic.distinct)
+        with connect(folder) as client:
+            for metric in ("amount", "users"):
+                assert len(client.query(metric, by="id", top=10, grain="day"))
+            try:
+                client.query("amount", by="id")
+            except UsageError as refusal:
+                print(refusal, file=sys.stderr)
+        yield "width", "a group for each event", figures
 
 
 def stored(cluster, options):

@@ -20,48 +20,44 @@ TITLES = {
     "uuid": "UUID keys",
     "orders": "Strict orders",
     "hits": "Wide hits",
+    "mixed": "Mixed clickstream",
 }
 MIB = 2**20
 
 
 def tables(results):
-    return "\n\n".join([_targets(results), _rates(results), _costs(results)])
+    return "\n\n".join([_ratios(results), _rates(results), _costs(results)])
 
 
-def _targets(results):
+def _ratios(results):
     rows = []
 
     def figure(case, contender="tallystream", name="rate"):
         return median(run[name] for run in results[case][contender])
 
-    def target(title, bound, ours, theirs=None, at_most=False, unit=""):
+    def ratio(title, ours, theirs):
         """A case that was not run has no row."""
         with suppress(KeyError):
-            value = figure(*ours) / (figure(*theirs) if theirs else 1)
-            met = value <= bound if at_most else value >= bound
-            scale, unit = {"%": (100, "%"), "MiB": (1 / MIB, " MiB")}.get(unit, (1, unit))
-            wanted = f"{'at most' if at_most else 'at least'} {bound * scale:g}{unit}"
-            measured = f"{value * scale:.{0 if unit == ' MiB' else 2}f}{unit}"
-            rows.append([title, wanted, measured, "yes" if met else "**no**"])
+            rows.append([title, f"{figure(*ours) / figure(*theirs):.2f}"])
 
-    for kind in ("small", "avro", "uuid"):
-        target(f"{TITLES[kind]}, against Quix Streams", 3, [kind], [kind, "quix"])
+    for peer, called in (("quix", "Quix Streams"), ("loader", "the loader")):
+        for kind in SIZES:
+            ratio(f"{TITLES[kind]}, against {called}", [kind], [kind, peer])
+    whole = (["shared", contender, "process_rate"] for contender in ("tallystream", "quix"))
+    ratio("Four streams and a large dimension, launch to exit, against Quix Streams", *whole)
     for kind in SIZES:
-        for case, title in ((kind, TITLES[kind]), (f"{kind}-dirty", f"{TITLES[kind]}, dirty")):
-            target(f"{title}, against the loader", 1, [case], [case, "loader"])
-    for kind in SIZES:
-        target(f"{TITLES[kind]}, dirty against clean", 0.8, [f"{kind}-dirty"], [kind])
-    target("Avro against JSON", 1, ["avro"], ["small"])
-    target("Protobuf against Avro", 0.7, ["protobuf"], ["avro"])
-    target("A million-row lookup, against none", 0.75, ["lookup"], ["lookup", "no_lookup"])
-    target("Sending spans, against not", 0.95, ["telemetry", "spans"], ["telemetry"])
-    target("A full store, against an empty one", 0.8, ["stored", "full"], ["stored", "empty"])
-    once, tenfold = (["memory", backlog, "peak"] for backlog in ("once", "tenfold"))
-    target("Peak memory at ten times the backlog, against once", 1.2, tenfold, once, at_most=True)
-    target("Peak memory at ten times the backlog", 1536 * MIB, tenfold, at_most=True, unit="MiB")
-    target("Produced to queryable, p99", 2, ["live", "traffic", "p99"], at_most=True, unit=" s")
-    target("An idle `run`, of a core", 0.02, ["live", "idle", "core_share"], at_most=True, unit="%")
-    return _table(["Measure", "Target", "Measured", "Met"], rows)
+        ratio(f"{TITLES[kind]}, dirty against clean", [f"{kind}-dirty"], [kind])
+    ratio("Mixed clickstream, against uniform messages of its size", ["mixed"], ["uniform"])
+    ratio("Avro against JSON", ["avro"], ["small"])
+    ratio("Protobuf against Avro", ["protobuf"], ["avro"])
+    ratio("A million-row lookup, against none", ["lookup"], ["lookup", "no_lookup"])
+    ratio("Sending spans, against not", ["telemetry", "spans"], ["telemetry"])
+    ratio("A full store, against an empty one", ["stored", "full"], ["stored", "empty"])
+    peaks = (["small", contender, "peak"] for contender in ("tallystream", "loader"))
+    ratio("Peak memory, against the loader", *peaks)
+    peaks = (["memory", backlog, "peak"] for backlog in ("tenfold", "once"))
+    ratio("Peak memory at ten times the backlog, against once", *peaks)
+    return _table(["Measure", "Ratio"], rows)
 
 
 def _rates(results):
@@ -100,6 +96,8 @@ def _costs(results):
         [run] = results["live"]["traffic"]
         rows.append(["Parts created per minute, live", f"{run['parts_per_minute']:.0f}"])
         rows.append(["Produced to queryable, median", f"{run['median']:.2f} s"])
+        rows.append(["Produced to queryable, p99", f"{run['p99']:.2f} s"])
+        rows.append(["An idle `run`, of a core", f"{results['live']['idle'][0]['core_share']:.1%}"])
     return _table(["Figure", "Measured"], rows)
 
 
@@ -112,7 +110,7 @@ def _table(head, rows):
 def chart(results, path):
     from matplotlib import pyplot
 
-    kinds = [kind for kind in SIZES if kind in results]
+    kinds = [kind for kind in SIZES if kind in results and len(CASES[kind][1]) > 1]
     shown = {k: [c for c in CASES[k][1] if c in results[k] and c != "bare"] for k in kinds}
     heights = [len(shown[kind]) for kind in kinds]
     pyplot.rcParams.update({"svg.fonttype": "none", "font.family": "sans-serif", "font.size": 9})

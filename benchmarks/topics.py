@@ -20,6 +20,7 @@ class Topic:
     cluster: Cluster
     names: list[str]
     workload: Workload
+    partitions: int = PARTITIONS
     messages: int = 0
     bytes: int = 0
     delivered: Totals = field(default_factory=Totals)
@@ -28,7 +29,8 @@ class Topic:
 
     @classmethod
     def create(cls, cluster, workload, partitions=PARTITIONS):
-        return cls(cluster, [cluster.topic(partitions) for _ in range(workload.streams)], workload)
+        names = [cluster.topic(partitions) for _ in range(workload.streams)]
+        return cls(cluster, names, workload, partitions)
 
     def fill(self, first, until):
         settings = {"bootstrap.servers": self.cluster.address, "linger.ms": 20}
@@ -36,10 +38,10 @@ class Topic:
         for start in range(first, until, STEP):
             bodies, delivered, distinct = self.workload.messages(start, min(start + STEP, until))
             for index, body in enumerate(bodies.to_pylist()):
-                name, headers = self.names[index // PARTITIONS % len(self.names)], {}
+                name, headers = self.names[index // self.partitions % len(self.names)], {}
                 if self.workload.traced:
                     headers["traceparent"] = f"00-{secrets.token_hex(16)}-{secrets.token_hex(8)}-01"
-                producer.produce(name, body, None, index % PARTITIONS, headers=headers or None)
+                producer.produce(name, body, None, index % self.partitions, headers=headers or None)
             producer.flush()
             self.messages += len(bodies)
             self.bytes += pc.sum(pc.binary_length(bodies)).as_py()

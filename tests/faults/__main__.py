@@ -1,6 +1,6 @@
 """Runs workers under seeded faults, and compares the store with a plain recount.
 
-    python -m tests.faults --faults 500
+    python -m tests.faults --faults 5000
     python -m tests.faults --embedded --faults 100
     python -m tests.faults --bug dropped-mark
 
@@ -18,14 +18,17 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
+from functools import partial
+from itertools import count, takewhile
 from pathlib import Path
 
 from tests.faults import checks
-from tests.faults.kinds import PATIENCE, Faults
+from tests.faults.changes import Changes
+from tests.faults.kinds import PATIENCE, ROUNDS, Faults
 from tests.faults.posts import Posts
 from tests.faults.rig import Rig
 from tests.faults.supervisor import Workers
-from tests.faults.worker import BUGS
+from tests.faults.worker import BUGS, UPGRADE_STEPS
 from tests.support import eventually
 
 OWN_MOUNTS = "TALLYSTREAM_FAULTS_OWN_MOUNTS"
@@ -48,7 +51,8 @@ def parse():
     option("--kafka", metavar="ADDRESS", help="a broker to use, which is then never restarted")
     options = parser.parse_args()
     # The short round of three workers has no time for them.
-    options.posts = options.embedded or bool(options.faults and not options.bug)
+    options.long = bool(options.faults and not (options.bug or options.embedded))
+    options.posts = options.embedded or options.long
     options.workers = options.workers or (1 if options.embedded else 3)
     return options
 
@@ -67,17 +71,45 @@ def play(deck, rig, counts):
             if not rig.failures:
                 rig.failures.append(f"The workers never came to meet this fault: {kind} {detail}")
             return
-        counts.append(kind)
+        counts += [kind] * (len(detail) if isinstance(detail, list) else 1)
         say(f"{len(counts):4} {kind} {detail}")
+
+
+def check(rig, posts):
+    of_posts = posts.differences() if posts else []
+    messages, differences = checks.everything(rig)
+    messages += sum(map(len, posts.sent.values())) if posts else 0
+    rig.failures += differences + of_posts
+    say(f"Checked {messages} messages: {len(differences + of_posts)} differences")
+
+
+def start(rig, options, struck):
+    """A long run begins on a store that the release has written, and upgrades it under kills."""
+    changes = Changes(rig) if options.long else None
+    if changes:
+        changes.drain_with_the_release()
+    kills = [f"upgrade: {step}" for step in UPGRADE_STEPS if changes]
+    workers = Workers(rig, options.workers, options.bug, kills)
+    eventually(lambda: len(workers.serving()) == options.workers or rig.failures, PATIENCE)
+    faults = Faults(rig, workers, random.Random(options.seed), changes)
+    if changes and not rig.failures:
+        assert not any((workers.folder / "armed").iterdir()), "a step of the upgrade never came"
+        struck += ["SIGKILL during the format's upgrade"] * len(kills)
+        with rig.sending(size=60, seconds=0.6):
+            eventually(lambda: rig.traffic.ticks >= 50)
+        check(rig, None)
+        complete = partial(faults.apply, changes.complete, ["claim"], "--allow-data-loss")
+        play([("SIGKILL of apply", ["claim"], complete)], rig, struck)
+        rig.traffic.deletes = True
+    return workers, faults
 
 
 def run(rig, options):
     """Plays rounds of faults, and checks everything after each."""
-    workers = Workers(rig, options.workers, options.bug)
-    eventually(lambda: len(workers.serving()) == options.workers or rig.failures, PATIENCE)
-    faults = Faults(rig, workers, random.Random(options.seed))
-    struck, posts = [], Posts(rig, workers) if rig.posts else None
-    while True:
+    struck = []
+    workers, faults = start(rig, options, struck)
+    posts = Posts(rig, workers) if rig.posts else None
+    for number in takewhile(lambda _: not rig.failures, count(1)):
         decks = [
             [f for f in deck if any(text in f"{f[0]} {f[1]}" for text in options.only or [""])]
             for deck in faults.decks(brief=not options.faults)
@@ -87,16 +119,13 @@ def run(rig, options):
             list(pool.map(lambda deck: play(deck, rig, struck), decks))
             # Before this, every view may still be waiting for its product.
             eventually(lambda: rig.traffic.ticks >= 6)
-        if rig.failures:
-            return Counter(struck)
-        of_posts = posts.differences() if posts else []
-        messages, differences = checks.everything(rig)
-        messages += sum(map(len, posts.sent.values())) if posts else 0
-        differences += of_posts
-        rig.failures += differences
-        say(f"Checked {messages} messages: {len(differences)} differences")
-        if rig.failures or len(struck) >= options.faults:
-            return Counter(struck)
+            for _ in faults.at_random(options.long * options.faults * number // ROUNDS, struck):
+                say(f"{len(struck):4} at random, so far on {dict(faults.spoiled_tables)}")
+        if not rig.failures:
+            check(rig, posts)
+        if len(struck) >= options.faults and (number >= ROUNDS or not options.long):
+            break
+    return Counter(struck)
 
 
 def main():
@@ -115,8 +144,8 @@ def main():
             rig.callback(subprocess.run, ["umount", "--lazy", disk])
         rig.start()
         counts = run(rig, options)
-    for kind, count in [*sorted(counts.items()), ("All", counts.total())]:
-        print(f"{count:5}  {kind}")
+    for kind, times in [*sorted(counts.items()), ("All", counts.total())]:
+        print(f"{times:5}  {kind}")
     print("\n".join(f"FAILED: {failure}" for failure in rig.failures) or "PASSED")
     if not rig.failures:
         shutil.rmtree(folder)

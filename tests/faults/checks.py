@@ -2,6 +2,7 @@
 
 import time
 from contextlib import closing, suppress
+from datetime import datetime
 from decimal import Decimal
 
 from confluent_kafka import KafkaException
@@ -12,7 +13,7 @@ from tallystream.errors import Unavailable
 from tallystream.project.loader import load_project
 from tallystream.storage.ledger import Ledger
 from tallystream.storage.ranges import subtract_ranges
-from tests.faults.recount import OUTCOMES, QUERIES, Recount
+from tests.faults.recount import OUTCOMES, QUERIES, ZONE, Recount
 
 STALLED = 90
 """Seconds without progress after which the workers are given up on."""
@@ -60,12 +61,15 @@ def outcomes(rig, expected):
 
 
 def metrics(rig, expected):
-    found = []
-    for metric, *definition, grain, by in QUERIES:
+    found, project = [], load_project(rig.work.folder)
+    for metric, fact, *definition, grain, by in (it for it in QUERIES if it[0] in project.metrics):
         rows = rig.work.rows("query", metric, "--grain", grain, *(["--by", by] if by else []))
         values = {(row["bucket"], row.get(by)): Decimal(row["value"]) for row in rows}
         values = {group: value for group, value in values.items() if value}
-        wanted = expected.metric(*definition, grain, by)
+        wanted = expected.metric(fact, *definition, grain, by)
+        if retention := project.facts[fact].retention:
+            first = str(datetime.now(ZONE).date() - retention)
+            wanted = {group: value for group, value in wanted.items() if group[0] >= first}
         assert wanted, f"no traffic for {metric}"
         if wrong := [each for each in values | wanted if values.get(each) != wanted.get(each)]:
             found.append(

@@ -5,8 +5,10 @@ import os
 import re
 import signal
 import time
-from contextlib import contextmanager
+from collections import Counter
+from contextlib import ExitStack, contextmanager
 from functools import partial
+from itertools import cycle, islice
 
 from confluent_kafka.admin import (
     AdminClient,
@@ -17,12 +19,14 @@ from confluent_kafka.admin import (
 )
 
 from tests.faults.checks import early_commits
-from tests.faults.worker import ERASE_STEPS, POST_STEPS, STEPS
+from tests.faults.worker import APPLY_STEPS, COMPACT_STEPS, ERASE_STEPS, POST_STEPS, STEPS
 from tests.support import eventually
 
 FREEZE = 4
 """Seconds, which is twice the group's session timeout."""
-PATIENCE = 240
+PATIENCE = 480
+ROUNDS = 2
+"""Of a long run."""
 ALL_STEPS = [f"{work}: {step}" for work, steps in STEPS.items() for step in steps]
 FROZEN_STEPS = [
     "batch: mark opened",
@@ -36,14 +40,27 @@ TABLES = ["_raw", "_marks", "_fact", "_rejects", "_parked", "_ledger", "_batches
 TABLES += ["_index", "_fact_last_views"]
 PASSING_CODES = [252, 242, 241, 159]
 """Too many parts, a read-only replica, no memory, a timeout."""
+AT_RANDOM = {
+    "partial_insert": "Store fails in mid-insert",
+    "lose_reply": "Store loses its reply",
+    "error": "Store refuses an insert",
+}
+CHANCES, SPELL = (0.05, 0.2, 0.35, 0.5, 0.5), 15
+"""The shares of inserts that are spoiled at random, and the seconds for which each holds."""
 
 
 class Faults:
-    """Its decks are lists of a kind, a detail and a function, which run side by side."""
+    """Its decks are lists of a kind, a detail and a function, which run side by side.
 
-    def __init__(self, rig, workers, draw):
+    Where the detail is a list, the function strikes once for each item.
+    """
+
+    def __init__(self, rig, workers, draw, changes=None):
+        self._changes = changes
+        self._erase_steps, self._apply_steps = cycle(ERASE_STEPS), cycle(APPLY_STEPS)
         self._rig, self._workers, self._draw = rig, workers, draw
         self._partitions = 3
+        self.spoiled_tables = Counter()
 
     def decks(self, brief):
         """With `brief`, a kind of fault comes once, but for the kill at each step."""
@@ -54,8 +71,7 @@ class Faults:
         decks = [self._for_workers(some)]
         if self._rig.front:
             decks += [self._for_the_store(some), self._for_services(some)]
-            steps = some(ERASE_STEPS)
-            decks.append([("SIGKILL of erase", at, partial(self.erase, at)) for at in steps])
+            decks.append(self._for_commands())
         else:
             decks.append([("Full disk", "", self.full_disk)] * len(some(range(4))))
         for deck in decks:
@@ -66,13 +82,26 @@ class Faults:
         # An embedded store closes abandoned marks as it opens, before any settling.
         steps = [step for step in ALL_STEPS if self._rig.front or step != "settle: marks redone"]
         posts = [f"post: {step}" for step in POST_STEPS] if self._rig.posts else []
-        steps += posts
+        steps += posts + [f"compact: {step}" for step in COMPACT_STEPS if self._changes]
         deck = [("SIGKILL", step, partial(self.kill_at, step)) for step in steps]
         deck.append(("SIGKILL", "any moment", partial(self.kill, self._draw.random())))
         if self._rig.front:
             frozen = [*FROZEN_STEPS, *(at for at in posts if at in FROZEN_POST_STEPS)]
             deck += [("SIGSTOP", at, partial(self.freeze_at, at)) for at in some(frozen)]
             deck.append(("A worker joins and leaves", "", self.join_and_leave))
+        return deck
+
+    def _for_commands(self):
+        """They take long beside busy workers, so each is killed at several steps."""
+        changes = self._changes
+        steps = list(islice(self._erase_steps, len(ERASE_STEPS) // ROUNDS if changes else 1))
+        deck = [("SIGKILL of erase", steps, partial(self.erase, steps))]
+        if changes:
+            steps = list(islice(self._apply_steps, len(APPLY_STEPS) // ROUNDS))
+            reword = partial(changes.reword, self._draw.choice(["views", "last_views"]))
+            shorten = partial(self.apply, changes.shorten_retention, ["swap"], "--allow-data-loss")
+            deck.append(("SIGKILL of apply", steps, partial(self.apply, reword, steps)))
+            deck.append(("SIGKILL of apply, for a shorter retention", ["swap"], shorten))
         return deck
 
     def _for_the_store(self, some):
@@ -124,18 +153,23 @@ class Faults:
         time.sleep(chance)
         ready[int(chance * len(ready))].kill()
 
-    def erase(self, step):
-        """Erases people until a run is killed at the step. A run that fails is repeated."""
-        armed = self._workers.folder / "armed" / f"erase: {step}.SIGKILL"
-        with self._armed(f"erase: {step}", signal.SIGKILL):
-            while armed.exists():
+    def erase(self, steps):
+        """Erases people until a run is killed at each step. A run that fails is repeated."""
+        with self._all_armed("erase", steps):
+            while any((self._workers.folder / "armed").glob("erase: *")):
                 users = self._await(self._rig.traffic.recent_users)
                 people = self._draw.sample(users, min(10, len(users)))
                 self._rig.traffic.erased.update(people)
-                self._await(partial(self._erases, people))
+                self._await(partial(self._succeeds, "erase", *map(str, people)))
 
-    def _erases(self, people):
-        process = self._workers.start(0, ["erase", *map(str, people)])
+    def apply(self, edit, steps, *options):
+        """Edits the project, and runs `apply` until it is killed at each step and then ends."""
+        with self._all_armed("apply", steps):
+            edit()
+            self._await(partial(self._succeeds, "apply", *options))
+
+    def _succeeds(self, *command):
+        process = self._workers.start(0, command)
         try:
             self._await(lambda: self._workers.status(process) is not None)
         finally:
@@ -154,6 +188,22 @@ class Faults:
             self._await(lambda: self._workers.ended(extra))
         finally:
             extra.kill()
+
+    def at_random(self, count, struck):
+        """Spoils a changing share of the workers' inserts, and kills one every so often.
+
+        With a small share, faults reach the last steps of a batch. With a large one, the retries.
+        """
+        front, draw = self._rig.front, self._draw
+        while len(struck) < count and not self._rig.failures:
+            front.spoil_at_random(draw.choice(CHANCES))
+            time.sleep(SPELL)
+            for kind, table in front.spoil_at_random(0):
+                struck.append(f"{AT_RANDOM[kind]}, at random")
+                self.spoiled_tables[table] += 1
+            self.kill(draw.random())
+            struck.append("SIGKILL")
+            yield
 
     def restart_store(self):
         self._rig.front.restart()
@@ -241,6 +291,13 @@ class Faults:
         [fired] = self._await(lambda: list((folder / "fired").glob(f"{token}.*")))
         struck.append(int(fired.suffix[1:]))
         fired.unlink()
+
+    @contextmanager
+    def _all_armed(self, work, steps):
+        with ExitStack() as armed:
+            for step in steps:
+                armed.enter_context(self._armed(f"{work}: {step}", signal.SIGKILL))
+            yield
 
     @contextmanager
     def _spoiled(self, kind, **options):

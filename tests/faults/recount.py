@@ -19,6 +19,8 @@ QUERIES = [
     ("viewers", "views", lambda users: len(set(users)), "user", "day", None),
     ("last_prices", "last_views", sum, "price", "hour", None),
     ("line_value", "lines", sum, "cents", "hour", None),
+    ("recent_value", "recent", sum, "price", "day", None),
+    ("viewers", "views", lambda users: len(set(users)), "user", "day", "shop"),
     ("revenue", "payments", sum, "cents", "hour", "segment"),
     ("payers", "payments", lambda users: len(set(users)), "user", "day", None),
 ]
@@ -32,7 +34,7 @@ class Recount:
         self.erased_rejects = set()
         """These are dead letters too if they came before their person's erasure."""
         self._erased = erased
-        self._facts = {"views": {}, "last_views": {}, "lines": {}, "payments": {}}
+        self._facts = {fact: {} for _, fact, *_ in QUERIES}
         products = [json.loads(record.value) for record in records["products"]]
         self._shops = {product["id"]: product["shop"] for product in products}
         self.outcomes["products"]["accepted"] = len(products)
@@ -70,6 +72,7 @@ class Recount:
             return "accepted"
         cents = sum(item["cents"] for item in action["items"])
         self._keep("lines", action["id"], action | {"cents": cents})
+        self._keep("recent", action["id"], action)
         if action["product"] not in self._shops:
             return "parked"
         self._keep("views", action["id"], action | {"shop": self._shops[action["product"]]})

@@ -15,7 +15,8 @@ _forks.set_forkserver_preload(["tests.faults.preload"])
 
 
 class Workers:
-    def __init__(self, rig, count, bug=None):
+    def __init__(self, rig, count, bug=None, kills=()):
+        """The first worker to finish one of the steps in `kills` is killed."""
         self._rig, self._bug = rig, bug
         # An exit status can be read only once, and starting a process reads the others'.
         self._lock = threading.RLock()
@@ -23,6 +24,8 @@ class Workers:
         self.log = self.folder / "workers.log"
         for place in ("armed", "fired"):
             (self.folder / place).mkdir()
+        for step in kills:
+            (self.folder / "armed" / f"{step}.SIGKILL").touch()
         self.processes = [self.start(slot) for slot in range(count)]
         rig.callback(self._kill_all)
         rig.enter_context(repeating(self._revive, 0.1))
@@ -52,7 +55,9 @@ class Workers:
         if status not in (None, 0, -signal.SIGKILL):
             process.reader.join()
             # `run` refuses to start while the broker is away, and leaves that to its supervisor.
-            if process.serving or "Kafka" not in process.last_line:
+            no_broker = not process.serving and "Kafka" in process.last_line
+            # So it does between the edit of a project file and its `apply`.
+            if not (no_broker or "then `tallystream apply`" in process.last_line):
                 self._rig.failures.append(f"A worker ended with {status}: {process.last_line}")
         return status is not None
 

@@ -48,6 +48,7 @@ def test_the_embedded_store_stays_exact_under_kills_and_a_full_disk(fault_run, r
     [
         ("early-commit", "batch: raw", "committed and not stored"),
         ("dropped-mark", "settle: rollup", "differs from the recount"),
+        ("unmarked-retraction", "SIGKILL of erase", "differs from the recount"),
     ],
 )
 @pytest.mark.long(but="early-commit")

@@ -31,6 +31,7 @@ class Traffic:
         self.ticks = self._serial = 0
         self.schemas = {}
         self.erased = set()
+        self.deletes = True
         self.evolve()
 
     def evolve(self):
@@ -77,7 +78,7 @@ class Traffic:
         else:
             action = {
                 "id": self._serial,
-                "kind": draw.choices(["view", "click", "clear"], [85, 10, 5])[0],
+                "kind": draw.choices(["view", "click", "clear"], [85, 10, 5 * self.deletes])[0],
                 "at": int(self._time().timestamp() * 1000),
                 "user": draw.randrange(USERS),
                 # Some are sent in a moment, and every eighth never is.

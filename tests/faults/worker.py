@@ -17,17 +17,21 @@ from pathlib import Path
 import time_machine
 
 from tallystream import cli, retry
+from tallystream.clickhouse import server
 from tallystream.clickhouse.base import Store
 from tallystream.clickhouse.embedded import EmbeddedStore
 from tallystream.ingest.pipeline import Pipeline
+from tallystream.migrate import upgrade
 from tallystream.rollups import settle
-from tallystream.runtime import interrupted_posts, upkeep
+from tallystream.runtime import compacting, interrupted_posts, upkeep
 from tallystream.runtime.intake import Intake
 from tallystream.sources.http import source_id
 from tallystream.sources.kafka.consumer import GroupMember
 from tallystream.sources.kafka.dead_letters import DeadLetters
+from tallystream.storage import mark_merging
 from tallystream.storage.marks import MarkWriter
 from tallystream.storage.raw import RawWriter
+from tallystream.storage.retraction import Retraction
 
 STEPS = {
     "batch": (
@@ -51,7 +55,12 @@ STEPS = {
 }
 ERASE_STEPS = ("erasures", "ledger", "mark opened", "delete", "raw", "rollup")
 POST_STEPS = ("reservations", "keys", "raw", "mark opened", "fact", "rejects", "ledger", "batches")
-BUGS = ("early-commit", "dropped-mark")
+APPLY_STEPS = ("scratch", "claim", "fact", "swap")
+UPGRADE_STEPS = ("claim", "index", "fact", "mark opened", "swap")
+COMPACT_STEPS = ("mark opened", "delete")
+WHOLE = ("post", "erase", "apply", "upgrade")
+"""Work whose steps keep its name, whatever other work it calls."""
+BUGS = ("early-commit", "dropped-mark", "unmarked-retraction")
 SIGNALS = (signal.SIGKILL, signal.SIGSTOP)
 INSERT = re.compile(r"\s*INSERT INTO `?_([a-z]+)(?:[^(]*\(([^)]*))?")
 
@@ -102,7 +111,7 @@ def add_steps():
     def doing(work, owner, function):
         @around(owner, function)
         def _(original, *arguments, **options):
-            if getattr(current, "work", "") == "post":
+            if getattr(current, "work", "") in WHOLE:
                 return original(*arguments, **options)
             current.work = work
             reached("polled")
@@ -124,7 +133,9 @@ def add_steps():
         if insert and insert[1] == "rollup":
             reached("buckets listed")
         original(store, sql, *arguments)
-        if insert:
+        if insert and insert[1] == "applied":
+            reached("swap" if "definition" in sql else "claim")
+        elif insert:
             reached(written(*insert.groups()))
 
     @around(RawWriter, "_write")
@@ -138,6 +149,8 @@ def add_steps():
     doing("batch", Pipeline, "process")
     doing("release", Pipeline, "release")
     doing("settle", settle.Settler, "settle")
+    doing("upgrade", upgrade, "upgrade")
+    doing("compact", compacting, "merge_marks")
     for store in (Store, EmbeddedStore):
         after(store, "write", lambda table, columns, *_: written(kind_of(table), columns))
     after(Store, "delete", lambda *_: "delete")
@@ -149,7 +162,8 @@ def hurry():
     """Shortens the waits, so that more happens between two faults."""
 
     retry.FIRST_WAIT, retry.LONGEST_WAIT = 0.25, 1
-    upkeep.SETTLE = 2
+    upkeep.SETTLE, upkeep.EXPIRE, upkeep.COMPACT = 2, 5, 15
+    mark_merging.MAX_WRITERS = 8
     interrupted_posts.LOOK_SECONDS = 1.5
     settle.MAX_WAIT_SECONDS.update(hour=2, day=4)
 
@@ -170,6 +184,9 @@ def plant(bug):
             kept = {table: hours[1:] or hours for table, hours in touched.items()}
             return original(writer, kept, *rest)
 
+    if bug == "unmarked-retraction":
+        Retraction._open = lambda *_: None
+
 
 def main(folder, log, skew, bug, command):
     """`log` is a pipe, and `skew` the seconds to add to the clock."""
@@ -185,5 +202,9 @@ def main(folder, log, skew, bug, command):
     hurry()
     plant(bug)
     time_machine.travel(time.time() + skew).start()
-    current.work = "erase" if command[0] == "erase" else ""
+    if command[0] == "run":
+        # Only a worker's inserts are spoiled at random. A command would seldom get to its end.
+        server.PROFILE["log_comment"] = "worker"
+    else:
+        current.work = "erase" if command[0] == "erase" else "apply"
     cli.main(command)

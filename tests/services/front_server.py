@@ -4,6 +4,7 @@ import base64
 import email
 import email.policy
 import json
+import random
 import re
 import socket
 import ssl
@@ -48,15 +49,17 @@ CODES_BY_STATUS = {
 }
 STATUS_BY_CODE = {code: status for status, codes in CODES_BY_STATUS.items() for code in codes}
 ENCODINGS = ("zstd", "lz4", "gzip", "deflate")
+RANDOM_CODES = {"partial_insert": (241, 159), "lose_reply": (0,), "error": (252, 242)}
 
 
 class Faults:
     def __init__(self):
         self.armed = []
         self.fired = Counter()
+        self.chance, self.at_random = 0, []
         self._lock = threading.Lock()
 
-    def take(self, sql):
+    def take(self, sql, comment=None):
         """Return the first fault that applies to the statement, or an empty one."""
         with self._lock:
             for fault in self.armed:
@@ -66,6 +69,10 @@ class Faults:
                         fault["times"] -= 1
                     self.fired[fault["kind"]] += 1
                     return fault
+            if comment and INSERT.match(sql) and random.random() < self.chance:
+                kind = random.choice(list(RANDOM_CODES))
+                self.at_random.append((kind, re.search("[a-z]+", INSERT.match(sql)["table"])[0]))
+                return {"kind": kind, "code": random.choice(RANDOM_CODES[kind])}
         return {"kind": None}
 
 
@@ -126,14 +133,17 @@ class Handler(BaseHTTPRequestHandler):
                 text = f"{text} (version {self.server.engine.version} (official build))\n"
                 self.reply(STATUS_BY_CODE.get(code, 500), text.encode(), headers)
 
-    do_GET = do_POST = do_PUT = do_DELETE = serve
+    do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = serve
 
     def control(self, body):
         server = self.server
         report = {}
         match self.command:
             case "GET":
-                report = {"fired": server.faults.fired, "statements": list(server.statements)}
+                report = list(server.statements) if body else server.faults.fired
+            case "PATCH":
+                server.faults.chance = json.loads(body)
+                report, server.faults.at_random = server.faults.at_random, []
             case "POST":
                 server.faults.armed.append(json.loads(body))
             case "DELETE":
@@ -150,7 +160,7 @@ class Handler(BaseHTTPRequestHandler):
         self.server.statements.append(
             {"sql": statement.sql, "settings": statement.settings, "encoding": encoding}
         )
-        fault = self.server.faults.take(statement.sql)
+        fault = self.server.faults.take(statement.sql, statement.settings.get("log_comment"))
         kind = fault["kind"]
         if kind == "slow":
             time.sleep(fault["seconds"])

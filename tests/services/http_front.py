@@ -66,18 +66,25 @@ class Front:
         fault = {"kind": kind, "match": match, "times": times, "seconds": seconds, "code": code}
         self._control("POST", fault)
 
+    def spoil_at_random(self, chance):
+        """Spoil this share of the inserts that have a `log_comment`, until the front restarts.
+
+        Return the kind of each such fault since the last call, and the first word of its table.
+        """
+        return self._control("PATCH", chance)
+
     def heal(self):
         self._control("DELETE")
 
     @property
     def fired(self):
         """How often each kind of fault has struck since the last start or reset."""
-        return self._control("GET")["fired"]
+        return self._control("GET")
 
     @property
     def statements(self):
         """The latest statements received, without data: each one's sql, settings and encoding."""
-        return self._control("GET")["statements"]
+        return self._control("GET", "statements")
 
     def start(self):
         if self._process:

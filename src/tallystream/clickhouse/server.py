@@ -119,7 +119,7 @@ class ServerStore(Store):
         except EngineError as error:
             if error.code != "UNKNOWN_TYPE" or "Arrow" not in str(error):
                 raise
-        # Before 26.4 a server cannot write a UUID or a bare NULL to Arrow, so the local engine does.
+        # Before 26.4 a server writes no UUID or bare NULL to Arrow, so the local engine does.
         described = self.rows(f"DESCRIBE ({sql})")
         columns = ", ".join(f"{name(it['name'])} {it['type']}" for it in described)
         columns = columns.replace("(Nothing)", "(UInt8)")

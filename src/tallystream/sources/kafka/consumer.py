@@ -19,6 +19,7 @@ from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
 from tallystream.batch.model import Batch
 from tallystream.batch.report import Report
 from tallystream.errors import Error, Unavailable
+from tallystream.sources.kafka.bounds import batch_bounds, fetch_bounds
 from tallystream.sources.kafka.buffer import Buffer, ReadyBatch
 from tallystream.sources.kafka.clients import UNREADABLE, explain, is_denied
 from tallystream.sources.kafka.positions import StreamPosition, locate, resume
@@ -98,7 +99,7 @@ class GroupMember:
     ) -> None:
         self._db, self._task, self._store_batch, self._topic = db, task, store, topic
         self._log = log.bind(stream=task.stream)
-        self._consumer = topic.consumer({"error_cb": self._on_error})
+        self._consumer = topic.consumer({**fetch_bounds(db.project), "error_cb": self._on_error})
         self._worker = Worker(task.stream, db.plans[task.stream].private, sleep, db.attempts)
         task.retry_reason = lambda: self._worker.retry_reason
         self._owned: list[int] = []
@@ -195,7 +196,8 @@ class GroupMember:
             return
         task, self._has_begun = self._task, True
         starts = {number: position.next[number] for number in self._owned}
-        stream = self._db.project.streams[task.stream]
+        bounds = batch_bounds(self._db.project, task.stream)
+        stream = self._db.project.streams[task.stream].model_copy(update={"batch": bounds})
         if drain_end := task.drain_end:
             task.drain_end = drain_end.capped_at(position)
         # An epoch that was seen on a message before the check is covered by it.
