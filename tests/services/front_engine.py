@@ -83,6 +83,9 @@ class Engine:
         """Return the output and a summary. With `partly`, an INSERT writes half of its rows."""
         if re.search(r";[\s;]*[^\s;]", re.sub(OPAQUE, " ", statement.sql, flags=FLAGS)):
             raise self.error(62, "Syntax error (Multi-statements are not allowed)")
+        if "DROP PARTITION" in statement.sql and not hasattr(self._anchor, "send_insert"):
+            # In an older chDB, an idle connection holds the parts that it last read.
+            self._idle = {}
         settings = {**statement.settings, **self._shard_filters}
         # Every shard is this engine, which has no port.
         if "system.settings" not in statement.sql:

@@ -14,7 +14,7 @@ class _WithoutPandas:
 
 
 def start_quickly() -> None:
-    sys.meta_path.insert(0, _WithoutPandas())  # type: ignore[arg-type]
+    sys.meta_path.insert(0, _WithoutPandas())
     # NumPy would start threads for linear algebra, which spin while they wait.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Imports and rows make many objects, and reference counting frees nearly all of them.

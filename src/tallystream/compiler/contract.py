@@ -330,7 +330,8 @@ def _single_values(slots: list[Slot], contract: Contract) -> tuple[list[str], di
     for slot in slots:
         if _has_text(slot, contract):
             alike[_read_token("token", "text", slot.field.type, slot, contract)].append(slot.column)
-    arrays, values = [], {}
+    arrays = []
+    values: dict[str, str] = {}
     for index, (read, columns) in enumerate(alike.items()):
         tokens = f"[{', '.join(f'{column}_token' for column in columns)}]"
         texts = f"arrayMap(token -> {_text('token')}, {tokens})"

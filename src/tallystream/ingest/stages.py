@@ -98,7 +98,7 @@ def _find_throwing_rows(engine: Engine, stage: Stage, rows: str) -> dict[int, Fa
     Rows that give an expression the same values are tried once.
     """
     columns = {row["name"] for row in engine.rows(f"DESCRIBE ({rows})")}
-    faults = {}
+    faults: dict[int, Fault] = {}
     for sql, label in reversed(stage.expressions):
         read = "".join(f", {name(it)}" for it in sorted(columns & set(re.findall(r"\w+", sql))))
         distinct = f"SELECT groupArray(_row) AS _alike {read} FROM ({rows}) GROUP BY ALL"
