@@ -13,7 +13,7 @@ _CODECS = {0x82: "lz4_raw", 0x90: "zstd"}
 
 def tables_holding(db, value):
     """In any column of any stored row, also one that a merge would remove."""
-    found = f"position(formatRow('TSV', *), {literal(value)})"
+    found = f"position(formatRow('TSV', *), {literal(value)}) > 0"
     selects = [
         f"SELECT {literal(table)} AS name FROM (SELECT * FROM `{table}`) WHERE {found}"
         for table in db.store.tables()

@@ -103,6 +103,7 @@ def test_snapshots_ignore_the_window_and_outlive_raw_rows(work, db):
         feed_at(work, db, moment, "orders", sent, 2 * day, load_id=f"run-{day}")
     feed_at(work, db, came[-1] + HOUR, "orders", orders(2, "2026-03-11"), 22)
 
+    db.store.execute(f"OPTIMIZE TABLE {db.store.physical('_raw')} FINAL")
     assert db.store.rows("SELECT count() AS kept FROM _raw") == [{"kept": 0}]
     rows = panel(db, "snapshots")
     assert rows == panel(db, "snapshots", end=now() - 1000 * DAY)

@@ -254,8 +254,11 @@ def _select(contract: Contract, fields: list[str], fault: str, detail: str, rows
         kind = slot.type
         if contract.keeps(slot):
             value = f"{slot.column}_read"
-            value = value if kind.optional or kind.item else f"assumeNotNull({value})"
-            outputs.append(f"CAST({value}, {literal(sql_type(kind))}) AS {slot.column}")
+            value = f"CAST({value}, {literal(sql_type(kind if kind.item else kind.nullable))})"
+            if not (kind.optional or kind.item):
+                # An erasure reads the fields of rejected messages, so a bad one must be empty.
+                value = f"ifNull({value}, defaultValueOfTypeName({literal(sql_type(kind))}))"
+            outputs.append(f"{value} AS {slot.column}")
         if slot.route:
             outputs.append(slot.state)
     return f"SELECT {', '.join(outputs)} FROM (SELECT {', '.join(['*', *fields])} FROM ({rows}))"

@@ -77,7 +77,8 @@ class TablePatch(TableRebuild):
         rows.append(self._at_positions(old, f"{redone} WHERE _gone OR ({enters})"))
         rows += [self._at_positions(table, f"{redone} WHERE _gone") for table in index]
         selects = [f"SELECT {key_hash(self._fact)}, {time} FROM {each}" for each in rows]
-        self._store.execute(f"INSERT INTO {name(self._keys.name)} {union(selects)}", UNLIMITED)
+        keys = f"SELECT * FROM ({union(selects)})"
+        self._store.execute(f"INSERT INTO {name(self._keys.name)} {keys}", UNLIMITED)
         times = f"SELECT time AS {time} FROM {name(self._keys.name)}"
         self._times = self._span(self._rows_of_keys(old) if self.indexed else times, time)
 
