@@ -1,23 +1,19 @@
 """Compiles a project: the layout of its tables, and the plan of each stream."""
 
-import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
-from decimal import Decimal
 
 from tallystream.clickhouse.engine import Engine
 from tallystream.compiler.change_values import default_encoding
-from tallystream.compiler.expressions import Expressions, Term, Variable, is_true
+from tallystream.compiler.expressions import Expressions, Term, Variable
 from tallystream.compiler.facts import check_version, fact_layout
 from tallystream.compiler.formulas import compile_formulas
 from tallystream.compiler.layout import (
-    CohortLayout,
     DimensionLayout,
     FactLayout,
     Layout,
-    MetricLayout,
-    StepLayout,
 )
+from tallystream.compiler.metrics import MetricCompiler
 from tallystream.compiler.people import check_person
 from tallystream.compiler.plans import (
     CHANGE_COLUMNS,
@@ -32,20 +28,12 @@ from tallystream.compiler.plans import (
     with_aliases,
 )
 from tallystream.compiler.rank import VERSION_BITS, change_order
-from tallystream.compiler.routes import (
-    RouteCompiler,
-    StreamRules,
-    compile_checks,
-    epoch_warnings,
-    located,
-)
-from tallystream.compiler.stage_builder import StageBuilder
-from tallystream.errors import suggest
-from tallystream.measures import MEASURES
-from tallystream.measures.measure import Measure
-from tallystream.measures.percentile import PERCENT_PLACES, Percentile
+from tallystream.compiler.route_filters import StreamRules
+from tallystream.compiler.route_plan import plan_route
+from tallystream.compiler.routes import RouteCompiler, compile_checks, located
+from tallystream.compiler.stage_builder import StageBuilder, epoch_warnings
 from tallystream.project import elements
-from tallystream.project.facts import Metric, Route
+from tallystream.project.facts import Route
 from tallystream.project.model import Location, Project
 from tallystream.project.privacy import (
     KAFKA_KEY,
@@ -76,14 +64,6 @@ def compile_project(project: Project, engine: Engine, gaps: Gaps | None = None) 
     return _Compiler(project, expressions).run(gaps or {})
 
 
-def _combines_measures(text: str) -> bool:
-    """Whether a measure has arithmetic outside its brackets, as `sum(a) / sum(b)` does."""
-    outside = re.sub(r"""(['"`])(?:\\.|(?!\1)[^\\])*\1""", "", text)
-    while (shorter := re.sub(r"\([^()]*\)", "", outside)) != outside:
-        outside = shorter
-    return "(" not in outside and any(sign in outside for sign in "+-*/")
-
-
 class _Compiler:
     def __init__(self, project: Project, expressions: Expressions) -> None:
         self.project = project
@@ -108,14 +88,15 @@ class _Compiler:
                 c: t.nullable for c, t in fact.columns.items() if c in gaps.get(name, ())
             }
             facts[name] = replace(fact, columns=fact.columns | open_columns)
+        compiler = MetricCompiler(project, self.expressions)
         metrics = {
-            name: self._metric(name, facts[metric.fact])
+            name: compiler.metric(name, facts[metric.fact])
             for name, metric in project.metrics.items()
             if metric.fact
         }
         formulas = compile_formulas(project, metrics)
-        funnels = {name: self._funnel(name, facts) for name in project.funnels}
-        cohorts = {name: self._cohort(name, facts) for name in project.cohorts}
+        funnels = {name: compiler.funnel(name, facts) for name in project.funnels}
+        cohorts = {name: compiler.cohort(name, facts) for name in project.cohorts}
         layout = Layout(
             project.timezone, facts, self.dimensions, metrics, formulas, funnels, cohorts
         )
@@ -259,7 +240,7 @@ class _Compiler:
             name=name,
             contract=contract,
             checks=next(iter(checks.stages()), None),
-            routes=tuple(route.plan(fact, timezone, rules(route)) for route, fact in routes),
+            routes=tuple(plan_route(route, fact, rules(route)) for route, fact in routes),
             feeds=tuple(feeds),
             skip_label=skip_label,
             snapshot=snapshot,
@@ -304,96 +285,3 @@ class _Compiler:
                 taken.delete_untaken(DELETING, IS_DELETE)
         stages = (*taken.stages(), *builder.stages())
         return RoutePlan(f"dimensions.{dimension}", dimension, dimension, stages, (), columns)
-
-    def _over_fact(self, at: Location, text: str, fact: FactLayout) -> Term:
-        scope = {column: Variable(column, kind) for column, kind in fact.columns.items()}
-        with located(self.project, at):
-            term = self.expressions.over_fact(text, scope, measure=at[-1] == "measure")
-            return self.expressions.condition(term) if at[-1] == "where" else term
-
-    def _where(self, at: Location, text: str | None, fact: FactLayout) -> str:
-        return is_true(self._over_fact((*at, "where"), text, fact).sql) if text else "1"
-
-    def _metric(self, name: str, fact: FactLayout) -> MetricLayout:
-        metric, at = self.project.metrics[name], ("metrics", name)
-        where = self._where(at, metric.where, fact)
-        measure = self._measure((*at, "measure"), metric, fact, where)
-        return MetricLayout(fact.name, measure, (metric.measure, metric.where or ""), metric.window)
-
-    def _measure(self, at: Location, metric: Metric, fact: FactLayout, where: str) -> Measure:
-        function, argument = metric.function, metric.argument
-        if _combines_measures(metric.measure):
-            raise self.project.error(
-                at,
-                f"{metric.measure!r} is not one measure. Give each measure a metric of its own, "
-                "and combine those in another, as in `order_value: {formula: revenue / orders}`.",
-            )
-        if function not in MEASURES:
-            choices = suggest(function, MEASURES)
-            raise self.project.error(at, f"{metric.measure!r} is not a measure. {choices}")
-        measure = MEASURES[function]
-        if argument and not measure.accepts:
-            raise self.project.error(
-                at,
-                f"{function} takes no column. Write unique(COLUMN) for distinct values, or add "
-                "`where: COLUMN IS NOT NULL`.",
-            )
-        if not measure.accepts:
-            return measure(where=where)
-        percent = None
-        if measure is Percentile:
-            argument, percent = self._percent(at, argument)
-        if not argument:
-            raise self.project.error(at, f"{function} needs a column. Write {function}(COLUMN).")
-        term = self._over_fact(at, argument, fact)
-        kind = term.type.kind if term.type else "NULL"
-        if term.type is None or kind not in measure.accepts:
-            raise self.project.error(
-                at,
-                f"{function} needs a number, and {argument} is {kind}. Declare the "
-                "field as int, float or decimal(2), or choose another measure.",
-            )
-        if percent is not None:
-            return Percentile(term.sql, term.type, where, term.wide, percent)
-        return measure(term.sql, term.type, where, term.wide)
-
-    def _percent(self, at: Location, arguments: str) -> tuple[str, Decimal]:
-        """Splits the arguments of `percentile`."""
-        found = re.fullmatch(rf"(?as)(.*\S)\s*,\s*(\d+(?:\.\d{{1,{PERCENT_PLACES}}})?)", arguments)
-        if not found or Decimal(found[2]) > 100:
-            raise self.project.error(
-                at,
-                "percentile needs a column, and a number from 0 to 100 with up to "
-                f"{PERCENT_PLACES} places. Write percentile(COLUMN, 95).",
-            )
-        percent = Decimal(found[2])
-        if Decimal("0.9") <= percent < 1:
-            raise self.project.error(
-                at,
-                f"{percent} looks like a share, and percentile takes a percentage. Write "
-                f"percentile({found[1]}, {(percent * 100).normalize():f}).",
-            )
-        return found[1], percent
-
-    def _funnel(self, name: str, facts: dict[str, FactLayout]) -> tuple[StepLayout, ...]:
-        funnel, at = self.project.funnels[name], ("funnels", name)
-        steps = []
-        for index, step in enumerate(funnel.steps):
-            fact = facts[step.fact]
-            if funnel.actor:
-                what = f"column of {fact.name} named"
-                require(self.project, (*at, "actor"), what, funnel.actor, fact.columns)
-            where = self._where((*at, "steps", index), step.where, fact)
-            steps.append(StepLayout(step.name, step.fact, where, step.where or ""))
-        return tuple(steps)
-
-    def _cohort(self, name: str, facts: dict[str, FactLayout]) -> CohortLayout:
-        cohort, at = self.project.cohorts[name], ("cohorts", name)
-        steps = []
-        for key, events in (("start", cohort.start), ("return", cohort.back or cohort.start)):
-            fact = facts[events.fact]
-            what = f"column of {fact.name} named"
-            require(self.project, (*at, "actor"), what, cohort.actor, fact.columns)
-            where = self._where((*at, key), events.where, fact)
-            steps.append(StepLayout(key, fact.name, where, events.where or ""))
-        return CohortLayout(cohort.actor, *steps)

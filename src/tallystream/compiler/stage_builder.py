@@ -18,6 +18,7 @@ from tallystream.compiler.plans import (
     REPLACES,
     RULE_FAILED,
     Fault,
+    Slot,
     Stage,
 )
 from tallystream.compiler.values import convert
@@ -151,3 +152,22 @@ class StageBuilder:
 def passing_deletes(condition: Term) -> Term:
     """A deleting message may lack what a part of `where` reads, and is taken all the same."""
     return replace(condition, sql=f"({DELETING} OR {is_true(condition.sql)})", bare=False)
+
+
+def epoch_warnings(slots: list[Slot]) -> list[tuple[str, str]]:
+    """Notices a recent time in a coarser unit than the declared one. It would be read as 1970."""
+    # A second of the true time is read as this many nanoseconds.
+    coarser = {
+        "ms": {"seconds": 10**6},
+        "us": {"seconds": 10**3, "milliseconds": 10**6},
+        "ns": {"seconds": 1, "milliseconds": 10**3, "microseconds": 10**6},
+    }
+    return [
+        (
+            f"ifNull(toUnixTimestamp64Micro({slot.column}) "
+            f"BETWEEN {10**6 * factor} AND {4 * 10**6 * factor}, false)",
+            f"{slot.name} is read as epoch {slot.field.unit}, but looks like {unit}",
+        )
+        for slot in slots
+        for unit, factor in coarser.get(slot.field.unit or "", {}).items()
+    ]
