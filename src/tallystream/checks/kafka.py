@@ -9,12 +9,11 @@ from confluent_kafka.admin import AclOperation  # type: ignore[attr-defined]
 from tallystream.checks.results import Result, attempt
 from tallystream.checks.store import open_server
 from tallystream.clickhouse.connect import connect_embedded
-from tallystream.clickhouse.quoting import literal, name
 from tallystream.errors import Error
 from tallystream.project.model import Project
 from tallystream.sources.kafka.clients import settings_of
 from tallystream.sources.kafka.topics import Topic
-from tallystream.storage.applied import APPLIED, read_applied
+from tallystream.storage.applied import read_store_id
 
 _attempt = partial(attempt, "kafka")
 
@@ -60,13 +59,10 @@ def _store_id(project: Project) -> str:
     try:
         if project.store.url:
             with closing(open_server(project)) as server:
-                rows = server.rows(f"""
-                    SELECT JSONExtractString(record, {literal("store_id")}) AS id
-                    FROM {name(project.database)}.{APPLIED.name} WHERE id != '' LIMIT 1""")
-            return str(rows[0]["id"]) if rows else ""
+                return read_store_id(server, project.database)
         if not folder.is_dir():
             return ""
         with closing(connect_embedded(folder, project.database)) as store:
-            return read_applied(store).store_id
+            return read_store_id(store, project.database)
     except Error:
         return ""

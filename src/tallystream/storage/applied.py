@@ -10,6 +10,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from tallystream.clickhouse.base import Row, Store, Table
+from tallystream.clickhouse.quoting import name
 from tallystream.clickhouse.types import TIME
 from tallystream.errors import Error, Unavailable
 
@@ -78,6 +79,14 @@ def latest_author(store: Store) -> int:
         SELECT author FROM {APPLIED.name} WHERE JSONHas(record, 'definition')
         ORDER BY revision DESC, author LIMIT 1""")
     return int(rows[0]["author"]) if rows else 0
+
+
+def read_store_id(store: Store, database: str) -> str:
+    """Empty for a store that is not set up. The connection need not be to that database."""
+    rows = store.rows(f"""
+        SELECT JSONExtractString(record, 'store_id') AS id
+        FROM {name(database)}.{APPLIED.name} WHERE id != '' LIMIT 1""")
+    return str(rows[0]["id"]) if rows else ""
 
 
 def all_definitions(store: Store) -> list[dict[str, Any]]:
