@@ -18,6 +18,7 @@ from tallystream.runtime.intake import UNCERTAIN
 from tallystream.sources.http.bodies import read_post
 from tallystream.sources.http.posts import Inbox, NotStored, Post, Receipt, TooLarge
 from tallystream.sources.http.segment import CALLS, read_calls
+from tallystream.storage.database import Database
 from tallystream.web import bodies
 from tallystream.web.deps import BEARER, Context
 from tallystream.web.failures import Failure
@@ -77,7 +78,7 @@ async def post_events(request: Request, stream: str) -> Response:
     secret = _context(request).secret
     if secret and writable_stream(secret, _required(_write_key(request))) != stream:
         raise WrongToken("This token writes to another stream.")
-    check_origin(request, [_settings(request, stream)])
+    check_origin(request, [await _settings(request, stream)])
     inbox, key = _inbox(request, stream), _idempotency_key(request)
     with _intakes(request).memory.share() as share:
         body = await bodies.read_body(request, share)
@@ -94,12 +95,12 @@ async def post_segment(request: Request, call: str) -> Response:
     if call not in CALLS:
         raise HTTPException(404)
     # A key in the header is checked before the body is read.
-    stream = _segment_stream(request, given) if (given := _write_key(request)) else None
+    stream = await _segment_stream(request, given) if (given := _write_key(request)) else None
     key = _idempotency_key(request)
     with _intakes(request).memory.share() as share:
         body = await bodies.read_body(request, share)
         post, given = await _parsing(len(body), lambda: read_calls(call, body, key))
-        stream = stream or _segment_stream(request, given)
+        stream = stream or await _segment_stream(request, given)
         outcomes = await _store(request, stream, _inbox(request, stream), post, share)
         return JSONResponse({"success": True, **outcomes})
 
@@ -114,7 +115,7 @@ async def allow_events(request: Request, stream: str) -> Response:
 
 @router.options(SEGMENT + "{call}", include_in_schema=False)
 async def allow_segment(request: Request, call: str) -> Response:
-    check_origin(request, _segment_streams(request).values())
+    check_origin(request, _segment_streams(_project(request)).values())
     return preflight(request)
 
 
@@ -174,28 +175,38 @@ def _inbox(request: Request, stream: str) -> Inbox:
     return inbox
 
 
-def _settings(request: Request, stream: str) -> Http:
-    settings = _project(request).streams.get(stream)
+async def _check_current(db: Database) -> None:
+    """Before a stream is refused as unknown: if `apply` has just added it, senders must retry."""
+    await asyncio.to_thread(db.check_current)
+
+
+async def _settings(request: Request, stream: str) -> Http:
+    db = _context(request).current()
+    settings = db.project.streams.get(stream)
     if not (settings and settings.http):
+        await _check_current(db)
         raise HTTPException(
             404, f"No stream {stream!r} takes events. A stream does once it has `http: true`."
         )
     return settings.http
 
 
-def _segment_streams(request: Request) -> dict[str, Http]:
-    streams = _project(request).streams.items()
+def _segment_streams(project: Project) -> dict[str, Http]:
+    streams = project.streams.items()
     return {name: it.http for name, it in streams if it.http and it.http.protocol == "segment"}
 
 
-def _segment_stream(request: Request, write_key: str | None) -> str:
+async def _segment_stream(request: Request, write_key: str | None) -> str:
     """Without a secret, the write key is the stream's name, or anything if there is only one."""
-    streams = _segment_streams(request)
+    db = _context(request).current()
+    streams = _segment_streams(db.project)
     if secret := _context(request).secret:
         stream = writable_stream(secret, _required(write_key))
         if stream not in streams:
+            await _check_current(db)
             raise WrongToken(f"This token is for {stream!r}, which has no `http: segment`.")
     elif not streams:
+        await _check_current(db)
         raise HTTPException(404, "No stream takes Segment's calls. Give one `http: segment`.")
     elif write_key in streams or len(streams) == 1:
         stream = write_key if write_key in streams else next(iter(streams))
