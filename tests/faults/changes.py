@@ -49,7 +49,8 @@ class Changes:
         self._rig.traffic.flush()
         command = [sys.executable, "-m", "tallystream", "run", "--drain"]
         environment = os.environ | {"PYTHONPATH": str(folder / "release" / "src")}
-        subprocess.run(command, cwd=folder, env=environment, check=True, capture_output=True)
+        done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
 
     def complete(self):
         """Adds deletes, people, line items, posted events, and a fact with a retention."""
