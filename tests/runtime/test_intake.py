@@ -17,7 +17,9 @@ from tallystream.sources.http import offsets
 from tallystream.sources.http.bodies import read_post
 from tallystream.storage.index_writer import IndexWriter
 from tallystream.storage.ledger import Ledger
+from tallystream.storage.rejects import RejectsTable
 from tallystream.storage.reservations import open_reservations
+from tallystream.storage.row_writer import RowWriter
 from tests.disk import files_holding
 
 PROJECT = """
@@ -110,6 +112,34 @@ def test_an_interrupted_batch_is_accounted_for_and_its_retry_counts_once(work, p
         assert (status.arrived, status.accepted, status.rejected) == (5, 3, 2)
         assert audit(db).failures == []
         assert bool(files_holding(db, EMAIL)) != private
+
+
+@pytest.mark.parametrize("private", [False, True])
+@pytest.mark.parametrize("step", [RowWriter, IndexWriter, RejectsTable])
+def test_a_slow_worker_writes_rows_after_it_was_taken_over_and_then_dies(work, private, step):
+    work.write(PROJECT.format(private=private))
+    with work.open() as db:
+        write, waiting, has_died = step.write, [take_over], threading.Event()
+
+        def stall(*arguments):
+            if waiting:
+                with ThreadPoolExecutor(1) as other:
+                    other.submit(waiting.pop(), db).result()
+                has_died.set()
+            write(*arguments)
+
+        def record(*arguments, write=Ledger.write):
+            if has_died.is_set():
+                raise Killed
+            write(*arguments)
+
+        with patch.object(step, "write", stall), patch.object(Ledger, "write", record):
+            assert send(db, visits(1, 2, "bad")) is None
+        take_over(db)
+        assert ids(db, "visits") == ids(db, "firsts") == [1, 2]
+        status = stream_status(db, "visits")
+        assert (status.accepted, status.rejected) == (2, 1)
+        assert audit(db).failures == []
 
 
 def test_offsets_are_unique_and_in_order_of_arrival(work):

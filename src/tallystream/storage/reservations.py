@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
 
 from tallystream.clickhouse.base import Store, Table
-from tallystream.clickhouse.quoting import literal
+from tallystream.clickhouse.quoting import EPOCH, literal
 from tallystream.clickhouse.types import LABEL, TIME
 
 RESERVATIONS = Table(
@@ -70,8 +70,12 @@ def open_reservations(store: Store, stream: str, since: int = 0) -> list[Reserva
     return [Reservation(**row) for row in rows]
 
 
-def incomplete_offsets(store: Store, stream: str, since: int) -> list[range]:
-    rows = store.rows(f"SELECT first, until FROM {_beyond(stream, since)} AND state = {INCOMPLETE}")
+def incomplete_offsets(
+    store: Store, stream: str, since: int, noted_after: datetime = EPOCH
+) -> list[range]:
+    rows = store.rows(f"""
+        SELECT DISTINCT first, until FROM {_beyond(stream, since)}
+            AND state = {INCOMPLETE} AND at > {literal(noted_after)}""")
     return [range(row["first"], row["until"]) for row in rows]
 
 
