@@ -1,16 +1,18 @@
 """What `run` does: runs the consumers and the upkeep, and follows changes to the project."""
 
 import threading
+from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import ExitStack, suppress
 from functools import partial
 from itertools import repeat
 from pathlib import Path
+from typing import TypeVar
 
 import structlog
 
 from tallystream.batch.attempts import ALL
-from tallystream.clickhouse.errors import EngineError
+from tallystream.clickhouse.errors import EngineError, StoreUnavailable
 from tallystream.errors import Unavailable
 from tallystream.monitoring.state import fed_by
 from tallystream.retry import retry
@@ -21,9 +23,11 @@ from tallystream.runtime.upkeep import upkeep
 from tallystream.runtime.workspace import open_database, reattach
 from tallystream.sources.http.posts import Inbox
 from tallystream.sources.kafka.consumer import Task
+from tallystream.sources.kafka.topics import check_topics
 from tallystream.storage.database import Database, SchemaChanged
 from tallystream.storage.workers import Role
 
+T = TypeVar("T")
 log = structlog.get_logger()
 
 
@@ -66,6 +70,10 @@ class Service:
         waiting = [task.stream for task in self._tasks if task.retry_reason()]
         waiting += [intake.stream for intake in self._posted() if intake.inbox.refusal]
         return [f"The stream {stream} is waiting to retry." for stream in waiting]
+
+    def check_topics(self, stop: threading.Event) -> None:
+        """A mistake in the Kafka settings ends `run` at once, while the store is waited for."""
+        _waiting(partial(check_topics, self.db, self.streams()), StoreUnavailable, stop)
 
     def work(self, stop: threading.Event) -> None:
         try:
@@ -118,9 +126,11 @@ class Service:
 
 
 def open_with_retries(project: Path, held: ExitStack, stop: threading.Event) -> Database:
-    return retry(
-        lambda: held.enter_context(open_database(project)),
-        Unavailable,
-        on_retry=lambda e, wait: log.warning("cannot open the store", why=str(e), retry_in=wait),
-        sleep=stop.wait,
-    )
+    return _waiting(lambda: held.enter_context(open_database(project)), Unavailable, stop)
+
+
+def _waiting(work: Callable[[], T], errors: type[Exception], stop: threading.Event) -> T:
+    def warn(error: Exception, wait: float) -> None:
+        log.warning("cannot open the store", why=str(error), retry_in=wait)
+
+    return retry(work, errors, on_retry=warn, sleep=stop.wait)

@@ -11,7 +11,6 @@ import structlog
 from tallystream.clickhouse.shared import share
 from tallystream.runtime.reporting import reporting
 from tallystream.runtime.service import Service, open_with_retries
-from tallystream.sources.kafka.topics import check_topics
 from tallystream.web.server import serving
 from tallystream.web.tokens import VARIABLE, read_secret
 
@@ -35,7 +34,7 @@ def running(
         held.enter_context(reporting(lambda: service.db, service.roles))
         if service.db.project.embed.origins and not read_secret():
             log.warning("no site can embed the dashboard", fix=f"set {VARIABLE}")
-        check_topics(service.db, service.streams())
+        service.check_topics(stop)
         inbox = service.inbox if consuming else None
         service.url = held.enter_context(
             serving(lambda: service.db, host, port, service.reasons_not_ready, inbox)
