@@ -7,9 +7,11 @@ from unittest.mock import patch
 
 import pytest
 
+from tallystream.clickhouse.parts import merge_fully
 from tallystream.project.loader import load_project
 from tallystream.rollups.settle import Settler
 from tallystream.runtime.workspace import attach
+from tallystream.storage.key_index import index_name
 from tallystream.storage.ledger import Ledger
 from tests.migrate.interruptions import Killed, at, watching
 from tests.storage.notes import PROJECT, assert_exact, note, random_message, removal, view
@@ -59,6 +61,21 @@ def test_a_rebuild_and_an_unload_of_a_fact_with_deletes_give_the_recount(notes):
     assert "deletes." in notes.run("unload", "wrong", before_claim=late)
     assert_exact(notes.db, notes.messages)
     notes.send(some(draw))
+    assert_exact(notes.db, notes.messages)
+
+
+def test_a_displaced_delete_comes_back_although_a_merge_removes_it_during_the_unload(notes):
+    store, index = notes.db.store, index_name(notes.db.fact_table("notes"))
+    store.execute(f"SYSTEM STOP MERGES {index}")
+    notes.send([note(1, 1, 0), note(2, 1, 0)])
+    notes.send([removal(1, 2)])
+    notes.send([removal(1, 3)], "wrong")
+
+    def merge():
+        store.execute(f"SYSTEM START MERGES {index}")
+        merge_fully(store, index)
+
+    notes.run("unload", "wrong", before_claim=merge)
     assert_exact(notes.db, notes.messages)
 
 

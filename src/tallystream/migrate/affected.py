@@ -93,7 +93,9 @@ class AffectedMessages:
         if rebuild.indexed:
             # One element's delete says nothing of the message's other elements.
             alone = f" AND {ELEMENTS} <= 1" if rebuild.has_elements else ""
-            shown.append(_positions(index_name(rebuild.old), f"_deleted AND {_own(route)}{alone}"))
+            # A delete that another has displaced can be merged away before it is copied.
+            deletes = f"_deleted AND {_own(route)}{alone}"
+            shown.append(_positions(index_name(rebuild.old), deletes, final=True))
         return f"""
             SELECT source, partition, block, bitmapAndnot(taken.bits, shown.bits) AS bits
             FROM ({self._in_ledger(_lists(route))}) AS taken

@@ -109,7 +109,7 @@ class TablePatch(TableRebuild):
         deletes = "0"
         if self.indexed:
             index = name(self._old_tables[1])
-            deletes = f"SELECT uniqExact({names(PLACE)}) FROM {index} WHERE _deleted"
+            deletes = f"SELECT uniqExact({names(PLACE)}) FROM {index} FINAL WHERE _deleted"
         [found] = self._store.rows(f"SELECT ({rows}) AS rows, ({deletes}) AS deletes", UNLIMITED)
         return found["rows"], found["deletes"]
 

@@ -303,7 +303,8 @@ class TableRebuild:
             flag = "" if "_deleted" in self.table.columns else ", false AS _deleted"
             return f"SELECT *{flag} FROM {name(self.table.name)} WHERE 0"
         # Under an unchanged key, the new table picks the winning version by itself.
-        table, where = f"{name(self.old)}{'' if only else ' FINAL'}", f"WHERE {only or 1}"
+        final, where = "" if only else " FINAL", f"WHERE {only or 1}"
+        table = f"{name(self.old)}{final}"
         if not self.fact:
             return f"SELECT * FROM {table} {where}"
         was = self._change.before.layout.facts[self.name]
@@ -312,7 +313,7 @@ class TableRebuild:
         selects = [f"SELECT {columns}, materialize(false) AS _deleted FROM {rows}"]
         if was.indexed and self.indexed and not self.rekeyed:
             touched = self._old_filter("_key_hash", in_index=True)
-            index = f"{name(key_index.index_name(self.old))} {touched}"
+            index = f"{name(key_index.index_name(self.old))}{final} {touched}"
             row = [*PLACE, *[INDEX] * was.has_elements]
             deletes = f"{index} {where} AND _deleted LIMIT 1 BY {names(row)}"
             selects.append(f"SELECT {columns}, _deleted FROM {deletes}")
