@@ -2,7 +2,6 @@
 
 import multiprocessing
 import signal
-import sys
 import threading
 
 from tests.faults import worker
@@ -58,12 +57,7 @@ class Workers:
             # `run` refuses to start while the broker is away, and leaves that to its supervisor.
             no_broker = not process.serving and "Kafka" in process.last_line
             # So it does between the edit of a project file and its `apply`.
-            edited = "then `tallystream apply`" in process.last_line
-            # After SIGTERM it gives up on a store that is too slow, which is then like a kill.
-            gave_up = "did not stop within" in process.last_line
-            if gave_up:
-                print(f"Worker {process.pid}: {process.last_line}", file=sys.__stderr__, flush=True)
-            elif not (no_broker or edited):
+            if not (no_broker or "then `tallystream apply`" in process.last_line):
                 self._rig.failures.append(f"A worker ended with {status}: {process.last_line}")
         return status is not None
 

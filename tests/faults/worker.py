@@ -4,6 +4,7 @@ A file in the folder `armed` names a step and a signal. The first worker to fini
 the file to `fired`, and sends itself the signal.
 """
 
+import faulthandler
 import os
 import re
 import signal
@@ -17,6 +18,7 @@ from pathlib import Path
 import time_machine
 
 from tallystream import cli, retry
+from tallystream.cli import run as run_command
 from tallystream.clickhouse import server
 from tallystream.clickhouse.base import Store
 from tallystream.clickhouse.embedded import EmbeddedStore
@@ -168,6 +170,15 @@ def hurry():
     settle.MAX_WAIT_SECONDS.update(hour=2, day=4)
 
 
+def show_slow_stops():
+    """A worker that does not stop in time fails the run, and the log then shows where it waited."""
+
+    @around(run_command, "_give_up")
+    def _(original):
+        faulthandler.dump_traceback()
+        original()
+
+
 def plant(bug):
 
     if bug == "early-commit":
@@ -200,6 +211,7 @@ def main(folder, log, skew, bug, command):
     sys.stdout = os.fdopen(1, "w", buffering=1)  # The old stream may believe that it can seek.
     add_steps()
     hurry()
+    show_slow_stops()
     plant(bug)
     time_machine.travel(time.time() + skew).start()
     if command[0] == "run":
