@@ -106,12 +106,13 @@ class _Planner:
         of_elements = {INDEX: INDEX, ELEMENTS: ELEMENTS, LIST: literal(self._each)}
         if not self._each:
             of_elements = {INDEX: "toInt64(0)", ELEMENTS: "toInt64(1)", LIST: "''"}
+        identifying = route.identifying_columns()
         for index, (column, kind) in enumerate(fact.columns.items()):
             if column in ELEMENT_COLUMNS:
                 columns[column] = of_elements[column]
                 continue
             term = route.columns.get(column, Term("NULL", None))
-            identifies = column in route.identifying_columns()
+            identifies = column in identifying
             if column in CHANGE_COLUMNS and route.changes:
                 term, identifies = Term(column, kind.required, bare=True), True
             columns[column] = self._add(f"_c{index}", column, term, kind, identifies=identifies)
