@@ -15,9 +15,10 @@ from tallystream.audit.targets import targets
 from tallystream.batch import outcomes
 from tallystream.batch.staging import array_of
 from tallystream.clickhouse.quoting import name
-from tallystream.sources.http import positions_at, source_id
+from tallystream.sources.http import positions_at
+from tallystream.sources.retained import messages_at
 from tallystream.storage.database import Database
-from tallystream.storage.ledger import BLOCK_BITS
+from tallystream.storage.ledger import LedgerState
 from tallystream.storage.messages import arrivals
 from tallystream.storage.parked import PARKED
 from tallystream.storage.positions import rows_at, within
@@ -46,10 +47,10 @@ class IncompletePosts:
     def record(self, db: Database, reserved: range, offsets: np.ndarray) -> None:
         """The offsets are noted first, so a worker that has the text either sees the note or is
         seen in the ledger."""
-        if len(_entries_from_rows(db, self._stream, offsets)):
+        if len(self._entries(db, offsets)):
             note = Reservation(reserved.start, reserved.stop, INCOMPLETE)
             write_reservations(db.store, self._stream, [note])
-            _write_entries(db, self._stream, _entries_from_rows(db, self._stream, offsets))
+            _write_entries(db, self._stream, self._entries(db, offsets))
 
     def look(self, db: Database, since: int) -> list[range]:
         """Records the rows that have come since, from a worker that was slow and then died.
@@ -63,10 +64,16 @@ class IncompletePosts:
         if due := [np.arange(it.start, it.stop) for it in looks if looks[it].bit_count() == 1]:
             offsets = np.unique(np.concatenate(due))
             # `InterruptedPosts` has the others, which raw may hold with their text.
-            recorded = db.ledger.states(stream, positions_at(stream, offsets)).revisions >= 0
-            _write_entries(db, stream, _entries_from_rows(db, stream, offsets[recorded]))
+            _write_entries(db, stream, self._entries(db, offsets, only_recorded=True))
         self._looks = looks
         return watched
+
+    def _entries(self, db: Database, offsets: np.ndarray, only_recorded: bool = False) -> pa.Table:
+        state = db.ledger.states(self._stream, positions_at(self._stream, offsets))
+        wanted = np.isin(state.outcomes, (outcomes.UNKNOWN, outcomes.WITHDRAWN, outcomes.ACCEPTED))
+        if only_recorded:
+            wanted &= state.revisions >= 0
+        return _entries_from_rows(db, self._stream, offsets[wanted], state.take(wanted))
 
 
 def _write_entries(db: Database, stream: str, entries: pa.Table) -> None:
@@ -87,18 +94,17 @@ def _write_entries(db: Database, stream: str, entries: pa.Table) -> None:
     )
 
 
-def _entries_from_rows(db: Database, stream: str, offsets: np.ndarray) -> pa.Table:
+def _entries_from_rows(
+    db: Database, stream: str, offsets: np.ndarray, state: LedgerState
+) -> pa.Table:
     """Ledger entries for the offsets that lack an outcome, or a route that has their rows.
 
     An event with no row has not arrived.
     """
-    state = db.ledger.states(stream, positions_at(stream, offsets))
-    wanted = np.isin(state.outcomes, (outcomes.UNKNOWN, outcomes.WITHDRAWN, outcomes.ACCEPTED))
-    offsets, state = offsets[wanted], state.take(wanted)
     positions, accepted = positions_at(stream, offsets), state.outcomes == outcomes.ACCEPTED
     if not len(offsets):
         return positions
-    routes, gained = _recorded_routes(db, stream, offsets[accepted]), set()
+    routes, gained = _recorded_routes(db, stream, positions.filter(accepted)), set()
     for target in targets(db, stream):
         for offset in among(db, target.positions(rows_at(positions)), stream, offsets).tolist():
             if target.route.id not in routes[offset]:
@@ -120,12 +126,10 @@ def _entries_from_rows(db: Database, stream: str, offsets: np.ndarray) -> pa.Tab
     return positions.filter((found != state.outcomes) | np.isin(offsets, list(gained)))
 
 
-def _recorded_routes(db: Database, stream: str, accepted: np.ndarray) -> dict[int, list[str]]:
+def _recorded_routes(db: Database, stream: str, accepted: pa.Table) -> dict[int, list[str]]:
     routes: dict[int, list[str]] = defaultdict(list)
-    for block in np.unique(accepted >> BLOCK_BITS).tolist():
-        own = accepted[accepted >> BLOCK_BITS == block]
-        for row in db.ledger.messages(stream, source_id(stream), 0, block, own).to_pylist():
-            routes[row["offset"]] = row["label"].split(",")
+    for messages in messages_at(db, stream, accepted):
+        routes.update({row["offset"]: row["label"].split(",") for row in messages.to_pylist()})
     return routes
 
 

@@ -16,7 +16,7 @@ from tallystream.storage import resolvable
 from tallystream.storage.database import Database
 from tallystream.storage.ledger import BLOCK_BITS, outcome_entries
 from tallystream.storage.parked import PARKED
-from tallystream.storage.positions import POSITION, at_offsets
+from tallystream.storage.positions import POSITION, at_offsets, by_partition
 from tallystream.storage.raw import RAW
 from tallystream.storage.rejects import REJECTS
 
@@ -43,6 +43,17 @@ def block_messages(
             "revision": found["revision"].cast(pa.int64()),
         }
     )
+
+
+def messages_at(db: Database, stream: str, positions: pa.Table) -> Iterator[pa.Table]:
+    """`block_messages` for those of some positions that the ledger has, a block at a time."""
+    offsets = positions["offset"].to_numpy()
+    for source, partition, rows in by_partition(positions):
+        blocks = offsets[rows] >> BLOCK_BITS
+        for number in np.unique(blocks).tolist():
+            wanted = offsets[rows][blocks == number]
+            if len(found := block_messages(db, stream, (source, partition, number), wanted)):
+                yield found
 
 
 def in_flight(db: Database, stream: str) -> Iterator[pa.Table]:

@@ -8,7 +8,6 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -23,7 +22,7 @@ from tallystream.ingest.text_search import TextSearch
 from tallystream.rollups.definitions import rollups
 from tallystream.rollups.rollup import UNSETTLED
 from tallystream.rollups.settle import Settler
-from tallystream.sources.retained import block_messages
+from tallystream.sources.retained import messages_at
 from tallystream.storage import erased_text
 from tallystream.storage.database import Database
 from tallystream.storage.erased_text import HAS_TEXT, at_positions, mask
@@ -31,7 +30,7 @@ from tallystream.storage.erasures import ERASED, ErasedPeople
 from tallystream.storage.ledger import BLOCK_BITS, outcome_entries
 from tallystream.storage.marks import versions
 from tallystream.storage.parked import PARKED
-from tallystream.storage.positions import POSITION, by_partition
+from tallystream.storage.positions import POSITION
 from tallystream.storage.raw import RAW
 from tallystream.storage.rejects import REJECTS
 
@@ -122,23 +121,13 @@ def _count(db: Database, rows: str) -> int:
     return int(db.store.rows(f"SELECT count() AS n FROM {rows}")[0]["n"])
 
 
-def _in_ledger(db: Database, stream: str, positions: pa.Table) -> Iterator[pa.Table]:
-    """The ledger's entries for those of some positions that it has."""
-    offsets, known = positions["offset"].to_numpy(), set(db.ledger.blocks(stream))
-    for source, partition, rows in by_partition(positions):
-        for number in np.unique(offsets[rows] >> BLOCK_BITS).tolist():
-            if (block := (source, partition, number)) in known:
-                messages = block_messages(db, stream, block)
-                yield messages.filter(np.isin(messages["offset"].to_numpy(), offsets[rows]))
-
-
 def _skip_in_ledger(db: Database, stream: str, findings: Findings) -> None:
     # A message that is parked cannot wait without its text.
     withheld = distinct(findings.withheld[stream])
     parked = db.ledger.states(stream, withheld).outcomes == outcomes.PARKED
     positions = distinct([*findings.erased[stream], withheld.filter(parked)])
     with db.store.engine() as engine:
-        for messages in _in_ledger(db, stream, positions):
+        for messages in messages_at(db, stream, positions):
             stays = pc.equal(messages["outcome"], outcomes.WITHDRAWN)
             messages = messages.filter(pc.invert(pc.or_(stays, _is_erased(messages))))
             entries = {column: messages[column] for column in (*POSITION, "load_id")}
