@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 
 from tallystream.clickhouse.engine import Engine
 from tallystream.clickhouse.errors import EngineError, StoreUnavailable
+from tallystream.clickhouse.statements import Settings, assignments
 
 MAX_BYTES = 2**30
 _OUT_OF_MEMORY = ("MEMORY_LIMIT_EXCEEDED", "CANNOT_ALLOCATE_MEMORY")
@@ -24,8 +25,9 @@ def limit(engine: Engine) -> int:
     return min(MAX_BYTES, engine.total_memory // 4 or MAX_BYTES)
 
 
-def limited(engine: Engine, select: str) -> str:
-    return f"{select} SETTINGS max_memory_usage = {limit(engine)}"
+def limited(engine: Engine, select: str, settings: Settings | None = None) -> str:
+    limit_and_others = {"max_memory_usage": limit(engine), **(settings or {})}
+    return f"{select} SETTINGS {assignments(limit_and_others)}"
 
 
 def is_too_large(error: EngineError) -> bool:

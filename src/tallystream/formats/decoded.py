@@ -10,9 +10,12 @@ from tallystream.batch.staging import array_of
 from tallystream.clickhouse import memory
 from tallystream.clickhouse.engine import Engine
 from tallystream.clickhouse.errors import EngineError
+from tallystream.clickhouse.statements import Settings
 from tallystream.compiler.plans import NOT_AN_OBJECT, Fault
 
 _TOO_LARGE = Fault(NOT_AN_OBJECT, "", "needs too much memory to parse")
+_QUICK_TO_PLAN: Settings = {"query_plan_enable_optimizations": 0}
+"""For the full contract, which most often has a few bad messages to read."""
 
 
 class Decoded:
@@ -41,13 +44,13 @@ class Decoded:
         def add(first: int, until: int) -> None:
             # A failed insert can leave some of its rows.
             part = rows if until - first == len(rows) else self.missing(rows[first:until])
-            self._add(select(part))
+            self._add(select(part), _QUICK_TO_PLAN)
 
         for index, _ in memory.failures(add, len(rows), memory.is_too_large):
             self.faults[int(rows[index])] = _TOO_LARGE
 
-    def _add(self, select: str) -> None:
-        select = memory.limited(self.engine, select)
+    def _add(self, select: str, settings: Settings | None = None) -> None:
+        select = memory.limited(self.engine, select, settings)
         if self.created:
             self.engine.execute(f"INSERT INTO {self.table} {select}")
         else:
