@@ -127,7 +127,7 @@ def test_times_as_languages_print_them(engine):  # noqa: F811
 
 
 def test_a_shape_learnt_from_plain_times_leaves_the_others_to_the_full_select(engine):  # noqa: F811
-    texts = ["2026-03-01T12:30:00Z", "2026-03-01T9:30:00-03", *chain(*PRINTED.values()), *NO_TIMES]
+    texts = ["2026-03-01T12:30:00", "2026-03-01T9:30:00-03", *chain(*PRINTED.values()), *NO_TIMES]
     messages = [json.dumps({"t": text, "all": [text]}).encode() for text in texts]
     contract = contract_of({"t": "timestamp", "all": "array(timestamp)"})
     staged(engine, messages)
@@ -142,6 +142,32 @@ def test_a_shape_learnt_from_plain_times_leaves_the_others_to_the_full_select(en
     )
     assert 5 < len(fast) < len(full) / 2
     assert [row for row in fast if row not in full] == []
+
+
+def test_a_shape_learnt_from_times_with_offsets_agrees_with_the_full_select(engine):  # noqa: F811
+    draw = random.Random(18)
+    parts = [
+        ["1899", "1900", "1969", "2024", "2026", "2100", "2299", "2300"],
+        ["-01-01", "-02-29", "-03-08", "-04-31", "-11-01", "-12-31"],
+        ["T00:00:00", "T02:30:00", "T01:30:59", "T23:59:59", "T24:00:00", " 12:00:00"],
+        ["", ".5", ".999999", ".9999999", ".123456789012345678901234567890"],
+        ["Z", "+00:00", "-00:00", "+05:45", "-23:59", "+23:59", "+24:00", "z", ""],
+    ]
+    texts = ["2026-03-01T12:30:00Z", *("".join(map(draw.choice, parts)) for _ in range(3000))]
+    messages = [json.dumps({"t": it, "all": [it]}).encode() for it in [*texts, 1772368200, True]]
+    staged(engine, messages)
+    rows = f"SELECT * FROM {STAGED}"
+    shown = "SELECT _row, _fault, if(_fault > 0, '', toString((_v0, _v1))) AS times FROM"
+    for zone, coerce, any_order in [("UTC", False, False), ("America/Chicago", True, True)]:
+        contract = contract_of({"t": "timestamp", "all": "array(timestamp)"}, zone, coerce=coerce)
+        select = fast_select(
+            contract, learn_shape(contract, messages[:1]), rows, any_order=any_order
+        )
+        fast = engine.rows(f"{shown} ({select})")
+        full = {it["_row"]: it for it in engine.rows(f"{shown} ({full_select(contract, rows)})")}
+        assert 500 < len(fast) < len(full) / 2
+        assert any(row["_fault"] for row in fast)
+        assert [row for row in fast if row != full[row["_row"]]] == []
 
 
 def test_the_streams_zone_settles_a_missing_or_ambiguous_one(engine):  # noqa: F811

@@ -22,7 +22,7 @@ from tallystream.compiler.plans import (
     Fault,
     Slot,
 )
-from tallystream.compiler.values import as_text, convert, from_text, when
+from tallystream.compiler.values import as_text, convert, from_text, from_zoned_time, when
 from tallystream.project.types import Type
 
 MAX_BYTES = 4 * 2**20
@@ -83,6 +83,8 @@ class DecodedValue:
     """For a field with an `encoding`, whether the text was a JSON string."""
     printed_times: bool = True
     """False if the decoder has proved that no text is a time in another form than ISO 8601."""
+    zoned_times: bool = False
+    """True if the decoder has proved that every text matches `values.ZONED_TIME`."""
 
 
 PRESENT = DecodedValue("''", Type("string"))
@@ -119,7 +121,6 @@ def first_true(conditions: list[str]) -> str:
 
 def typed_select(contract: Contract, rows: str, decoded: Mapping[str, DecodedValue]) -> str:
     """For rows whose keys a decoder has proved right. `decoded` is keyed by slot column."""
-    # The engine takes longer to plan a test than to run it, so those that cannot hold are left out.
     proved = {*_BODY_FAULTS, _HAS_EXTRA}
 
     def read(slot: Slot, column: str) -> list[str]:
@@ -132,9 +133,7 @@ def typed_select(contract: Contract, rows: str, decoded: Mapping[str, DecodedVal
         return _from_decoded(slot, decoded[column], contract)
 
     fields = _fields(contract, read)
-    proved |= set(map(_unless_delete, proved))
-    fault = first_true(["false" if test in proved else test for test, _ in _conditions(contract)])
-    return _select(contract, fields, fault, "''", rows)
+    return _select(contract, fields, _first_fault(contract, proved), "''", rows)
 
 
 def full_select(contract: Contract, rows: str) -> str:
@@ -159,7 +158,9 @@ def full_select(contract: Contract, rows: str) -> str:
         return _from_envelope(slot, contract)
 
     fields = _fields(contract, read)
-    fault = first_true([test for test, _ in _conditions(contract)])
+    # A field's key can be repeated only inside a nested object. `_repeated` has the others.
+    flat = (it for it in contract.slots if len(it.keys) < 2 and not it.field.aliases)
+    fault = _first_fault(contract, {f"{slot.state} = {REPEATED}" for slot in flat})
     inner = f"SELECT *, {', '.join([*parsed, *tokens, *shape])} FROM ({_documents(rows)})"
     inner = f"SELECT {', '.join(['*', *arrays])} FROM ({inner})"
     return _select(contract, fields, fault, "arrayConcat(_repeated, _extra)[1]", inner)
@@ -202,6 +203,12 @@ def _conditions(contract: Contract) -> list[tuple[str, Fault]]:
         own = [(t if f.field in needed else _unless_delete(t), f) for t, f in own]
     keys = [case for case in own if case[1].kind == KEYSET_MISMATCH]
     return [*_BODY_FAULTS.items(), *keys, (_HAS_EXTRA, _EXTRA_KEY), *own[len(keys) :]]
+
+
+def _first_fault(contract: Contract, impossible: set[str]) -> str:
+    """The engine takes longer to plan a test than to run it, so `impossible` ones are left out."""
+    left_out = impossible | set(map(_unless_delete, impossible))
+    return first_true(["false" if test in left_out else test for test, _ in _conditions(contract)])
 
 
 def _unless_delete(test: str) -> str:
@@ -367,6 +374,9 @@ def _from_token(
         cases.append(f"notEmpty({_repeats(objects[slot.keys[:depth]])}), {REPEATED}")
         cases.append(f"NOT ({parent} IN ('', 'null') OR startsWith({parent}, '{{')), {no_value}")
     cases.append(f"{token} = '', {OK if kind.optional else MISSING}")
+    if value == "''" and slot.type.optional:
+        # Nothing reads this field and any value will do. This is quicker to plan than `_field`.
+        return [f"'' AS {slot.column}_read", f"{_first_state(cases)} AS {slot.state}"]
     cases.append(f"{token} = 'null', {OK if slot.type.optional else no_value}")
     if kind.item:
         cases.append(f"NOT startsWith({token}, '['), {INVALID}")
@@ -452,6 +462,8 @@ def _from_decoded(slot: Slot, decoded: DecodedValue, contract: Contract) -> list
     kind = slot.field.type
 
     def read(value: str, source: Type, wanted: Type) -> str:
+        if decoded.zoned_times:
+            return from_zoned_time(value)
         if slot.encoding and source.kind == "int":
             return from_integer(slot.encoding, value, wanted, contract.timezone)
         if slot.encoding:
@@ -485,5 +497,8 @@ def _field(slot: Slot, value: str, cases: list[str]) -> list[str]:
         invalid = f"arrayExists(x -> isNull(x), {items})"
     else:
         columns, invalid = [f"{value} AS {read}"], f"isNull({read})"
-    state = f"multiIf({', '.join([*cases, f'{invalid}, {INVALID}', str(OK)])})"
-    return [*columns, f"toUInt8({state}) AS {slot.state}"]
+    return [*columns, f"{_first_state([*cases, f'{invalid}, {INVALID}'])} AS {slot.state}"]
+
+
+def _first_state(cases: list[str]) -> str:
+    return f"toUInt8(multiIf({', '.join(cases)}, {OK}))"

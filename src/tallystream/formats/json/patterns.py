@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 
 from tallystream.compiler.printed_times import PLAIN_TIME
+from tallystream.compiler.values import ZONED_TIME
 
 UNREAD_NESTING = 8
 """How deep a value that the contract does not read may be, where keys come in any order."""
@@ -18,6 +19,7 @@ TOKENS = {
     "string": _STRING,
     # No such string is a time in another form than ISO 8601.
     "plain time": rf'"(?:{PLAIN_TIME})"',
+    "zoned time": rf'"{ZONED_TIME}"',
     "bool": "true|false",
     "null": "null",
     "integer": _INTEGER,

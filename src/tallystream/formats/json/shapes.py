@@ -26,6 +26,7 @@ from tallystream.compiler.contract import (
 )
 from tallystream.compiler.plans import Contract, Slot
 from tallystream.compiler.printed_times import PLAIN_TIME, is_printed_time
+from tallystream.compiler.values import ZONED_TIME
 from tallystream.formats.json import patterns
 from tallystream.formats.json.patterns import TOKENS, any_value, either, list_of
 from tallystream.project.types import Type
@@ -40,6 +41,7 @@ MAX_PATTERN = 400_000
 
 Path = tuple[str, ...]
 _is_plain_time = re.compile(PLAIN_TIME, re.ASCII).fullmatch
+_is_zoned_time = re.compile(ZONED_TIME, re.ASCII).fullmatch
 _VERBATIM = ("string", "bool", "null", "integer", "fraction")
 _SIMPLE_KEY = frozenset(map(chr, range(32, 0x250))) - set('"\\`')
 
@@ -52,13 +54,14 @@ class Shape:
     types: set[type] = field(default_factory=set)
     nesting: int = 0
     printed_times: bool = False
+    only_zoned_times: bool = True
 
     def learn(self, value: Any, path: Path, contract: Contract) -> None:
         self.types.add(type(value))
         self.nesting = max(self.nesting, _nesting(value))
-        texts = (
-            it for it in (value if isinstance(value, list) else [value]) if isinstance(it, str)
-        )
+        items = value if isinstance(value, list) else [value]
+        texts = [item for item in items if isinstance(item, str)]
+        self.only_zoned_times &= all(map(_is_zoned_time, texts))
         self.printed_times |= any(not _is_plain_time(it) and is_printed_time(it) for it in texts)
         if isinstance(value, list):
             self.types.update(map(type, value))
@@ -169,18 +172,15 @@ class _Builder:
         places = ((*path, key) for key in self.contract.children[path])
         return [it[-1] for it in places if self._required(it) or self._typed_array(it)]
 
-    def _under(self, path: Path) -> list[Slot]:
-        return self._slots[path]
-
     def _required(self, path: Path) -> bool:
-        return any(not s.field.type.optional and s.binds for s in self._under(path))
+        return any(not s.field.type.optional and s.binds for s in self._slots[path])
 
     def _typed_array(self, path: Path) -> bool:
         """The typed parser cannot tell an absent array from an empty one."""
-        return any(s.field.type.item and not s.field.type.optional for s in self._under(path))
+        return any(s.field.type.item and not s.field.type.optional for s in self._slots[path])
 
     def _value(self, seen: Shape, path: Path, parsed: str) -> tuple[str, str] | None:
-        slots = [slot for slot in self._under(path) if slot.keys == path]
+        slots = [slot for slot in self._slots[path] if slot.keys == path]
         kinds = {slot.field.type.kind for slot in slots}
         if path in self.contract.children:
             if any(self.contract.keeps(slot) for slot in slots) or kinds - {"object", "any"}:
@@ -209,16 +209,13 @@ class _Builder:
 
     def _field(self, slots: list[Slot], seen: Shape, parsed: str) -> tuple[str, str]:
         slot, kind = slots[0], slots[0].field.type
-        plain_times = (kind.item or kind).kind == "timestamp" and not seen.printed_times
         if kind.item:
-            item, element = self._single(
-                slots, *self._forms(kind.item, slot, seen), parsed, plain_times
-            )
+            item, element = self._typed(slots, kind.item, seen, parsed)
             single = self.carriers[slot.column]
             self._carry(slots, replace(single, type=Type("array", item=single.type)))
             return rf"\[{list_of(item)}\]", f"Array({element[len('Nullable(') : -1]})"
         if kind.kind not in ("array", "object", "any"):
-            return self._single(slots, *self._forms(kind, slot, seen), parsed, plain_times)
+            return self._typed(slots, kind, seen, parsed)
         read = any(self.contract.keeps(s) or s.field.pattern for s in slots)
         tokens = _VERBATIM if read else ("string", "bool", "null", "number")
         if kind.kind == "any":
@@ -232,6 +229,16 @@ class _Builder:
             return either([pattern, "null"]) if kind.kind == "any" else pattern, ""
         self._carry(slots, DecodedValue(parsed, Type("string")))
         return pattern, "Nullable(String)"
+
+    def _typed(self, slots: list[Slot], kind: Type, seen: Shape, parsed: str) -> tuple[str, str]:
+        """A single value that all of `slots` read as this type."""
+        is_time = kind.kind == "timestamp"
+        special = any(it.encoding or it.field.unit or it.field.pattern for it in slots)
+        if is_time and seen.only_zoned_times and str in seen.types and not special:
+            self._carry(slots, DecodedValue(parsed, Type("string"), zoned_times=True))
+            return TOKENS["zoned time"], "Nullable(String)"
+        tokens, source = self._forms(kind, slots[0], seen)
+        return self._single(slots, tokens, source, parsed, is_time and not seen.printed_times)
 
     def _forms(self, kind: Type, slot: Slot, seen: Shape) -> tuple[tuple[str, ...], Type]:
         """The tokens to admit for a single value, and the type to parse them as."""
