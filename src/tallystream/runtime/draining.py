@@ -19,7 +19,7 @@ from tallystream.runtime.compacting import compact
 from tallystream.runtime.consuming import consume
 from tallystream.runtime.loading import checked_load_id, release_parked
 from tallystream.runtime.reporting import reporting
-from tallystream.runtime.threads import run_in_threads
+from tallystream.runtime.threads import map_in_threads, run_in_threads
 from tallystream.runtime.workspace import open_database
 from tallystream.sources.kafka.consumer import DrainEnd, Task
 from tallystream.sources.kafka.positions import resume
@@ -74,7 +74,7 @@ def drain_database(
     began = datetime.now(UTC)
     with reporting(lambda: db, lambda _: roles):
         check_topics(db, chosen)
-        tasks = [_task(db, stream, load_id) for stream in chosen]
+        tasks = map_in_threads(partial(_task, db, load_id), chosen)
         _consume_all(db, tasks, stop)
     write_reports(db.store, [WorkerReport(name, DRAINED, "drained", began) for name in chosen])
     release_parked(db)
@@ -103,7 +103,7 @@ def _continuous(db: Database) -> list[str]:
     raise UsageError(f"Every stream is on demand. Name those to drain: {', '.join(with_topic)}.")
 
 
-def _task(db: Database, stream: str, load_id: str) -> Task:
+def _task(db: Database, load_id: str, stream: str) -> Task:
     with Topic.of(db, stream) as topic:
         position = resume(db, stream, topic)
     end = DrainEnd(position.source, {number: held.stable for number, held in position.held.items()})

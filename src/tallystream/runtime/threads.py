@@ -2,12 +2,14 @@
 
 import gc
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent import futures
 from contextlib import contextmanager
+from typing import TypeVar
 
 from tallystream.sources.kafka.buffer import CHUNK
 
+T = TypeVar("T")
 Job = Callable[[threading.Event], None]
 """Works until it is done, or the event is set."""
 
@@ -26,6 +28,12 @@ def run_in_threads(jobs: Sequence[Job], stop: threading.Event) -> None:
                     halt.set()
         finally:
             halt.set()
+
+
+def map_in_threads(work: Callable[[str], T], streams: Iterable[str]) -> list[T]:
+    """For work on each stream that mostly waits for Kafka. Raises the first stream's failure."""
+    with futures.ThreadPoolExecutor(8, "streams") as pool:
+        return list(pool.map(work, streams))
 
 
 @contextmanager
