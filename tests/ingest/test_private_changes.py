@@ -5,7 +5,7 @@ import re
 import pytest
 
 from tallystream.compiler import copies
-from tallystream.runtime.loading import release_parked
+from tallystream.runtime.load_steps import release_parked
 from tests.ingest.traces import ADDRESS, AT, files_that_show, tables_that_show
 
 SHARED = """

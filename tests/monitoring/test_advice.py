@@ -17,7 +17,7 @@ from ruamel.yaml import YAML
 
 from tallystream.rollups.settle import Settler
 from tallystream.runtime import workspace
-from tallystream.runtime.loading import release_parked
+from tallystream.runtime.load_steps import release_parked
 from tallystream.web.server import serving
 from tests.formats.avro import MILLIS, record
 

@@ -188,7 +188,7 @@ def test_a_private_pipe_stays_in_memory_up_to_a_limit(monkeypatch):
 
 def test_memory_does_not_grow_with_the_file(work):
     class Counting:
-        def process(self, batch, reprocess):
+        def process(self, batch):
             return Report(accepted=len(batch))
 
     work.write(PROJECT.replace("rows: 4", "bytes: 1000000"))

@@ -14,6 +14,7 @@ from weakref import WeakValueDictionary
 
 from tallystream.clickhouse.base import BY_NAME, ONE_BLOCK, Store
 from tallystream.clickhouse.engine import Engine
+from tallystream.clickhouse.parts import clear_old_parts
 from tallystream.clickhouse.quoting import literal, name, names
 from tallystream.clickhouse.statements import Settings, assignments
 from tallystream.errors import Error
@@ -168,15 +169,9 @@ class EmbeddedStore(Store):
             engine.insert(statement, data, "Native")
 
     def delete(self, table: str, condition: str, *, rewrite: bool = True) -> None:
-        """Also removes the old files, which the engine would do only after some minutes."""
         super().delete(table, condition, rewrite=rewrite)
-        if not rewrite:
-            return
-        alter = f"ALTER TABLE {name(table)}"
-        self.execute(f"{alter} MODIFY SETTING old_parts_lifetime = 0")
-        # Dropping a partition clears old parts at once, also when there is no such partition.
-        self.execute(f"{alter} DROP PARTITION ID 'none'")
-        self.execute(f"{alter} RESET SETTING old_parts_lifetime")
+        if rewrite:
+            clear_old_parts(self, table)
 
     def freeze(self) -> str:
         """Copies the tables, as they are between two statements, to a new database that it names.

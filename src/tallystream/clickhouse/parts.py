@@ -39,7 +39,7 @@ def remove_deleted_rows(store: Store, tables: list[str]) -> None:
             )
         # Each table's statements mostly wait for its running reads and merges.
         with ThreadPoolExecutor() as pool:
-            list(pool.map(partial(_clear_old_parts, store), {table for table, _ in old}))
+            list(pool.map(partial(clear_old_parts, store), {table for table, _ in old}))
         if old := old & _parts(store, tables, "NOT active"):
             time.sleep(0.2)
 
@@ -59,7 +59,8 @@ def drop_detached_part(store: Store, table: str, part: str) -> None:
     )
 
 
-def _clear_old_parts(store: Store, table: str) -> None:
+def clear_old_parts(store: Store, table: str) -> None:
+    """Removes the files of replaced parts, which the engine would do only after some minutes."""
     alter = f"ALTER TABLE {store.physical(table)}"
     store.execute(f"{alter} MODIFY SETTING old_parts_lifetime = 0")
     # Dropping a partition clears old parts at once, also when there is no such partition.

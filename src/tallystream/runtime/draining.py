@@ -12,12 +12,9 @@ import structlog
 
 from tallystream.clickhouse.shared import share
 from tallystream.errors import Error, UsageError
-from tallystream.ingest.expiry import drop_expired
 from tallystream.logs import configure_logs
-from tallystream.rollups.settle import Settler
-from tallystream.runtime.compacting import compact
 from tallystream.runtime.consuming import consume
-from tallystream.runtime.loading import checked_load_id, release_parked
+from tallystream.runtime.load_steps import checked_load_id, finish_load
 from tallystream.runtime.reporting import reporting
 from tallystream.runtime.threads import map_in_threads, run_in_threads
 from tallystream.runtime.workspace import open_database
@@ -77,10 +74,7 @@ def drain_database(
         tasks = map_in_threads(partial(_task, db, load_id), chosen)
         _consume_all(db, tasks, stop)
     write_reports(db.store, [WorkerReport(name, DRAINED, "drained", began) for name in chosen])
-    release_parked(db)
-    drop_expired(db)
-    compact(db)
-    Settler(db).settle(everything=True)
+    finish_load(db)
     structlog.get_logger().info("drained", streams=chosen, load_id=load_id)
     return [_result(task) for task in tasks]
 

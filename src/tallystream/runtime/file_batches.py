@@ -123,7 +123,7 @@ class FileBatches:
         if not is_missing.any():
             return
         new = batch if is_missing.all() else batch.take(np.flatnonzero(is_missing))
-        report = self._pipeline.process(new, reprocess=False)
+        report = self._pipeline.process(new)
         if len(parts) == 1:
             parts[0].loaded.report += report
             return

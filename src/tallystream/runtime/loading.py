@@ -1,12 +1,10 @@
 """Runs a load: reads and identifies each file, and gives its lines to the batch path."""
 
 import io
-import secrets
 import shlex
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 from tempfile import SpooledTemporaryFile
@@ -15,19 +13,17 @@ from typing import BinaryIO
 import structlog
 
 from tallystream.batch.model import JSON
-from tallystream.errors import Error, Unavailable, UsageError
+from tallystream.errors import Error, Unavailable
 from tallystream.formats.base import FileOptions, StreamContract
 from tallystream.formats.chunks import CHUNK_BYTES
 from tallystream.formats.json.wrapped import likely_records, records_with
 from tallystream.formats.known import FORMATS, format_of_file
 from tallystream.formats.records import read_chunks, unpacked
-from tallystream.ingest.expiry import drop_expired
 from tallystream.ingest.pipeline import Pipeline
 from tallystream.logs import configure_logs
 from tallystream.project.elements import at_keys
-from tallystream.rollups.settle import Settler
-from tallystream.runtime.compacting import compact
 from tallystream.runtime.file_batches import FileBatches, Loaded, OnCopy
+from tallystream.runtime.load_steps import checked_load_id, finish_load
 from tallystream.runtime.workspace import open_database
 from tallystream.sources.files.edited_copies import Original, ScannedFile
 from tallystream.sources.files.identity import first_digests, scan_lines
@@ -96,13 +92,6 @@ def load(
     ]
 
 
-def checked_load_id(given: str | None) -> str:
-    """The id that a user gave, or a new one."""
-    if given is not None and not (given.strip() and given.isprintable()):
-        raise UsageError(f"{given!r} cannot be a load id. Give some printable text.")
-    return given or f"load-{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
-
-
 def load_files(
     db: Database,
     stream: str,
@@ -127,10 +116,7 @@ def load_files(
             advance = partial(progress, index)
             advance(0)
             loaded.append(load.add(path, advance))
-    release_parked(db)
-    drop_expired(db)
-    compact(db)
-    Settler(db).settle(everything=True)
+    finish_load(db)
     return loaded
 
 
@@ -268,11 +254,3 @@ def commonest_rejects(db: Database, stream: str, load_id: str) -> list[str]:
         f", as at {files[row['file']]['name']}:{row['line']}"
         for row in rows
     ]
-
-
-def release_parked(db: Database) -> None:
-    """A load can bring the dimension rows that other messages wait for."""
-    for stream, plan in db.plans.items():
-        if plan.parks:
-            with Pipeline(db, stream) as pipeline:
-                pipeline.release()

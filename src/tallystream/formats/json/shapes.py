@@ -104,13 +104,13 @@ def fast_select(
     inner = f"""SELECT *, assumeNotNull(_value) AS _body, {parsed} AS _parsed FROM ({rows})
         WHERE {every("isNotNull(_value)", *proofs, *builder.key_checks)}"""
     absent = DecodedValue("CAST(NULL, 'Nullable(String)')", Type("string"), printed_times=False)
-    carriers = {slot.column: builder.carriers.get(slot.column, absent) for slot in contract.slots}
+    decoded = {slot.column: builder.decoded.get(slot.column, absent) for slot in contract.slots}
     for slot in contract.slots:
-        if slot.field.type.item and slot.column not in builder.carriers:
-            carriers[slot.column] = DecodedValue(
+        if slot.field.type.item and slot.column not in builder.decoded:
+            decoded[slot.column] = DecodedValue(
                 "emptyArrayString()", Type("array", item=absent.type)
             )
-    return typed_select(contract, inner, carriers)
+    return typed_select(contract, inner, decoded)
 
 
 def _is_simple(key: str) -> bool:
@@ -130,7 +130,8 @@ class _Builder:
 
     def __init__(self, contract: Contract) -> None:
         self.contract = contract
-        self.carriers: dict[str, DecodedValue] = {}
+        self.decoded: dict[str, DecodedValue] = {}
+        """By a slot's column, how to read its value from the parsed message."""
         self.key_checks: list[str] = []
         """Conditions on a message's keys that the pattern does not prove."""
         self._slots: dict[Path, list[Slot]] = defaultdict(list)
@@ -188,7 +189,7 @@ class _Builder:
             found = self.object(seen, path, parsed)
             keys = ", ".join(map(literal, path))
             present = f"if(JSONHas(_body, {keys}), '', NULL)"
-            self._carry(
+            self._set_decoded(
                 slots, PRESENT if self._required(path) else DecodedValue(present, Type("string"))
             )
         elif not slots:
@@ -211,8 +212,8 @@ class _Builder:
         slot, kind = slots[0], slots[0].field.type
         if kind.item:
             item, element = self._typed(slots, kind.item, seen, parsed)
-            single = self.carriers[slot.column]
-            self._carry(slots, replace(single, type=Type("array", item=single.type)))
+            single = self.decoded[slot.column]
+            self._set_decoded(slots, replace(single, type=Type("array", item=single.type)))
             return rf"\[{list_of(item)}\]", f"Array({element[len('Nullable(') : -1]})"
         if kind.kind not in ("array", "object", "any"):
             return self._typed(slots, kind, seen, parsed)
@@ -225,9 +226,9 @@ class _Builder:
         else:
             pattern = any_value(tokens, seen.nesting, kind.kind)
         if not read and self._required(slot.keys):
-            self._carry(slots, PRESENT)
+            self._set_decoded(slots, PRESENT)
             return either([pattern, "null"]) if kind.kind == "any" else pattern, ""
-        self._carry(slots, DecodedValue(parsed, Type("string")))
+        self._set_decoded(slots, DecodedValue(parsed, Type("string")))
         return pattern, "Nullable(String)"
 
     def _typed(self, slots: list[Slot], kind: Type, seen: Shape, parsed: str) -> tuple[str, str]:
@@ -235,7 +236,7 @@ class _Builder:
         is_time = kind.kind == "timestamp"
         special = any(it.encoding or it.field.unit or it.field.pattern for it in slots)
         if is_time and seen.only_zoned_times and str in seen.types and not special:
-            self._carry(slots, DecodedValue(parsed, Type("string"), zoned_times=True))
+            self._set_decoded(slots, DecodedValue(parsed, Type("string"), zoned_times=True))
             return TOKENS["zoned time"], "Nullable(String)"
         tokens, source = self._forms(kind, slots[0], seen)
         return self._single(slots, tokens, source, parsed, is_time and not seen.printed_times)
@@ -274,7 +275,7 @@ class _Builder:
             tokens = tuple(
                 t for t in tokens if (t if t in ("string", "bool") else "number") in forms
             )
-        self._carry(
+        self._set_decoded(
             slots,
             DecodedValue(parsed, source, quoted="string" in tokens, printed_times=not plain_times),
         )
@@ -284,8 +285,8 @@ class _Builder:
             [TOKENS[t] for t in tokens] or [r"[^\x00-\x{10ffff}]"]
         ), f"Nullable({element})"
 
-    def _carry(self, slots: list[Slot], carrier: DecodedValue) -> None:
-        self.carriers.update({slot.column: carrier for slot in slots})
+    def _set_decoded(self, slots: list[Slot], value: DecodedValue) -> None:
+        self.decoded.update({slot.column: value for slot in slots})
 
 
 class _AnyOrderBuilder(_Builder):
