@@ -12,9 +12,11 @@ from confluent_kafka.schema_registry import (
 from confluent_kafka.schema_registry.avro import AvroSerializer
 from confluent_kafka.serialization import MessageField, SerializationContext
 
+from tallystream.errors import Unavailable
 from tallystream.formats.registry.wire import HEADER, by_schema
 from tests.formats.avro import AT, MILLIS, field, record
 from tests.formats.protobuf import classified, message_class, serializer, write_project
+from tests.services.registry import RegistryError
 
 IN_HEADER = {"schema.id.serializer": header_schema_id_serializer}
 TRIP = """syntax = "proto3"; import "common/place.proto"; import "google/protobuf/timestamp.proto";
@@ -68,6 +70,31 @@ def test_ids_references_and_versions_are_those_of_the_topics_context(work, regis
         ]
         assert unknown.reason == "schema GUID 00000000...: the registry has no such schema"
         assert unnamed.reason.startswith("no schema id")
+
+
+@pytest.mark.parametrize("failing", ["/subjects/place/versions/1", "trips-value/versions/2"])
+def test_a_gateways_error_without_the_registrys_code_is_an_outage(work, registry, failing):
+    """It must neither reject a message, nor hide the version that gives a field its value."""
+    message = avro_writer(registry.settings, "amount", {})([], place={"zone": "a"}, amount=7)
+    avro_writer(registry.settings, "total", {})([], place={"zone": "a"}, total=8)
+    stream = {"format": "avro", "fields": {"at": "timestamp", "total": "int?"}}
+    write_project(work, {"trips": stream}, registry={**registry.settings, "max.retries": 0})
+    answer = registry.answer
+
+    def gateway(method, url, *rest):
+        if failing not in url:
+            return answer(method, url, *rest)
+        error = RegistryError(503, "")
+        error.body = {"message": "Service Unavailable"}
+        raise error
+
+    with work.open() as db:
+        registry.answer = gateway
+        with pytest.raises(Unavailable, match="status 503"):
+            classified(db, work, "trips", [message], "avro")
+        registry.answer = answer
+        [row], _ = classified(db, work, "trips", [message], "avro")
+    assert row["total"] == 7
 
 
 def test_message_indexes(work):

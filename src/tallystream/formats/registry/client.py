@@ -90,7 +90,7 @@ class Registry(ABC, Generic[S]):
             raise BadSchema(cause)
         try:
             found = self._ask(partial(self._fetch, schema_id), _NO_SCHEMA)
-            context = cache(lambda: self._ask(partial(self._context, schema_id, found), None))
+            context = cache(lambda: self._ask(partial(self._context, schema_id, found)))
             schema = self._resolved(found, context)
         except BadSchema as error:
             if len(self._unknown) > 10_000:
@@ -198,7 +198,7 @@ class Registry(ABC, Generic[S]):
     def _registered(self, subject: str, number: Any) -> Registered:
         # A version that was deleted still serves its messages, and the schemas that refer to it.
         request = partial(self._client.get_version, subject, number, True, self.form)
-        return self._ask(request, None).schema
+        return self._ask(request).schema
 
     def check_access(self) -> None:
         """Raises Unavailable unless it may list the topic's subject, which need not exist."""
@@ -230,11 +230,13 @@ class Registry(ABC, Generic[S]):
                 self._gather(referred, partial(_context_in, subject), into)
                 into[key] = reference.name or "", referred.schema_str or ""
 
-    def _ask(self, request: Callable[[], T], absent: int | None) -> T:
+    def _ask(self, request: Callable[[], T], absent: int | None = None) -> T:
+        """Raises BadSchema for the registry's error code `absent`, and otherwise Unavailable."""
         try:
             return request()
         except SchemaRegistryError as error:
-            if error.error_code == absent:
+            # An error from a gateway in front of the registry has no code.
+            if absent is not None and error.error_code == absent:
                 raise BadSchema("the registry has no such schema") from None
             refused = error.http_status_code in (401, 403)
             remedy = "its credentials" if refused else "`registry.url`"
