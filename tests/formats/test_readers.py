@@ -179,6 +179,15 @@ def test_a_broken_row_costs_only_its_own_line():
     ]
 
 
+@pytest.mark.parametrize("last", ["4, d", '4, "d"'])
+@pytest.mark.parametrize("broken", ['"open', '"12" nails'])
+def test_a_stray_quote_costs_only_its_own_line_where_spaces_follow_the_separators(broken, last):
+    found = records(f'id, name\n"1" , "a "" ,\nb"\t\n2, {broken}\n3, c\n{last}\n', fields={})
+    assert [record.offset for record in found if record.fault] == [4]
+    names = [json.loads(record.value)["name"] for record in found if not record.fault]
+    assert names == ['a " ,\nb', "c", "d"]
+
+
 @pytest.mark.parametrize(
     ("name", "layout"),
     [

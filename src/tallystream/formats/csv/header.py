@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from tallystream.errors import Error
 from tallystream.formats.csv.objects import Column
@@ -23,7 +24,7 @@ class Header:
     widths: frozenset[int]
     """The numbers of cells that a good row can have."""
 
-    @property
+    @cached_property
     def padded(self) -> bool:
         """Whether spaces stand around the separators, and so are no part of the values."""
         later = [cell for cell in self.cells[1:] if cell]

@@ -1,8 +1,10 @@
 """Cuts CSV text into rows. A row with a stray quote or the wrong width costs only its own line."""
 
 import csv
+import re
 from collections import deque
 from collections.abc import Iterator
+from itertools import tee
 from typing import NamedTuple, TextIO
 
 from tallystream.compiler.plans import NOT_AN_OBJECT, Fault
@@ -71,9 +73,23 @@ def _continued(taken: list[str], again: deque[str], lines: Iterator[str]) -> Ite
 
 
 def _quoted(lines: Iterator[str], header: Header) -> list[str] | None:
-    padded = header.padded
+    """The cells of the first row, or None if a quote is not closed or has text after it."""
+    if not header.padded:
+        return _first_row(lines, header, strict=True)
+    lines, for_checking, for_reading = tee(lines, 3)
+    if cells := _first_row(lines, header, strict=True):
+        return cells
+    # A strict reader refuses spaces after a closing quote, and a lenient one lets an open quote
+    # take in the rows below. So one checks a copy without those spaces, and the other reads.
+    spaces = rf'"[ \t]+(?={re.escape(header.delimiter)}|\r|$)'
+    trimmed = (re.sub(spaces, '"', line) for line in for_checking)
+    is_valid = _first_row(trimmed, header, strict=True)
+    return _first_row(for_reading, header, strict=False) if is_valid else None
+
+
+def _first_row(lines: Iterator[str], header: Header, *, strict: bool) -> list[str] | None:
     reader = csv.reader(
-        lines, delimiter=header.delimiter, skipinitialspace=padded, strict=not padded
+        lines, delimiter=header.delimiter, skipinitialspace=header.padded, strict=strict
     )
     try:
         return next(reader)
