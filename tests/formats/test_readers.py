@@ -249,6 +249,18 @@ def test_avro_keeps_every_digit_and_steps_over_a_time_out_of_range():
     assert (datetime.fromisoformat(near["at"]), near["price"]) == (at, price)
 
 
+@pytest.mark.parametrize("optional", [False, True])
+def test_an_avro_file_of_change_events_has_its_times_converted(optional):
+    at = {"name": "at", "type": {"type": "long", "connect.name": "io.debezium.time.Timestamp"}}
+    row = {"type": "record", "name": "Value", "fields": [at]}
+    kinds = {"before": ["null", row], "after": ["null", "Value"], "op": "string"}
+    fields = [{"name": name, "type": kind} for name, kind in kinds.items()]
+    event, data = {"type": "record", "name": "Envelope", "fields": fields}, io.BytesIO()
+    created = {"before": None, "after": {"at": 1_772_368_200_000}, "op": "c"}
+    fastavro.writer(data, ["null", event] if optional else event, [created])
+    assert objects(data.getvalue(), "f.avro", {})[0]["after"] == {"at": "2026-03-01T12:30:00Z"}
+
+
 def test_a_cut_avro_file_is_refused():
     data = container([{"at": 0, "price": Decimal(1)}] * 50, sync_interval=20)
     with pytest.raises(Error, match="cut short or damaged after record"):

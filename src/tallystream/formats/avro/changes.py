@@ -31,12 +31,15 @@ def with_plain_values(event: Any, schema: Schema) -> Any:
 
 def row_record(schema: Schema) -> Node | None:
     """The record of the table's columns, if this is the schema of a change event."""
-    fields = schema.root.records[0].fields if len(schema.root.records) == 1 else {}
-    return (
-        next(iter(fields["after"].records), None)
-        if {"op", "before", "after"} <= fields.keys()
-        else None
-    )
+    fields = _event_fields(schema)
+    is_event = {"op", "before", "after"} <= fields.keys()
+    return next(iter(fields["after"].records), None) if is_event else None
+
+
+def _event_fields(schema: Schema) -> dict[str, Node]:
+    """The schema may be the event's record, or a union of that and null."""
+    records = schema.root.records
+    return records[0].fields if len(records) == 1 else {}
 
 
 def connect_name(node: Node) -> str:
@@ -47,9 +50,9 @@ def connect_name(node: Node) -> str:
 def _readers(schema: Schema) -> list[tuple[str, str, Reader]]:
     return [
         (image, column, read)
-        for image in ("before", "after")
-        if image in schema.root.fields
-        for record in schema.root.fields[image].records
+        for image, row in _event_fields(schema).items()
+        if image in ("before", "after")
+        for record in row.records
         for column, node in record.fields.items()
         if (read := _reader(node))
     ]
