@@ -1,8 +1,9 @@
 """What the formats that have schemas share."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
-from tallystream.project.model import Field
+from tallystream.project.model import Field, Project
 from tallystream.project.types import Type
 
 RECORD_NAME = "_record"
@@ -14,6 +15,33 @@ Leaves = Mapping[tuple[str, ...], Type]
 
 class BadSchema(Exception):
     """A schema that cannot be used. The message says why."""
+
+
+def undeclared_fields(
+    project: Project,
+    name: str,
+    applied: Mapping[str, Any] | None,
+    from_file: Callable[[], dict[str, Field]],
+    from_registry: Callable[[], dict[str, Field]],
+) -> dict[str, Field]:
+    """The fields of a stream that declares none. Either function may raise BadSchema.
+
+    A schema file gives them. Otherwise the `applied` fields do, so that no command but the first
+    needs the registry. Without those, the registry's latest schema for the topic does.
+    """
+    stream = project.streams[name]
+    if applied and not stream.avro_schema:
+        return {label: Field.model_validate(field) for label, field in applied.items()}
+    try:
+        if stream.avro_schema:
+            return from_file()
+        if stream.topic and project.registry.get("url"):
+            return from_registry()
+        cause = "it has no schema"
+    except BadSchema as error:
+        cause = str(error)
+    remedy = "Give `fields`, a `schema` file, or a topic whose schema is in `registry.url`."
+    raise project.error(("streams", name), f"cannot tell the stream's fields: {cause}. {remedy}")
 
 
 def fields_of(records: Sequence[Leaves]) -> dict[str, Field]:

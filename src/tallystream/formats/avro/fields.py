@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from tallystream.formats.avro.schemas import BadSchema, Node, Schema, schema_json
-from tallystream.formats.schemas import common_type, fields_of
+from tallystream.formats.schemas import common_type, fields_of, undeclared_fields
 from tallystream.project.model import Field, Project
 from tallystream.project.types import MAX_PLACES, Type
 
@@ -71,23 +71,12 @@ def read_schema_file(project: Project, stream: str) -> Schema:
 def stream_fields(
     project: Project, name: str, applied: Mapping[str, Any] | None
 ) -> dict[str, Field]:
-    """The fields of an Avro stream that declares none.
+    def from_file() -> dict[str, Field]:
+        return schema_fields(read_schema_file(project, name))
 
-    A schema file gives them. Otherwise the `applied` fields do, so that no command but the first
-    needs the registry. Without those, the registry's latest schema for the topic does.
-    """
-    stream, at = project.streams[name], ("streams", name)
-    if applied and not stream.avro_schema:
-        return {label: Field.model_validate(field) for label, field in applied.items()}
-    try:
-        if stream.avro_schema:
-            return schema_fields(read_schema_file(project, name))
-        if stream.topic and project.registry.get("url"):
-            from tallystream.formats.avro.registry import AvroRegistry
+    def from_registry() -> dict[str, Field]:
+        from tallystream.formats.avro.registry import AvroRegistry
 
-            return schema_fields(AvroRegistry(project, stream.topic).latest())
-        cause = "it has no schema"
-    except BadSchema as error:
-        cause = str(error)
-    remedy = "Give `fields`, a `schema` file, or a topic whose schema is in `registry.url`."
-    raise project.error(at, f"cannot tell the stream's fields: {cause}. {remedy}")
+        return schema_fields(AvroRegistry(project, project.streams[name].topic).latest())
+
+    return undeclared_fields(project, name, applied, from_file, from_registry)

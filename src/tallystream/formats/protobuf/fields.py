@@ -7,7 +7,7 @@ from google.protobuf.descriptor import Descriptor
 
 from tallystream.formats.protobuf.readers import SchemaFile
 from tallystream.formats.protobuf.records import Member, Record, record_of
-from tallystream.formats.schemas import BadSchema, fields_of
+from tallystream.formats.schemas import BadSchema, fields_of, undeclared_fields
 from tallystream.project.model import Field, Project
 from tallystream.project.types import SCALARS, Type
 
@@ -48,26 +48,14 @@ def type_of(member: Member) -> Type:
 def stream_fields(
     project: Project, name: str, applied: Mapping[str, Any] | None
 ) -> dict[str, Field]:
-    """The fields of a Protobuf stream that declares none.
+    def from_file() -> dict[str, Field]:
+        return schema_fields([SchemaFile(project, name).only_type()])
 
-    A schema file gives them. Otherwise the `applied` fields do, so that no command but the first
-    needs the registry. Without those, the registry's latest schema for the topic does.
-    """
-    stream = project.streams[name]
-    if applied and not stream.avro_schema:
-        return {label: Field.model_validate(field) for label, field in applied.items()}
-    try:
-        if stream.avro_schema:
-            return schema_fields([SchemaFile(project, name).only_type()])
-        if stream.topic and project.registry.get("url"):
-            from tallystream.formats.protobuf.registry import ProtobufRegistry
+    def from_registry() -> dict[str, Field]:
+        from tallystream.formats.protobuf.registry import ProtobufRegistry
 
-            latest = ProtobufRegistry(project, stream.topic).latest()
-            return schema_fields(
-                [latest.named(stream.message)] if stream.message else latest.outermost
-            )
-        cause = "it has no schema"
-    except BadSchema as error:
-        cause = str(error)
-    remedy = "Give `fields`, a `schema` file, or a topic whose schema is in `registry.url`."
-    raise project.error(("streams", name), f"cannot tell the stream's fields: {cause}. {remedy}")
+        stream = project.streams[name]
+        latest = ProtobufRegistry(project, stream.topic).latest()
+        return schema_fields([latest.named(stream.message)] if stream.message else latest.outermost)
+
+    return undeclared_fields(project, name, applied, from_file, from_registry)
