@@ -1,5 +1,6 @@
-"""The protocol that each kind of source implements."""
+"""The protocol that each kind of source implements, and the number of a source."""
 
+import hashlib
 from collections.abc import Iterator
 from typing import Protocol
 
@@ -7,6 +8,11 @@ import pyarrow as pa
 
 from tallystream.batch.model import Batch
 from tallystream.storage.database import Database
+
+
+def source_of(identity: str) -> int:
+    """The number of a topic or an HTTP intake. Stores hold these, so the hash must not change."""
+    return int.from_bytes(hashlib.sha256(identity.encode()).digest()[:8]) >> 1
 
 
 class Source(Protocol):

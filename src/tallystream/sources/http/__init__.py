@@ -1,11 +1,9 @@
 """HTTP as a source: the events in a request's body, and the offsets that they are given."""
 
-import hashlib
-
 import numpy as np
 import pyarrow as pa
 
-from tallystream.sources.base import Source
+from tallystream.sources.base import Source, source_of
 
 
 class HttpSource(Source):
@@ -15,7 +13,7 @@ class HttpSource(Source):
 
 def source_id(stream: str) -> int:
     """All workers share one source with one partition, so its offsets are in order of arrival."""
-    return int.from_bytes(hashlib.sha256(f"http:{stream}".encode()).digest()[:8]) >> 1
+    return source_of(f"http:{stream}")
 
 
 def positions_at(stream: str, offsets: np.ndarray) -> pa.Table:

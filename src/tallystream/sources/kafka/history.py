@@ -17,7 +17,7 @@ import pyarrow as pa
 from confluent_kafka import Message
 
 from tallystream.batch.model import Batch
-from tallystream.sources.kafka.topics import source_of
+from tallystream.sources.base import source_of
 from tallystream.storage.database import Database
 from tallystream.storage.ledger import CUT, FINGERPRINT_BITS, RESTORED, Checkpoint, Span
 

@@ -1,6 +1,5 @@
 """Reads a topic's metadata and messages, without joining a group or moving an offset."""
 
-import hashlib
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
@@ -23,6 +22,7 @@ from confluent_kafka.admin import AclOperation, AdminClient, OffsetSpec  # type:
 
 from tallystream.errors import Error, Unavailable, UsageError
 from tallystream.retry import retry
+from tallystream.sources.base import source_of
 from tallystream.sources.kafka.clients import (
     UNREADABLE,
     Settings,
@@ -71,10 +71,6 @@ class Offsets:
     """The end for a reader of committed messages: no open transaction lies before it."""
     high: int
     """The offset that the next message will get."""
-
-
-def source_of(identity: str) -> int:
-    return int.from_bytes(hashlib.sha256(identity.encode()).digest()[:8]) >> 1
 
 
 class Topic:
