@@ -12,7 +12,13 @@ from tallystream.authoring.schema_option import SchemaOption
 from tallystream.authoring.topic_samples import read_messages
 from tallystream.errors import Error
 from tallystream.project.loader import load_project
-from tests.formats.protobuf import compiled, message_class, serializer, write_project, write_schema
+from tests.formats.protobuf import (
+    descriptor_set,
+    message_class,
+    serializer,
+    write_project,
+    write_schema,
+)
 from tests.formats.test_registry import IN_HEADER, avro_writer
 from tests.services.kafka import Record
 
@@ -100,7 +106,7 @@ def test_the_encoding_of_a_topic_is_told_from_its_messages(work, registry):
 
     write_project(work, {"trips": {}})
     project = load_project(work.folder / "tallystream.yaml")
-    (work.folder / "ride.desc").write_bytes(compiled().descriptor_set())
+    (work.folder / "ride.desc").write_bytes(descriptor_set())
     bare = message_class("Ride")(id=7).SerializeToString()
     framed = [serializer(registry.settings, message_class(it))(id=7) for it in ("Ride", "Rated")]
 

@@ -8,6 +8,7 @@ from tempfile import TemporaryDirectory
 from confluent_kafka.schema_registry import SchemaRegistryClient
 from confluent_kafka.schema_registry.protobuf import ProtobufSerializer
 from confluent_kafka.serialization import MessageField, SerializationContext
+from google.protobuf.descriptor_pb2 import FileDescriptorSet
 from google.protobuf.message_factory import GetMessageClass
 
 from tallystream.batch.model import PROTOBUF
@@ -72,6 +73,11 @@ def write_schema(folder, text=RIDE, name="ride.proto"):
 def compiled(text=RIDE):
     with TemporaryDirectory() as folder:
         return read_schema(write_schema(Path(folder), text), Path(folder))
+
+
+def descriptor_set(text=RIDE):
+    schema = compiled(text)
+    return FileDescriptorSet(file=[*schema.references, schema.source]).SerializeToString()
 
 
 def message_class(name, text=RIDE):

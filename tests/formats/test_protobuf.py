@@ -24,7 +24,7 @@ from tests.formats.protobuf import (
     AT,
     PLACE,
     classified,
-    compiled,
+    descriptor_set,
     message_class,
     serializer,
     write_project,
@@ -66,7 +66,7 @@ def ride(**fields):
 @pytest.fixture
 def rides(work):
     """A project folder with the schema as a descriptor set, which needs no compiler."""
-    (work.folder / "ride.desc").write_bytes(compiled().descriptor_set())
+    (work.folder / "ride.desc").write_bytes(descriptor_set())
     return work
 
 
@@ -218,8 +218,8 @@ def test_proto2_defaults_groups_and_aliases(work):
           optional group Part = 5 { optional bool on = 6; }
           optional Old next = 7;
         }"""
-    (work.folder / "old.desc").write_bytes(compiled(text).descriptor_set())
-    (work.folder / "ride.desc").write_bytes(compiled().descriptor_set())
+    (work.folder / "old.desc").write_bytes(descriptor_set(text))
+    (work.folder / "ride.desc").write_bytes(descriptor_set())
     fields = {"at": {"type": "timestamp", "unit": "s"}, "n": "int", "kind": "string?"}
     fields |= {"text": "string?", "part.on": "bool?", "next.next.n": "int?"}
     renamed = {"at": "timestamp", "cents": {"type": "int", "aliases": ["id"]}}
@@ -304,7 +304,7 @@ def test_a_field_is_its_number_in_every_version(work, registry):
     messages = [b"\0" + it.to_bytes(4) + b"\0" + body for it, body in zip(ids, bodies, strict=True)]
     fields = {"at": {"type": "timestamp", "unit": "s"}, "total": "int", "n": "int"}
     fields |= {"note": "float?", "from.zone": "string?", "tags": "array(string)"}
-    (work.folder / "trip.desc").write_bytes(compiled(texts[1]).descriptor_set())
+    (work.folder / "trip.desc").write_bytes(descriptor_set(texts[1]))
     streams = {
         "trips": {"fields": fields},
         "by_file": {"topic": "trips", "fields": fields, "schema": "trip.desc"},

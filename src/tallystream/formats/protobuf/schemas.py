@@ -74,11 +74,6 @@ class Schema:
                 inside |= {field.message_type for field in part.fields} - {kind}
         return [kind for kind in self.types if kind not in inside] or self.types
 
-    def descriptor_set(self) -> bytes:
-        files = FileDescriptorSet(file=[*self.references, self.source])
-        data: bytes = files.SerializeToString()
-        return data
-
 
 def has_name(kind: Descriptor, name: str) -> bool:
     return f".{kind.full_name}".endswith(f".{name.lstrip('.')}")
