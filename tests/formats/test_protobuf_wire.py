@@ -9,7 +9,7 @@ import pytest
 from google.protobuf.message_factory import GetMessageClass
 
 from tallystream.formats.protobuf import columns
-from tallystream.formats.protobuf.parsing import COLUMN_BYTES, whole
+from tallystream.formats.protobuf.parsing import COLUMN_BYTES, valid_bodies
 from tallystream.formats.protobuf.records import Values, record_of
 from tests.formats.protobuf import compiled
 
@@ -73,7 +73,8 @@ def test_every_value_is_the_parsers(syntax):
     chance, root = random.Random(syntax), record_of(compiled(schema(syntax)).named("All"))
     written = [message(chance) + varint(33 << 3 | 2) * n + sized(message(chance)) * n
                for n in [0, 1] * 750]  # fmt: skip
-    [(_, bodies)] = whole(root.descriptor, pa.array(written, pa.large_binary()), COLUMN_BYTES)
+    values = pa.array(written, pa.large_binary())
+    [(_, bodies)] = valid_bodies(root.descriptor, values, COLUMN_BYTES)
     parse = GetMessageClass(root.descriptor).FromString
     expected = [Values().of_message(root, parse(body)) for body in bodies.to_pylist()]
     for above, objects in (

@@ -33,7 +33,8 @@ class Chunk(NamedTuple):
 
     def part(self, start: int, stop: int | None = None) -> "Chunk":
         offsets = self.offsets[start:stop]
-        faults = {at: self.faults[at] for at in self.faults and self.faults.keys() & offsets}
+        faulty = self.faults.keys() & offsets if self.faults else ()
+        faults = {at: self.faults[at] for at in faulty}
         return Chunk(offsets, self.values[start:stop], self.encoding, faults)
 
     def row_faults(self) -> dict[int, Fault]:

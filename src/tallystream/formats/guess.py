@@ -98,7 +98,7 @@ def _type_of_all(name: str, values: Collection[Any], forms: set[type]) -> Type:
 
 
 def type_in(name: str, value: object) -> Type:
-    """Under a name for money, quoted digits are a round sum and no code."""
+    """Under a name for money, quoted digits such as "12" are an amount and not an id."""
     is_round_sum = isinstance(value, str) and _WHOLE.fullmatch(value) and is_money(name)
     return Type("decimal") if is_round_sum else type_of(value)
 

@@ -82,7 +82,7 @@ def unpacked(batch: Batch, packings: Collection[str], *, divisible: bool) -> Bat
 def needing_the_key(
     batch: Batch, rejected: list[int], packings: Collection[str]
 ) -> dict[int, Fault]:
-    """A better reason for those of the rejected rows that are packed in another way."""
+    """For rejected rows with a compression that the stream does not list: a fault that says so."""
     values, faults = batch.rows["value"].take(rejected), dict[int, Fault]()
     for packing in (packing for packing in MAGIC if packing not in packings):
         listed = f"[{', '.join([*packings, packing])}]" if packings else packing

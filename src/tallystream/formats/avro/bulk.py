@@ -32,6 +32,7 @@ _PLAIN = {
     "string": ("String", "string", "string"),
     "enum": ("String", "string", "string"),
 }
+"""By Avro type: the engine's type, the kind of field, and the JSON type of its values."""
 _UNCHECKED = {"array": {"array"}, "object": {"record", "map"}}
 
 
@@ -44,7 +45,9 @@ class Bulk:
     header: bytes
     """Of a container whose records are a row number, then a message's body."""
     columns: dict[str, str]
-    carriers: dict[str, DecodedValue]
+    """The engine's type for each column that it reads from the container."""
+    decoded: dict[str, DecodedValue]
+    """SQL for each field's value, by its slot's column."""
     valid: str
     """False for a row with text that is not UTF-8."""
 
@@ -87,8 +90,8 @@ class _Planner:
         header.seek(0, io.SEEK_END)
         metadata = {"avro.schema": schema.encode(), "avro.codec": b"null"}
         fastavro.schemaless_writer(header, {"type": "map", "values": "bytes"}, metadata)
-        carriers = {slot.column: self._carrier(slot) for slot in self._contract.slots if slot.keys}
-        return Bulk(header.getvalue() + _SYNC, self._columns, carriers, " AND ".join(self._valid))
+        decoded = {slot.column: self._value_of(slot) for slot in self._contract.slots if slot.keys}
+        return Bulk(header.getvalue() + _SYNC, self._columns, decoded, " AND ".join(self._valid))
 
     def _engine_schema(
         self, node: Node, keys: tuple[str, ...] | None, path: str, above: tuple[Node, ...]
@@ -136,7 +139,7 @@ class _Planner:
                 return {"type": "fixed", "name": label, "size": node.spec["size"]}
         return node.kind
 
-    def _carrier(self, slot: Slot) -> DecodedValue:
+    def _value_of(self, slot: Slot) -> DecodedValue:
         node, kind, may_lack = self._root, slot.field.type, False
         keys: tuple[str, ...] = ()
         for key in slot.keys:
@@ -229,7 +232,7 @@ class _Planner:
         raise _NotInBulk
 
     def _unread(self, slot: Slot, node: Node, may_lack: bool) -> DecodedValue:
-        """Unchecked JSON that nothing reads need only be there."""
+        """For an `array`, `object` or `any` field that nothing reads: it need only be present."""
         kind = slot.field.type
         fitting = kind.kind == "any" or {n.kind for n in node.branches} <= _UNCHECKED[kind.kind]
         there = kind.optional or not (may_lack or (node.nullable and kind.kind != "any"))
@@ -261,17 +264,15 @@ class _Planner:
             read = engine_type, sql, Type(source)
         else:
             raise _NotInBulk
-        respelled = read[2].kind == "float" or node.logical not in ("", "uuid")
-        if respelled and (
-            slot.field.pattern or kind.kind != (_KINDS.get(node.logical) or read[2].kind)
-        ):
+        # The engine prints these values differently from the path through JSON. So they are read
+        # in bulk only into a field of their own type that has no pattern.
+        prints_differently = read[2].kind == "float" or node.logical not in ("", "uuid")
+        own_kind = node.logical if node.logical in ("date", "decimal") else read[2].kind
+        if prints_differently and (slot.field.pattern or kind.kind != own_kind):
             raise _NotInBulk
         if form not in json_forms(kind, slot, self._contract):
             raise _NotInBulk
         return read
-
-
-_KINDS = {"date": "date", "decimal": "decimal"}
 
 
 def _engine_symbols(node: Node) -> list[str]:

@@ -25,7 +25,7 @@ from tallystream.formats.registry.wire import bodies_of, by_prefix, by_schema, s
 from tallystream.project.model import Project
 
 _CORRUPT = Fault(NOT_AN_OBJECT, "", "not one Avro record of its schema")
-_UNFRAMED = Fault(NOT_AN_OBJECT, "", "no schema id: not in Confluent's wire format")
+_NO_SCHEMA_ID = Fault(NOT_AN_OBJECT, "", "no schema id: not in Confluent's wire format")
 
 
 class AvroDecoder:
@@ -85,14 +85,16 @@ class AvroDecoder:
             yield self._readers.file, rows, bodies_of(batch, rows)
             return
         for named, own, bodies in by_schema(batch, rows, indexed=False):
-            fault = _UNFRAMED
-            if named:
-                try:
-                    yield registry.schema(named.id), own, bodies
-                    continue
-                except BadSchema as error:
-                    fault = Fault(NOT_AN_OBJECT, "", f"{named.label}: {error}")
-            into.faults |= dict.fromkeys(own.tolist(), fault)
+            if named is None:
+                into.faults |= dict.fromkeys(own.tolist(), _NO_SCHEMA_ID)
+                continue
+            try:
+                writer = registry.schema(named.id)
+            except BadSchema as error:
+                fault = Fault(NOT_AN_OBJECT, "", f"{named.label}: {error}")
+                into.faults |= dict.fromkeys(own.tolist(), fault)
+            else:
+                yield writer, own, bodies
 
     def _in_bulk(self, bulk: Bulk, bodies: pa.Array, rows: np.ndarray, into: Decoded) -> None:
         columns = ", ".join(f"{name(column)} {kind}" for column, kind in bulk.columns.items())
@@ -104,7 +106,7 @@ class AvroDecoder:
             SELECT * FROM (SELECT *, reinterpretAsUInt32(row) AS _row FROM records) AS decoded
             INNER JOIN (SELECT {CARRIED}, _headers FROM {STAGED}) AS envelopes USING (_row)
             WHERE {bulk.valid}"""
-        into.add(typed_select(self._contract, joined, bulk.carriers))
+        into.add(typed_select(self._contract, joined, bulk.decoded))
 
 
 def _by_branch(

@@ -139,7 +139,7 @@ class _Evidence:
 
 
 def _conventions(
-    runs: Iterator[list[Row]], columns: Sequence[Column], header: Header, csv: Csv, name: str
+    groups: Iterator[list[Row]], columns: Sequence[Column], header: Header, csv: Csv, name: str
 ) -> dict[int, str | None]:
     typed = [
         _Evidence(column, column.field, option)
@@ -148,7 +148,7 @@ def _conventions(
     ]
     conventions = {each.column.index: getattr(csv, each.option) for each in typed}
     unset = [each for each in typed if not conventions[each.column.index]]
-    for rows in runs:
+    for rows in groups:
         for each in unset:
             each.add(rows)
     for each in unset:

@@ -38,7 +38,7 @@ class Header:
 
 
 def find_header(lines: Sequence[str], fields: Mapping[str, Field], delimiter: str | None) -> Header:
-    """The line that names the most fields or, with none to go by, that tops the widest table."""
+    """The line that names the most fields. If none does, the first full row of the table."""
     if stated := re.fullmatch(r'"?sep=(.)"?[,;\t|]*\s*', lines[0], re.IGNORECASE):
         delimiter, lines = delimiter or stated[1], ["", *lines[1:]]
     known = {_folded(text) for _, _, titles in _names(fields) for text in titles}

@@ -35,9 +35,10 @@ class Bulk:
     root: Record
     closed: bool
     columns: dict[str, Column]
-    carriers: dict[str, DecodedValue]
+    decoded: dict[str, DecodedValue]
+    """SQL for each field's value, by its slot's column."""
     unknown: UnknownFields | None
-    """For the columns that are made of parsed messages."""
+    """Checks the fields that are read through Google's parser. None if there are none."""
 
     def table(self, bodies: pa.LargeBinaryArray, rows: np.ndarray) -> pa.Table:
         """For bodies that are not corrupt. It leaves out those that it cannot read."""
@@ -56,12 +57,12 @@ def plan_bulk(root: Record, contract: Contract) -> Bulk | None:
         return None
     planner = _Planner(root, contract)
     try:
-        carriers = {slot.column: planner.carrier(slot) for slot in contract.slots if slot.keys}
+        decoded = {slot.column: planner.value_of(slot) for slot in contract.slots if slot.keys}
     except _NotInBulk:
         return None
     parsed = replace(contract, slots=tuple(planner.parsed))
     unknown = UnknownFields(parsed) if planner.parsed else None
-    return Bulk(root, contract.closed, planner.columns, carriers, unknown)
+    return Bulk(root, contract.closed, planner.columns, decoded, unknown)
 
 
 class _Planner:
@@ -71,7 +72,7 @@ class _Planner:
         self.columns: dict[str, Column] = {}
         self.parsed: list[Slot] = []
 
-    def carrier(self, slot: Slot) -> DecodedValue:
+    def value_of(self, slot: Slot) -> DecodedValue:
         record, path = self._root, Path()
         for depth, key in enumerate(slot.keys):
             declared, rest = self._contract.children[slot.keys[:depth]], slot.keys[depth + 1 :]

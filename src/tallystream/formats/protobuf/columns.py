@@ -41,7 +41,7 @@ class Chunk:
         """False for a message that must go through JSON after all."""
 
     def fields(self, path: Path) -> tuple[Fields, np.ndarray]:
-        """Those of the message at a path, and whether each message has that."""
+        """The fields of the nested message at a path, and which messages have it."""
         if path not in self._fields:
             spans, present = self.one(path) if path else (self._wire.messages, self.fits | True)
             self._fields[path] = Fields(spans), present
@@ -59,7 +59,7 @@ class Chunk:
         if member.has_presence:
             return spans, written
         if member.field.has_default_value and isinstance(member.field.default_value, str | bytes):
-            spans.leave(has_parent & ~written)
+            spans.leave_to_parser(has_parent & ~written)
         if member.default_is_absent:
             if isinstance(member.field.default_value, str | bytes):
                 return spans, spans.starts < spans.ends
@@ -234,6 +234,6 @@ def _micros(field: FieldDescriptor, spans: Spans) -> pa.Array:
 def _seconds(field: FieldDescriptor, spans: Spans) -> pa.Array:
     """Durations as text. One that is negative or invalid is left to the parser."""
     seconds, nanos = _seconds_and_nanos(field, spans)
-    spans.leave((seconds < 0) | (nanos < 0) | (nanos >= BILLION))
+    spans.leave_to_parser((seconds < 0) | (nanos < 0) | (nanos >= BILLION))
     whole, fraction = (pa.array(part).cast(pa.string()) for part in (seconds, nanos))
     return pc.binary_join_element_wise(whole, pc.ascii_lpad(fraction, 9, "0"), ".")

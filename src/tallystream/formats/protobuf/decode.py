@@ -16,7 +16,7 @@ from tallystream.formats.avro.values import to_json
 from tallystream.formats.chunks import TOO_LARGE
 from tallystream.formats.decoded import Decoded
 from tallystream.formats.protobuf.bulk import Bulk, plan_bulk
-from tallystream.formats.protobuf.parsing import COLUMN_BYTES, PARSED_BYTES, parse, whole
+from tallystream.formats.protobuf.parsing import COLUMN_BYTES, PARSED_BYTES, parse, valid_bodies
 from tallystream.formats.protobuf.readers import Readers
 from tallystream.formats.protobuf.records import Record, TooLarge, Values
 from tallystream.formats.protobuf.unknown import UnknownFields
@@ -86,7 +86,7 @@ class ProtobufDecoder:
     def _in_bulk(self, bulk: Bulk, rows: np.ndarray, bodies: pa.Array, into: Decoded) -> None:
         tables: list[pa.Table] = []
         size = PARSED_BYTES if bulk.unknown else COLUMN_BYTES
-        for positions, chunk in whole(bulk.root.descriptor, bodies, size):
+        for positions, chunk in valid_bodies(bulk.root.descriptor, bodies, size):
             if not tables:
                 [(_, [first])] = parse(bulk.root.descriptor, chunk[:1])
                 with suppress(TooLarge):
@@ -100,7 +100,7 @@ class ProtobufDecoder:
         joined = f"""
             SELECT * FROM records AS decoded
             INNER JOIN (SELECT {CARRIED}, _headers FROM {STAGED}) AS envelopes USING (_row)"""
-        into.add(typed_select(self._contract, joined, bulk.carriers))
+        into.add(typed_select(self._contract, joined, bulk.decoded))
 
 
 def as_json(record: Record, message: Any) -> bytes:

@@ -26,7 +26,7 @@ message fails the call, and its messages are then parsed one by one."""
 _FRAME = 5
 
 
-def whole(
+def valid_bodies(
     kind: Descriptor, bodies: pa.Array, size: int = PARSED_BYTES
 ) -> Iterator[tuple[np.ndarray, pa.LargeBinaryArray]]:
     """In chunks: the positions of the bodies that are not corrupt, and those bodies."""
@@ -41,8 +41,8 @@ def whole(
 
 
 def parse(kind: Descriptor, bodies: pa.Array) -> Iterator[tuple[np.ndarray, list[Any]]]:
-    """The same, with each body's message."""
-    for positions, chunk in whole(kind, bodies):
+    """In chunks: the positions of the bodies that are not corrupt, and their parsed messages."""
+    for positions, chunk in valid_bodies(kind, bodies):
         yield positions, list(map(GetMessageClass(kind).FromString, chunk.to_pylist()))
 
 

@@ -140,8 +140,8 @@ def with_defaults(record: Record, values: dict[str, Any]) -> dict[str, Any]:
 
 def _inner_defaults(member: Member, value: Any) -> Any:
     def complete(item: Any) -> Any:
-        fits = member.record and isinstance(item, dict)
-        return with_defaults(member.record, item) if member.record and fits else item
+        record = member.record
+        return with_defaults(record, item) if record and isinstance(item, dict) else item
 
     if member.is_map and isinstance(value, dict):
         return {key: complete(item) for key, item in value.items()}

@@ -11,8 +11,8 @@ import pyarrow as pa
 from google.protobuf.descriptor import Descriptor
 from google.protobuf.descriptor import FieldDescriptor as Field
 
-STEPS = 2_000
-"""The fields of one message that are followed. Each element of a list of strings is one."""
+MAX_FIELDS = 2_000
+"""A message with more fields is left to the parser. Each element of a list of strings is one."""
 VARINT, FIXED_64, SIZED, FIXED_32 = 0, 1, 2, 5
 _FIXED: dict[int, Any] = {
     Field.TYPE_DOUBLE: np.float64,
@@ -81,7 +81,10 @@ class Bodies:
         return self._measure(places)[2]
 
     def _measure(self, places: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        """Each varint's word, a mask of its bytes in that, its end, and which are longer."""
+        """Each varint's first eight bytes, a mask of those that belong to it, and its end.
+
+        Last come the indexes of the varints that are longer than eight bytes.
+        """
         words = self.words[places]
         last_bytes = ~words
         last_bytes &= 0x8080808080808080
@@ -121,10 +124,10 @@ class Spans(NamedTuple):
         if not field.is_repeated:
             values[self.starts == self.ends] = field.default_value
         if field.enum_type and field.enum_type.is_closed:
-            self.leave(~np.isin(values, list(field.enum_type.values_by_number)))
+            self.leave_to_parser(~np.isin(values, list(field.enum_type.values_by_number)))
         return values
 
-    def leave(self, these: np.ndarray) -> None:
+    def leave_to_parser(self, these: np.ndarray) -> None:
         """Leaves the messages that these values lie in to the parser."""
         self.bodies.fits[self.rows[these]] = False
 
@@ -138,7 +141,7 @@ class Fields:
         places, ends = messages.starts[owners], messages.ends[owners]
         steps: list[tuple[np.ndarray, ...]] = []
         steps += [(owners[:0], np.zeros(0, np.int32), np.zeros(0, np.uint8), ends[:0], ends[:0])]
-        while len(owners) and len(steps) <= STEPS:
+        while len(owners) and len(steps) <= MAX_FIELDS:
             tags, starts = bodies.varints_and_ends(places)
             numbers, kinds = (tags >> 3).astype(np.int32), tags.astype(np.uint8) & 7
             places = starts + _WIDTHS.take(kinds)
@@ -150,15 +153,17 @@ class Fields:
             steps.append((owners, numbers, kinds, starts, places))
             # Wire type 3 begins a group, whose fields follow it with no length.
             if (group := kinds == 3).any():
-                messages.leave(owners[group])
+                messages.leave_to_parser(owners[group])
             if not (more := (places < ends) & ~group).all():
                 owners, places, ends = owners[more], places[more], ends[more]
-        messages.leave(owners)
+        messages.leave_to_parser(owners)
         found = map(np.concatenate, zip(*steps, strict=True))
         self._owners, self._numbers, self._kinds, self._starts, self._ends = found
 
     def leave_unknown(self, kind: Descriptor) -> None:
-        self._messages.leave(self._owners[~np.isin(self._numbers, list(kind.fields_by_number))])
+        self._messages.leave_to_parser(
+            self._owners[~np.isin(self._numbers, list(kind.fields_by_number))]
+        )
 
     def one(self, field: Field) -> tuple[Spans, np.ndarray]:
         """Each message's value of a field that is not repeated, and whether it has one."""
@@ -167,7 +172,7 @@ class Fields:
         present = np.zeros(len(messages.rows), bool)
         present[owners] = True
         if np.count_nonzero(present) < len(owners):
-            messages.leave(np.bincount(owners, minlength=len(present)) > 1)
+            messages.leave_to_parser(np.bincount(owners, minlength=len(present)) > 1)
         starts, ends = messages.starts.copy(), messages.starts.copy()
         starts[owners], ends[owners] = self._starts[found], self._ends[found]
         return Spans(messages.bodies, messages.rows, starts, ends), present
@@ -179,7 +184,7 @@ class Fields:
             values, present = self.one(member)
             if member.enum_type:
                 values.numbers(member)
-            self._messages.leave(present & (chosen >= 0))
+            self._messages.leave_to_parser(present & (chosen >= 0))
             chosen[present] = index
         return chosen
 
@@ -209,7 +214,7 @@ class Fields:
         fitting = (kinds == kind) | (kinds == or_kind)
         if fitting.all():
             return found
-        self._messages.leave(self._owners[found[~fitting]])
+        self._messages.leave_to_parser(self._owners[found[~fitting]])
         own: np.ndarray = found[fitting]
         return own
 

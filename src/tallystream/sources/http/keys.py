@@ -2,7 +2,7 @@
 
 The ledger then treats a repeated event as it does a message that Kafka delivers again.
 
-The store has no compare-and-set, so this is Paxos for each key, with the table as its one disk. A
+The store has no compare-and-set, so this is Paxos for each key, run through a shared table. A
 worker announces a ballot and reads; then proposes the offsets of the highest earlier proposal, or
 else its own, and reads again. If neither read shows a higher ballot, the proposal stands for ever.
 """

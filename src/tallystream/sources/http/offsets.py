@@ -18,7 +18,7 @@ MAX_ATTEMPTS = 30
 
 
 def attempts() -> Iterator[None]:
-    """For a step that workers can make each other repeat. Random waits take them out of step."""
+    """Retries for a step at which workers can collide, with a random wait between them."""
     for number in count():
         if number == MAX_ATTEMPTS:
             raise Unavailable("Too many workers take this stream's events at once.")
@@ -47,7 +47,7 @@ class Offsets:
         return own
 
     def close(self, *reservations: Reservation) -> None:
-        """It is recorded with the next write."""
+        """The store learns that they are closed with the next `write`."""
         self._closed += [each.closed() for each in reservations]
 
     def write(self, store: Store, *reservations: Reservation) -> None:

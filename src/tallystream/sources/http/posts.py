@@ -76,7 +76,8 @@ class Post:
     keys: Sequence[Key] = ()
     at: datetime = field(default_factory=lambda: datetime.now(UTC))
     event_as_of: Callable[[int, datetime], bytes] | None = None
-    """For events whose text holds `at`: one of them, as it was when it came at another time."""
+    """For events whose text holds `at`: makes the text of one, by index, for another arrival time.
+    A repeated event needs it, to get the time of its first arrival."""
     headers: Sequence[tuple[str, bytes]] = ()
     receipt: Future[Receipt] = field(default_factory=Future)
 

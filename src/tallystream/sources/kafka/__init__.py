@@ -1,4 +1,4 @@
-"""Kafka as a source of batches, and as the home of dead letters."""
+"""Reads batches from Kafka, and sends dead letters to it."""
 
 from collections.abc import Iterator
 from contextlib import suppress

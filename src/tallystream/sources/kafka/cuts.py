@@ -162,7 +162,7 @@ class CutCheck:
         )
 
     def _ends(self, partitions: Iterable[int]) -> dict[int, int]:
-        """How far each partition was read, also by a batch that never reached the ledger."""
+        """How far each partition was read, counting batches that reached raw but not the ledger."""
         covered = self.history.covered()
         ends = {
             number: max(
