@@ -19,7 +19,7 @@ from tallystream.formats.debezium.unwrap import CHANGES, Encodings, unwrap, unwr
 from tallystream.formats.decoded import Decoded, Transcoder
 from tallystream.formats.json.prefixes import without_prefixes
 from tallystream.formats.json.shapes import Shape, fast_select, learn_shape
-from tallystream.formats.packing import needing_the_key, unpacked
+from tallystream.formats.packing import unlisted_compression_faults, unpacked
 
 SAMPLE = 64
 """Messages that a shape is learnt from at a time."""
@@ -80,7 +80,7 @@ class Decoder:
             fault = self._faults[code - 1]
             faults[row] = replace(fault, field=detail[:200]) if fault in contracts.NAMED else fault
         if rejected := [row for row in faults if row not in given.faults]:
-            faults |= needing_the_key(given, rejected, self._compression)
+            faults |= unlisted_compression_faults(given, rejected, self._compression)
         return faults
 
     def _transcode(

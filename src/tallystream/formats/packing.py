@@ -79,7 +79,7 @@ def unpacked(batch: Batch, packings: Collection[str], *, divisible: bool) -> Bat
     return replace(batch, faults={**faults, **batch.faults})
 
 
-def needing_the_key(
+def unlisted_compression_faults(
     batch: Batch, rejected: list[int], packings: Collection[str]
 ) -> dict[int, Fault]:
     """For rejected rows with a compression that the stream does not list: a fault that says so."""
