@@ -8,6 +8,7 @@ import json
 from datetime import UTC, datetime
 from decimal import Decimal
 from pathlib import Path
+from unittest.mock import patch
 
 import fastavro
 import pyarrow as pa
@@ -161,6 +162,18 @@ def test_an_epoch_may_have_group_marks_but_not_lose_digits():
         *("1772368200000", "1.7723682E12"),
         "1.77237E+12 (rounded by a spreadsheet)",
     ]
+
+
+@given(st.lists(st.sampled_from(["7", "007", "1" * 30, "", " 1", "1.5", "1,234", "٣", "²", "NA"])))
+def test_a_column_of_digits_is_read_as_it_is_cell_by_cell(cells):
+    fields = {"id": FIELDS["id"], "n": Field.model_validate("decimal(2)?")}
+    data = "id;n\n" + "".join(f"{number};{cell}\n" for number, cell in enumerate(cells))
+    with (
+        patch("tallystream.formats.csv.files.are_digits", return_value=False),
+        patch("tallystream.formats.csv.objects.are_digits", return_value=False),
+    ):
+        by_cell = records(data, fields=fields, decimal=".")
+    assert records(data, fields=fields, decimal=".") == by_cell
 
 
 def test_an_ambiguous_private_value_is_not_quoted():

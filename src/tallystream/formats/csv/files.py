@@ -21,7 +21,7 @@ from tallystream.formats.csv.header import (
 from tallystream.formats.csv.null_words import noting_null_words
 from tallystream.formats.csv.objects import Column, Objects
 from tallystream.formats.csv.rows import Row, bounded_lines, read_rows
-from tallystream.formats.csv.spellings import option_for, readings
+from tallystream.formats.csv.spellings import are_digits, option_for, readings
 from tallystream.project.model import Csv, Field
 
 _REMEDIES = {
@@ -129,6 +129,8 @@ class _Evidence:
     def add(self, rows: list[Row]) -> None:
         index = self.column.index
         lines = {row.cells[index]: row.line for row in reversed(rows) if not row.fault}
+        if are_digits(lines, self.declared):
+            return
         for cell, line in lines.items():
             found = readings(cell.strip(), self.declared)
             if len(found) == 1:

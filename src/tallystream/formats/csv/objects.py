@@ -1,12 +1,12 @@
 """Turns rows of cells into JSON objects of strings."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from json.encoder import encode_basestring
 from typing import Any
 
-from tallystream.formats.csv.spellings import BOOLS, NULLS, option_for, readings
+from tallystream.formats.csv.spellings import BOOLS, NULLS, are_digits, option_for, readings
 from tallystream.project.model import Csv, Field
 
 
@@ -42,9 +42,12 @@ class Objects:
         return f"{{{','.join(members)}}}"
 
     def of(self, rows: Sequence[Sequence[str]]) -> list[bytes]:
-        values = []
+        values: list[Iterator[str]] = []
         for column in self._columns:
             cells = [row[column.index] for row in rows]
+            if not self._nulls and are_digits(cells, column.field):
+                values.append(map(encode_basestring, cells))
+                continue
             convention = self._conventions.get(column.index)
             converted = {cell: _value(cell, column.field, convention) for cell in set(cells)}
             if self._nulls:

@@ -53,7 +53,7 @@ def read_rows(lines: Iterator[str], header: Header) -> Iterator[Row]:
         elif cells is not None and len(cells) in header.widths:
             cells = [cell.strip() for cell in cells] if padded else cells
             # Files that were joined with `cat` repeat their header.
-            if cells[1:] != names[1 : len(cells)] or cells[0].lstrip("\ufeff") != names[0]:
+            if cells[0].lstrip("\ufeff") != names[0] or cells[1:] != names[1 : len(cells)]:
                 yield Row(number, cells)
             number += len(taken) - 1
         else:

@@ -5,6 +5,7 @@ make it ambiguous.
 """
 
 import re
+from collections.abc import Collection
 from datetime import date
 from decimal import Decimal
 
@@ -81,6 +82,14 @@ def option_for(field: Field) -> str | None:
     if field.type.kind in NUMBERS:
         return "decimal"
     return "date_order" if field.type.kind in ("date", "timestamp") else None
+
+
+def are_digits(cells: Collection[str], field: Field | None) -> bool:
+    """Whether a number's cells are all unsigned integers, which need no look one by one."""
+    if not (field and field.type.kind in NUMBERS):
+        return False
+    joined = "".join(cells)
+    return joined.isascii() and joined.isdigit() and all(cells)
 
 
 def readings(text: str, field: Field) -> Readings:
