@@ -70,7 +70,7 @@ def drain_database(
     roles: dict[str, Role] = {name: "ingesting" for name in chosen if db.project.stream(name).topic}
     began = datetime.now(UTC)
     with reporting(lambda: db, lambda _: roles):
-        check_topics(db, chosen)
+        map_in_threads(partial(check_topics, db), chosen)
         tasks = map_in_threads(partial(_task, db, load_id), chosen)
         _consume_all(db, tasks, stop)
     write_reports(db.store, [WorkerReport(name, DRAINED, "drained", began) for name in chosen])

@@ -18,7 +18,7 @@ from tallystream.monitoring.state import fed_by
 from tallystream.retry import retry
 from tallystream.runtime.consuming import consume
 from tallystream.runtime.intake import Intake
-from tallystream.runtime.threads import Job, run_in_threads
+from tallystream.runtime.threads import Job, map_in_threads, run_in_threads
 from tallystream.runtime.upkeep import upkeep
 from tallystream.runtime.workspace import open_database, reattach
 from tallystream.sources.http.posts import Inbox
@@ -73,7 +73,8 @@ class Service:
 
     def check_topics(self, stop: threading.Event) -> None:
         """A mistake in the Kafka settings ends `run` at once, while the store is waited for."""
-        _waiting(partial(check_topics, self.db, self.streams()), StoreUnavailable, stop)
+        check = partial(check_topics, self.db)
+        _waiting(lambda: map_in_threads(check, self.streams()), StoreUnavailable, stop)
 
     def work(self, stop: threading.Event) -> None:
         try:

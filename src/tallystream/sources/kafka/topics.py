@@ -292,11 +292,10 @@ class Topic:
         )
 
 
-def check_topics(db: Database, streams: Iterable[str]) -> None:
+def check_topics(db: Database, stream: str) -> None:
     """Names a missing topic or an unreachable broker, which a consumer would wait for."""
-    for stream in streams:
-        with Topic.of(db, stream) as topic:
-            topic.describe()
-        if name := db.project.streams[stream].dead_letters:
-            with Topic(topic.settings, name) as dead_letters:
-                dead_letters.describe()
+    with Topic.of(db, stream) as topic:
+        topic.describe()
+    if name := db.project.streams[stream].dead_letters:
+        with Topic(topic.settings, name) as dead_letters:
+            dead_letters.describe()
