@@ -237,3 +237,9 @@ def test_in_a_wide_sample_a_large_rare_object_is_one_field(drafted):
     detail = {f"part{i}": {f"key{j}": j for j in range(20)} for i in range(20)}
     found = drafted(rows(payload=lambda n: {"kind": "a", "detail": None if n else detail}, at=AT))
     assert found.types == {"payload.kind": "string", "payload.detail": "object?", "at": "timestamp"}
+
+
+@pytest.mark.parametrize("name", ["orders_v2.jsonl", "shop_orders_export_v10.jsonl"])
+def test_a_version_in_the_name_of_the_stream_is_not_its_subject(drafted, name):
+    found = drafted(rows(at=AT, order_id=str, items=[{"qty": 1}]), name)
+    assert (found.fact.key, list(found.project.facts)[1]) == (["order_id"], "order_items")

@@ -24,9 +24,9 @@ class Key:
 
 
 def subject_of(stream: str) -> str:
-    """What one message is: an `order` in shop_orders_export."""
-    said = [term for term in terms(stream) if term not in _OF_THE_FILE]
-    return said[-1].removesuffix("s") if said else ""
+    """What one message is: an `order` in shop_orders_export, or in orders_v2."""
+    nouns = [it for it in terms(stream) if it not in (*_OF_THE_FILE, "v") and not it.isdecimal()]
+    return nouns[-1].removesuffix("s") if nouns else ""
 
 
 def choose_key(stream: str, columns: Sequence[Column], messages: int, time: Column | None) -> Key:
