@@ -243,3 +243,8 @@ def test_in_a_wide_sample_a_large_rare_object_is_one_field(drafted):
 def test_a_version_in_the_name_of_the_stream_is_not_its_subject(drafted, name):
     found = drafted(rows(at=AT, order_id=str, items=[{"qty": 1}]), name)
     assert (found.fact.key, list(found.project.facts)[1]) == (["order_id"], "order_items")
+
+
+def test_only_the_column_from_which_the_time_is_computed_is_no_breakdown(drafted):
+    sample = rows(status_date=lambda n: f"3/{14 + n % 2}/2026", status=lambda n: "ab"[n % 2])
+    assert drafted(sample).fact.by == ["status"]

@@ -70,7 +70,7 @@ def choose(name: str, columns: Sequence[Column], messages: int, known: Known) ->
         metrics += more
     ids = {*key.columns, *(each.column.name for each in people)}
     plain = [it for it in public if it.name not in ids and not group_of(it)]
-    plain = [it for it in plain if not (time and it.sql in (time.expression or ""))]
+    plain = [it for it in plain if not (time and time.is_computed_from(it))]
     currency = currency_of(public) if money else None
     first = known.by or [it for it in (event, currency) if it and 1 < len(it.counts) <= 500]
     doubts = [*known.doubts, *about_time, *[key.why] * key.is_doubtful, *about_people]

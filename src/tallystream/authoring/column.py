@@ -20,6 +20,7 @@ _WRAPPERS = re.compile(
     "data|payload|properties|props|event|meta|metadata|header|headers|body|detail|details|"
     f"attributes|context|message|record|source|fields|params|json|value|{ITEM}"
 )
+_SQL_TOKEN = re.compile(r"'[^']*'|`[^`]*`|[\w.]+")
 _SQL_WORDS = re.compile("null|true|false|not|case|select|interval|distinct|all|inf|nan|cast|with")
 
 
@@ -86,6 +87,9 @@ class Column:
         plain = re.fullmatch(r"[\w.]+", self.name, re.ASCII)
         is_keyword = _SQL_WORDS.fullmatch(self.name.lower())
         return self.name if plain and not is_keyword else f"`{self.name}`"
+
+    def is_computed_from(self, other: "Column") -> bool:
+        return other.sql in _SQL_TOKEN.findall(self.expression or "")
 
     def has(self, pattern: re.Pattern[str]) -> bool:
         return any(map(pattern.fullmatch, self.terms))
