@@ -248,3 +248,10 @@ def test_a_version_in_the_name_of_the_stream_is_not_its_subject(drafted, name):
 def test_only_the_column_from_which_the_time_is_computed_is_no_breakdown(drafted):
     sample = rows(status_date=lambda n: f"3/{14 + n % 2}/2026", status=lambda n: "ab"[n % 2])
     assert drafted(sample).fact.by == ["status"]
+
+
+def test_a_date_late_in_the_sample_tells_the_order_of_day_and_month(drafted):
+    found = drafted(
+        rows(1500, created=lambda n: f"3/{1 + n // 100}/2026 {n % 10}:{n % 100 // 10:02}")
+    )
+    assert "'M/d/yyyy H:mm'" in found.fact.routes["events"].columns["event_time"]

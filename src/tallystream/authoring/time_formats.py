@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from datetime import datetime
-from itertools import islice
 
 from tallystream.authoring.column import Column
 from tallystream.clickhouse.quoting import literal
@@ -29,7 +28,7 @@ FORMATS = {
 }
 """Python's pattern, and the engine's in Joda syntax."""
 _TRIED = 500
-"""Distinct values. `init` sends the whole sample through the expression afterwards."""
+"""The most distinct values that a format is tried on. `init` later runs the whole sample."""
 
 
 def parsed_time(column: Column, name: str) -> Column | None:
@@ -37,7 +36,9 @@ def parsed_time(column: Column, name: str) -> Column | None:
     is_named = is_moment(column.name) or column.terms[-1] in ("month", "day")
     if column.kind not in ("string", "int") or column.field.private or not is_named:
         return None
-    texts = [str(value) for value in islice(column.counts, _TRIED) if value != ""]
+    distinct = [value for value in column.counts if value != ""]
+    # A sample is often sorted by time, so the values are taken from all parts of it.
+    texts = list(map(str, distinct[:: len(distinct) // _TRIED + 1]))
     fitting = [it for it in FORMATS if texts and all(_read(text, it) for text in texts)]
     if len(fitting) != 1:
         return None
