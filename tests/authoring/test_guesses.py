@@ -255,3 +255,7 @@ def test_a_date_late_in_the_sample_tells_the_order_of_day_and_month(drafted):
         rows(1500, created=lambda n: f"3/{1 + n // 100}/2026 {n % 10}:{n % 100 // 10:02}")
     )
     assert "'M/d/yyyy H:mm'" in found.fact.routes["events"].columns["event_time"]
+
+
+def test_an_empty_object_does_not_hide_the_key(drafted):
+    assert drafted([*rows(at=AT, id=str), {}]).fact.key == ["id"]

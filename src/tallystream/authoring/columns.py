@@ -54,9 +54,10 @@ class Profile:
 def profile(sample: Sample) -> Profile:
     records = [record for record in sample.records({}) if not record.fault]
     values = parse_all([record.value for record in records])
-    messages = [value for value in values if value and type(value) is dict]
-    texts = {it.value for it, value in zip(records, values, strict=True) if type(value) is dict}
-    arrays = {it.value: v for it, v in zip(records, values, strict=True) if v and type(v) is list}
+    filled = [(it.value, value) for it, value in zip(records, values, strict=True) if value]
+    messages = [value for _, value in filled if type(value) is dict]
+    texts = {text for text, value in filled if type(value) is dict}
+    arrays = {text: value for text, value in filled if type(value) is list}
     # One array among many objects is a broken message.
     if in_arrays := len(arrays) * 20 > len(texts):
         elements = [it for array in arrays.values() for it in array if it and type(it) is dict]
