@@ -259,3 +259,8 @@ def test_a_date_late_in_the_sample_tells_the_order_of_day_and_month(drafted):
 
 def test_an_empty_object_does_not_hide_the_key(drafted):
     assert drafted([*rows(at=AT, id=str), {}]).fact.key == ["id"]
+
+
+@pytest.mark.parametrize("key", ["x", "id", "price", "discount", "created_at"])
+def test_a_number_with_a_huge_exponent_is_a_float(drafted, key):
+    assert drafted(f'{{"{key}": 1e999999999}}').types == {key: "float"}

@@ -177,7 +177,7 @@ def _is_no_amount(column: Column) -> bool:
 
 def _is_id_or_time(column: Column) -> bool:
     is_constant = len(column.counts) == 1 < len(column.values)
-    is_large = all(abs(Decimal(value)) >= 1000 for value in column.counts)
+    is_large = all(Decimal(value).copy_abs() >= 1000 for value in column.counts)
     return (is_constant and is_large) or bool(epoch_unit(column.counts, recent=True))
 
 

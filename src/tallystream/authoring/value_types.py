@@ -129,4 +129,4 @@ def _in_minor_units(name: str) -> bool:
 def _are_whole(values: Sequence[Any]) -> bool:
     """As an export from a data frame writes the ids of a column with gaps: 17850.0."""
     numbers = [Decimal(value) for value in values if value is not None]
-    return all(abs(number) < 2**63 and number == int(number) for number in numbers)
+    return all(number.copy_abs() < 2**63 and number == int(number) for number in numbers)
