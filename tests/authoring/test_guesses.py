@@ -264,3 +264,8 @@ def test_an_empty_object_does_not_hide_the_key(drafted):
 @pytest.mark.parametrize("key", ["x", "id", "price", "discount", "created_at"])
 def test_a_number_with_a_huge_exponent_is_a_float(drafted, key):
     assert drafted(f'{{"{key}": 1e999999999}}').types == {key: "float"}
+
+
+@pytest.mark.parametrize("key", ["msisdn", "user"])
+def test_a_number_that_belongs_to_a_person_is_no_epoch(drafted, key):
+    assert drafted(rows(**{key: lambda n: NOON + n}, page="a")).types[key] == "int"

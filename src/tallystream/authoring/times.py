@@ -11,6 +11,7 @@ from typing import Any
 from tallystream.authoring.amounts import is_quantity
 from tallystream.authoring.column import IDS, MOSTLY, Column, first_given, free_name, names
 from tallystream.authoring.keys import subject_of
+from tallystream.authoring.people import identifies_person
 from tallystream.authoring.time_formats import parsed_time, with_clock
 from tallystream.formats.field_names import is_moment, terms
 from tallystream.formats.guess import PER_SECOND, epoch_unit
@@ -71,6 +72,7 @@ def with_unnamed_epoch(columns: Sequence[Column]) -> list[Column]:
     for column in columns:
         is_number = column.kind in ("int", "float") and column.filled == 1
         is_number &= not (column.is_label or is_quantity(column))
+        is_number &= not (column.field.private or identifies_person(column))
         unit = epoch_unit(column.counts, recent=True) if is_number else None
         if unit and len(column.counts) > 1 and max(column.counts) / PER_SECOND[unit] <= now + _DAY:
             field = column.field.model_copy(update={"type": Type("timestamp"), "unit": unit})
