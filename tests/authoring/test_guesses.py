@@ -269,3 +269,23 @@ def test_a_number_with_a_huge_exponent_is_a_float(drafted, key):
 @pytest.mark.parametrize("key", ["msisdn", "user"])
 def test_a_number_that_belongs_to_a_person_is_no_epoch(drafted, key):
     assert drafted(rows(**{key: lambda n: NOON + n}, page="a")).types[key] == "int"
+
+
+@pytest.mark.parametrize(
+    ("value", "is_private"),
+    [
+        (["10.0.0.1"], True),
+        ([{"phone": 5550100}, 1], True),
+        ([{"address": {"line1": "1 Main St"}}, 1], True),
+        ([{"customer": {"name": "Ann Lee"}}, 1], True),
+        ('{"user_id": "ann@example.org"}', True),
+        ([{"address": {"country": "DE"}, "version": "1.0.0.1", "email": 1, "ip": ""}, 1], False),
+    ],
+)
+def test_a_list_or_an_object_is_private_if_it_holds_a_personal_detail(drafted, value, is_private):
+    assert drafted(rows(at=AT, extra=value)).private == ({"extra"} if is_private else set())
+
+
+def test_the_personal_details_under_created_by_are_private(drafted):
+    found = drafted(rows(at=AT, created_by={"first_name": "Ann", "has_phone": "yes"}))
+    assert found.private == {"created_by.first_name"}

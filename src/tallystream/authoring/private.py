@@ -1,6 +1,7 @@
 """Finds the fields that hold addresses, names, secrets and other personal details."""
 
 import re
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
@@ -10,6 +11,8 @@ from tallystream.authoring.column import Column
 from tallystream.authoring.people import PEOPLE, identifies_person
 from tallystream.formats.field_names import terms
 from tallystream.formats.guess import parse_object
+from tallystream.project.model import Field
+from tallystream.project.types import Type
 
 _PERSONS = f"{PEOPLE.pattern}|contact|billing|shipping|recipient|sender|holder|cardholder|owner"
 _DETAILS = re.compile(
@@ -26,9 +29,9 @@ _DETAILS = re.compile(
     r"traits|(user|person) properties"
     r")"
 )
-_NO_DETAIL = re.compile(
-    "(.* )?(has|is|accepts|use|via|by) .*|(.* )?(repo|repository|product|file|place|org) full name"
-)
+_ABOUT_A_DETAIL = re.compile("(.* )?(has|is|accepts|use|via|by) .*")
+"""A key such as `has_email`, which names a detail but does not hold it."""
+_NAME_OF_A_THING = re.compile("(.* )?(repo|repository|product|file|place|org) full name")
 _NAME = re.compile(f"(.* )?({_PERSONS}) (display )?name")
 _HANDLE = re.compile("(.* )?(user|account|client) name")
 _POSITION = re.compile("(.* )?(lat|latitude|lon|lng|long|longitude|zip|(zip|postal|post) ?code)")
@@ -74,21 +77,39 @@ def holds_addresses(column: Column) -> bool:
 
 def _is_private(column: Column, has_people: bool) -> bool:
     said = _said(column.name)
-    if column.kind == "bool" or (column.kind == "int" and set(column.counts) <= {0, 1}):
+    if column.kind == "bool" or (column.kind == "int" and _is_flag(column)):
         return False
     if _is_named_private(column.name):
         return True
     if identifies_person(column):
         return False
-    if any(map(_WITHIN.fullmatch, column.terms)):
-        return "traits" in column.terms or not column.has(_REGIONS)
+    if column.has(_WITHIN):
+        return _is_private_part(column)
     if _POSITION.fullmatch(said) or (said == "name" and has_people and _has_full_names(column)):
         return has_people and not column.has(_PLACES)
     if column.kind not in ("string", "int", "uint", "any", "object", "array"):
         return False
-    values = islice(column.counts if column.kind == "string" else column.values, _SEARCHED)
-    inner = (is_personal for value in values for is_personal in _private_members(value))
-    return holds_addresses(column) or _holds_cards_or_phones(column) or any(inner)
+    return _holds_details(column) or any(map(_is_private_member, _members(column)))
+
+
+def _is_private_member(member: Column) -> bool:
+    if _is_flag(member):
+        return False
+    is_part = member.has(_WITHIN) and _is_private_part(member)
+    return is_part or _is_named_private(member.name) or _holds_details(member)
+
+
+def _is_flag(column: Column) -> bool:
+    return column.counts.keys() <= {0, 1}
+
+
+def _is_private_part(column: Column) -> bool:
+    """For a part of an address, or one of a person's traits."""
+    return "traits" in column.terms or not column.has(_REGIONS)
+
+
+def _holds_details(column: Column) -> bool:
+    return holds_addresses(column) or _holds_cards_or_phones(column)
 
 
 def _holds_cards_or_phones(column: Column) -> bool:
@@ -111,7 +132,8 @@ def _said(name: str) -> str:
 
 def _is_named_private(name: str) -> bool:
     said = _said(name)
-    if _NO_DETAIL.fullmatch(said):
+    last_key = _said(name.rpartition(".")[2])
+    if _ABOUT_A_DETAIL.fullmatch(last_key) or _NAME_OF_A_THING.fullmatch(said):
         return False
     # `user_name` is a login as a rule, while the `name` in a `user` stands beside one.
     is_handle = _HANDLE.fullmatch(said) and not name.endswith("user.name")
@@ -124,16 +146,20 @@ def _has_full_names(column: Column) -> bool:
     return full > 0.75 * column.counts.total() and column.counts.total() >= 10
 
 
-def _private_members(value: Any, at: str = "") -> Iterator[bool]:
-    """Whether each text is personal, in an object, a list, or a CSV cell that holds JSON."""
-    if not at and isinstance(value, str) and value.startswith(("{", "[")):
-        value = parse_object(f'{{"": {value}}}'.encode(errors="replace"))
-    pending = [(at, value)] if isinstance(value, dict | list) else []
-    while pending:
-        name, node = pending.pop()
-        if isinstance(node, dict):
-            pending += node.items()
-        elif isinstance(node, list):
-            pending += [(name, item) for item in node]
-        elif isinstance(node, str) and node:
-            yield _is_named_private(name) or bool("@" in node and _EMAIL.fullmatch(node))
+def _members(column: Column) -> Iterator[Column]:
+    """The single values inside a column's objects, lists and JSON texts, by their last two keys."""
+    found: dict[str, list[Any]] = defaultdict(list)
+    for value in islice(column.counts if column.kind == "string" else column.values, _SEARCHED):
+        if isinstance(value, str) and value.startswith(("{", "[")):
+            value = (parse_object(f'{{"": {value}}}'.encode(errors="replace")) or {}).get("")
+        pending = [("", column.keys[-1], value)] if isinstance(value, dict | list) else []
+        while pending:
+            parent, key, node = pending.pop()
+            if isinstance(node, dict):
+                pending += [(key, inner, item) for inner, item in node.items()]
+            elif isinstance(node, list):
+                pending += [(parent, key, item) for item in node]
+            elif node:
+                found[f"{parent}.{key}"].append(node)
+    field = Field(type=Type("any"))
+    return (Column(name, field, values) for name, values in found.items())
