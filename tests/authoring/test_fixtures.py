@@ -107,3 +107,17 @@ def test_a_wrong_fixture_names_its_line(run, right, wrong, said):
     result = run(FIXTURE.replace(right, wrong))
     assert result.status == 2
     assert re.search(f"fixtures/views.yaml{said}", result.err), result.err
+
+
+@pytest.mark.parametrize(
+    ("sql", "value", "status"),
+    [
+        ("[1.5, 2]", "[1.5, 2]", 0),
+        ("[[toDecimal64(1.5, 2)]]", "[[1.5]]", 0),
+        ("[1.5, 2]", "[1.5]", 1),
+        ("[1.5, 2]", "[1.5, 3]", 1),
+    ],
+)
+def test_lists_are_compared_item_by_item(run, sql, value, status):
+    result = run(f"{FIXTURE}    - {{sql: 'SELECT {sql}', value: {value}}}\n")
+    assert result.status == status, result

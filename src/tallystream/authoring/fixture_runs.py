@@ -201,6 +201,8 @@ def _same(expected: object, got: object) -> bool:
                 )
             case date():
                 return date.fromisoformat(str(expected)) == got
+            case list() if isinstance(expected, list):
+                return len(expected) == len(got) and all(map(_same, expected, got))
     except (ValueError, ArithmeticError):
         return False
     return as_text(expected) == as_text(got)
