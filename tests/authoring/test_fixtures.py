@@ -10,6 +10,8 @@ PROJECT = """
       bootstrap.servers: ${UNSET_KAFKA}
     store:
       url: ${UNSET_URL:-http://clickhouse.invalid:8123}
+      database: ${UNSET_DATABASE}
+      timeout: ${UNSET_TIMEOUT}
     streams:
       views:
         topic: views

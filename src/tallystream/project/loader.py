@@ -44,6 +44,10 @@ def parse_project(
         return (os.environ if environment is None else environment).get(name, unset)
 
     document = Document(text, file, variable)
+    store = document.value.get("store") if isinstance(document.value, dict) else None
+    if offline and isinstance(store, dict):
+        # An unset variable gives empty text, which a key such as `database` would refuse.
+        document.value["store"] = {key: value for key, value in store.items() if value != ""}
     project = document.validate(Project)
     project._file, project._lines = file, document.lines
     check_references(project)
