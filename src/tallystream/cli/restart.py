@@ -17,6 +17,8 @@ def restart_if_owner_exits(command: Callable[[], object], arguments: Sequence[st
 
 
 def _is_pipe(argument: str) -> bool:
+    if argument.startswith("--") and "=" in argument:
+        argument = argument.partition("=")[2]
     try:
         path = Path(argument)
         return argument == "-" or (path.exists() and not (path.is_file() or path.is_dir()))
