@@ -96,7 +96,8 @@ def _described(name: str, command: Any) -> Iterator[str]:
     if shown:
         yield "| Argument or option | Default | Meaning |\n|---|---|---|"
         for each in shown:
-            default = "" if each.default in (None, False, "") else f"`{each.default}`"
+            has_default = each.default not in (None, "") and each.default is not False
+            default = f"`{each.default}`" if has_default else ""
             yield row([f"`{_spelled(each)}`", default, each.help or ""])
         yield ""
     calls = (command.epilog or "").partition("Examples:\n")[2]

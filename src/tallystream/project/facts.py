@@ -60,7 +60,7 @@ class Parking(Section):
     wait: Duration = timedelta(seconds=10)
     """The wait before the first retry."""
     longest_wait: Duration = timedelta(hours=1)
-    """The bound on the wait."""
+    """The longest wait between two retries."""
 
 
 class Dimension(Section):
@@ -69,7 +69,7 @@ class Dimension(Section):
     key: str
     """The field that identifies a row."""
     fields: dict[Column, Field] = {}
-    """The columns. A stream brings its own."""
+    """The columns. Leave them out for a stream, whose fields are the columns."""
     file: str | None = None
     """A file that `load` could read, relative to the project file. Read again when it changes."""
     csv: Csv = Csv()
@@ -130,9 +130,9 @@ class Route(Section):
     delete: Expression | None = None
     """The messages that delete their key's row. They need only the key and the version."""
     fields: dict[Column, Field] = {}
-    """Fields that bind only this route's messages."""
+    """Fields that are checked only in the messages that this route takes."""
     checks: dict[Name, Check] = {}
-    """Rules that bind only this route's messages."""
+    """Rules that are checked only in the messages that this route takes."""
     lookups: dict[Name, Lookup] = {}
     """Dimension rows, which expressions read as `LOOKUP.COLUMN`."""
     columns: dict[Column, Expression] = {}
@@ -151,7 +151,7 @@ class Fact(Section):
     """A table of events, each counted once."""
 
     time: str
-    """The timestamp or date column that places a row."""
+    """The timestamp or date column that says when the event happened."""
     routes: Annotated[
         dict[Name, Route],
         BeforeValidator(_routes, json_schema_input_type=str | list[str] | dict[str, Route | None]),
@@ -162,7 +162,8 @@ class Fact(Section):
     version: Names = []
     """The columns whose highest value wins, left to right. NULL is lowest."""
     fixed_time: bool = False
-    """Promises that a key's time never changes, which spares the fact its key index."""
+    """Promises that a key's time never changes. Unless it has deletes, the fact then needs no key
+    index, and ingestion is faster."""
     types: dict[str, TypeName] = {}
     """Lossless conversions of columns. A value that would change is `field_invalid`."""
     lookups: dict[Name, Lookup] = {}

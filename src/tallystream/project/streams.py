@@ -109,7 +109,7 @@ class Batch(Section):
 
 
 class Retention(Section):
-    """How long message text is kept. Facts and the ledger are permanent."""
+    """How long message text is kept. The ledger is permanent. A fact has its own `retention`."""
 
     raw: Duration = timedelta(days=3)
     """Every delivery."""
