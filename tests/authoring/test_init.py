@@ -16,8 +16,8 @@ from ruamel.yaml import YAML
 
 from tallystream.authoring.columns import MAX_FIELDS
 from tallystream.authoring.drafting import draft_of
-from tallystream.authoring.init import Servers
 from tallystream.authoring.sample import sample_files
+from tallystream.authoring.servers import Servers
 from tallystream.errors import Error
 from tallystream.project.loader import load_project, parse_project
 from tests.query import real_journeys

@@ -1,25 +1,23 @@
 """The steps of `init`: read a sample, then write a project file or propose lines for one."""
 
+import json
 import re
 from contextlib import ExitStack
 from dataclasses import replace
+from itertools import chain, count
 from pathlib import Path
 from typing import NamedTuple
 
+from tallystream.authoring import mapping
 from tallystream.authoring.draft import Draft
 from tallystream.authoring.drafting import draft_of, segment_draft
-from tallystream.authoring.init import (
-    Servers,
-    additions,
-    trial,
-    with_schema_file,
-    write_new,
-    write_schema_file,
-)
 from tallystream.authoring.report import guesses
 from tallystream.authoring.sample import EmptyTopic, sample_files, sample_topic
 from tallystream.authoring.schema_option import SchemaOption
-from tallystream.errors import UsageError
+from tallystream.authoring.scratch import scratch_database, scratch_folder
+from tallystream.authoring.servers import Servers
+from tallystream.authoring.trial import trial
+from tallystream.errors import Error, UsageError, suggest
 from tallystream.project.loader import load_project
 from tallystream.project.model import Project
 from tallystream.project.sections import check_name
@@ -85,13 +83,13 @@ def init_project(
         else:
             draft = segment_draft(name)
         if existing:
-            return Proposed(draft.sample.origin, *additions(draft, existing, fact))
-        draft = with_schema_file(draft, file.parent)
+            return Proposed(draft.sample.origin, *_additions(draft, existing, fact))
+        draft = _with_schema_file(draft, file.parent)
         text = draft.whole(servers.written)
-        classified = trial(draft, servers.parse_project(text, file))
-    write_schema_file(draft, file.parent)
-    write_new(file, text)
-    lines = [*guesses(draft), *[classified] * bool(draft.profile.messages)]
+        rejects = trial(draft, servers.parse_project(text, file))
+    _write_schema_file(draft, file.parent)
+    _write_new(file, text)
+    lines = [*guesses(draft), *[rejects] * bool(draft.profile.messages)]
     return Written(
         draft.name, lines, list(servers.variables), draft.http, draft.sample.records_path
     )
@@ -129,3 +127,48 @@ def _check_usage(
         check_name(name or "events")
     except ValueError as error:
         raise UsageError(str(error)) from None
+
+
+def _additions(draft: Draft, project: Project, fact: str | None) -> tuple[str, str | None]:
+    """The lines to add to a project that exists, and the fact that they feed, if it has it."""
+    if draft.name in project.streams:
+        raise UsageError(
+            f"The project has a stream {draft.name!r} already, and nothing was changed. To add "
+            "another, name it with --name."
+        )
+    if fact and fact not in project.facts:
+        raise UsageError(f"There is no fact {fact!r}. {suggest(fact, project.facts)}")
+    with scratch_folder() as folder, scratch_database(project, folder) as db:
+        layouts = db.layout.facts
+    main = draft.facts[0]
+    proposals = {
+        name: mapping.propose(layout, project.facts[name], main.columns, main.time)
+        for name, layout in layouts.items()
+    }
+    chosen = proposals[fact] if fact else proposals.get(draft.name) or mapping.best(proposals)
+    if chosen is None:
+        return draft.addition(project), None
+    return draft.route(project, chosen), chosen.fact.name
+
+
+def _with_schema_file(draft: Draft, folder: Path) -> Draft:
+    """Chooses a free name for the Avro schema, if the project needs it as a file."""
+    if not draft.needs_schema_file:
+        return draft
+    names = chain([f"{draft.name}.avsc"], (f"{draft.name}_{n}.avsc" for n in count(2)))
+    return replace(draft, schema_file=next(name for name in names if not (folder / name).exists()))
+
+
+def _write_schema_file(draft: Draft, folder: Path) -> None:
+    if draft.schema_file and draft.sample.avro_schema:
+        text = json.dumps(draft.sample.avro_schema.source, indent=2)
+        _write_new(folder / draft.schema_file, f"{text}\n")
+
+
+def _write_new(file: Path, text: str) -> None:
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        with file.open("x", encoding="utf-8") as output:
+            output.write(text)
+    except OSError as error:
+        raise Error(f"Cannot write {file}: {error.strerror}.") from None
