@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 
-from tallystream.authoring.column import Column, names
+from tallystream.authoring.column import Column, is_in_cents, names
 from tallystream.authoring.people import PEOPLE, identifies_person
 from tallystream.clickhouse.quoting import literal
 from tallystream.formats.field_names import CURRENCIES, MINOR_UNITS, is_money
@@ -131,7 +131,7 @@ def find_money(stream: str, columns: Sequence[Column], event: Column | None) -> 
         doubts += [f"The money is {paid.name}. It could also be {names(others)}."]
     if len(chosen) == 2 and not {"unit", "each", "per"} & set(paid.terms):
         doubts += [f"{paid.name} is taken as the price of one unit, and not of the whole line."]
-    if paid.counts and not _in_cents(paid) and _are_whole(paid):
+    if paid.counts and not is_in_cents(paid.name) and _are_whole(paid):
         doubts += [f"{paid.name} has only whole numbers. If they are cents, divide by 100."]
     if (currency := currency_of(columns)) and len(_codes(currency)) > 1:
         doubts += [f"{currency.name} varies, so read sums of money by {currency.name}."]
@@ -154,7 +154,7 @@ def currency_of(columns: Sequence[Column]) -> Column | None:
 
 
 def unit_of(column: Column, columns: Sequence[Column]) -> str | None:
-    if _in_cents(column):
+    if is_in_cents(column.name):
         return None
     if unit := _UNITS.get(column.words[-1]):
         return unit
@@ -194,10 +194,6 @@ def _purchases(event: Column | None) -> list[str]:
 
 def _codes(currency: Column) -> set[str]:
     return {str(value).upper() for value in currency.counts}
-
-
-def _in_cents(column: Column) -> bool:
-    return bool(set(column.terms) & set(MINOR_UNITS))
 
 
 def _are_whole(column: Column) -> bool:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from tallystream.formats.field_names import terms, words
+from tallystream.formats.field_names import MINOR_UNITS, terms, words
 from tallystream.project.elements import ITEM
 from tallystream.project.model import Field
 
@@ -95,9 +95,18 @@ class Column:
         return any(map(pattern.fullmatch, self.terms))
 
 
+def last_term(name: str) -> str:
+    return (terms(name) or ("",))[-1]
+
+
 def is_label(name: str) -> bool:
-    last = (terms(name) or [""])[-1]
+    last = last_term(name)
     return bool(IDS.fullmatch(last) or CODES.fullmatch(last))
+
+
+def is_in_cents(name: str) -> bool:
+    """Or in another minor unit of a currency."""
+    return not set(terms(name)).isdisjoint(MINOR_UNITS)
 
 
 def free_name(wanted: str, columns: Iterable[Column]) -> str:

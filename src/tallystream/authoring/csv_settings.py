@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from tallystream.authoring.column import IDS
+from tallystream.authoring.column import IDS, last_term
 from tallystream.formats.chunks import Record
 from tallystream.formats.csv.null_words import LIKELY_WORDS, SURE_WORDS
 from tallystream.formats.csv.spellings import typed_cell
@@ -44,7 +44,7 @@ def null_words(records: Iterable[Record]) -> tuple[list[str], list[str]]:
     for word in sorted(LIKELY_WORDS & set().union(*columns.values())):
         holders = [name for name, cells in columns.items() if word in cells]
         in_text = [name for name in holders if _is_text(columns[name] - LIKELY_WORDS)]
-        in_ids = [name for name in in_text if IDS.fullmatch((terms(name) or [""])[-1])]
+        in_ids = [name for name in in_text if IDS.fullmatch(last_term(name))]
         is_region = word == "NA" and any(_REGIONS & set(terms(name)) for name in in_text)
         listed = ", ".join(in_text[:5]) + " and others" * (len(in_text) > 5)
         if word in SURE_WORDS:

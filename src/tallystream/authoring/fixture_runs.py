@@ -35,7 +35,7 @@ def run_fixture(project: Project, fixture: Fixture) -> list[str]:
     """The differences, each of one or more lines. A test with none has passed."""
     with (
         scratch_folder() as folder,
-        scratch_database(_with_rows(project, fixture, folder), folder) as db,
+        scratch_database(_with_rows(project, fixture, folder)) as db,
     ):
         try:
             batches = _send(db, fixture.case.messages)

@@ -14,13 +14,14 @@ from tallystream.authoring.drafting import draft_of, segment_draft
 from tallystream.authoring.report import guesses
 from tallystream.authoring.sample import EmptyTopic, sample_files, sample_topic
 from tallystream.authoring.schema_option import SchemaOption
-from tallystream.authoring.scratch import scratch_database, scratch_folder
+from tallystream.authoring.scratch import scratch_database
 from tallystream.authoring.servers import Servers
 from tallystream.authoring.trial import trial
 from tallystream.errors import Error, UsageError, suggest
 from tallystream.project.loader import load_project
 from tallystream.project.model import Project
 from tallystream.project.sections import check_name
+from tallystream.project.streams import TOPIC_NAME
 from tallystream.sources.files.opening import check_readable
 
 
@@ -121,7 +122,7 @@ def _check_usage(
 ) -> None:
     if (samples and topic) or (sample_needed and not (samples or topic)):
         raise UsageError("Name a sample file, or a topic with --topic, but not both.")
-    if topic and not re.fullmatch(r"[A-Za-z0-9._-]{1,249}", topic):
+    if topic and not re.fullmatch(TOPIC_NAME, topic):
         raise UsageError(f"{topic!r} cannot be a topic. Use letters, digits and . _ - only.")
     try:
         check_name(name or "events")
@@ -138,7 +139,7 @@ def _additions(draft: Draft, project: Project, fact: str | None) -> tuple[str, s
         )
     if fact and fact not in project.facts:
         raise UsageError(f"There is no fact {fact!r}. {suggest(fact, project.facts)}")
-    with scratch_folder() as folder, scratch_database(project, folder) as db:
+    with scratch_database(project) as db:
         layouts = db.layout.facts
     main = draft.facts[0]
     proposals = {

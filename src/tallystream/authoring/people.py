@@ -4,8 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from tallystream.authoring.column import IDS, Column, free_name, names
-from tallystream.formats.field_names import terms
+from tallystream.authoring.column import IDS, Column, free_name, last_term, names
 from tallystream.project.model import Field
 from tallystream.project.types import Type
 
@@ -113,7 +112,7 @@ def _is_id(column: Column) -> bool:
 
 
 def _subject(stream: str) -> str:
-    last = (terms(stream) or [""])[-1].removesuffix("s")
+    last = last_term(stream).removesuffix("s")
     return last if PEOPLE.fullmatch(last) else ""
 
 

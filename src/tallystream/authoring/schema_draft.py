@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
+from tallystream.authoring.breakdowns import MAX_BY
 from tallystream.authoring.choices import Known, choose
-from tallystream.authoring.column import Column
 from tallystream.authoring.columns import Profile, named_columns
 from tallystream.authoring.draft import Draft
 from tallystream.authoring.private import mark_private
@@ -15,7 +15,6 @@ from tallystream.formats.field_names import is_moment, terms
 from tallystream.project.model import Field
 from tallystream.project.writing import scalar
 
-MAX_BY = 5
 _EXAMPLES = {"timestamp": "2000-01-01T00:00:00Z", "date": "2000-01-01", "int": 2, "uint": 2}
 """The guesses pass over a field that has no value, so each gets one."""
 _UNITS = {
@@ -38,7 +37,7 @@ def schema_draft(option: SchemaOption, name: str | None, topic: str | None) -> D
     typed = ((field.keys(label), _example(label, field)) for label, field in found.fields.items())
     columns = mark_private(named_columns(list(typed)))
     fact = choose(name, columns, 0, Known(doubts=[_DOUBT]))
-    by: list[Column] = [column for column in fact.columns if column.name in found.choices]
+    by = [column for column in fact.columns if column.name in found.choices]
     sample = Sample(
         option.file.name,
         name,

@@ -18,11 +18,17 @@ def scratch_folder() -> Iterator[Path]:
 
 
 @contextmanager
-def scratch_database(project: Project, folder: Path) -> Iterator[Database]:
+def scratch_store() -> Iterator[EmbeddedStore]:
+    with scratch_folder() as folder, closing(EmbeddedStore(folder, "scratch")) as store:
+        yield store
+
+
+@contextmanager
+def scratch_database(project: Project) -> Iterator[Database]:
     """Embedded, whatever store the project names. It sends no dead letters."""
     streams = {
         key: stream.model_copy(update={"dead_letters": None})
         for key, stream in project.streams.items()
     }
-    with closing(EmbeddedStore(folder / "store", "scratch")) as store:
+    with scratch_store() as store:
         yield attach(project.model_copy(update={"streams": streams}), store)

@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 
 from tallystream.authoring.draft import Draft
-from tallystream.authoring.scratch import scratch_database, scratch_folder
+from tallystream.authoring.scratch import scratch_database
 from tallystream.batch.model import Batch
 from tallystream.batch.report import Report
 from tallystream.formats.chunks import chunked, regrouped
@@ -16,11 +16,7 @@ def trial(draft: Draft, project: Project) -> str:
     """Sends the sample through the project's contract, and says what was rejected."""
     records = draft.sample.records(project.streams[draft.name].fields)
     report, now = Report(), datetime.now(UTC)
-    with (
-        scratch_folder() as folder,
-        scratch_database(project, folder) as db,
-        Pipeline(db, draft.name) as pipeline,
-    ):
+    with scratch_database(project) as db, Pipeline(db, draft.name) as pipeline:
         try:
             for chunk in regrouped(chunked(records), 100_000, 2**25):
                 rows = range(len(chunk.values))

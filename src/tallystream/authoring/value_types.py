@@ -7,9 +7,9 @@ from decimal import Decimal
 from itertools import islice
 from typing import Any, NamedTuple
 
-from tallystream.authoring.column import CODES, MOSTLY, is_label
+from tallystream.authoring.column import CODES, MOSTLY, is_in_cents, is_label, last_term
 from tallystream.formats.csv.spellings import BOOLS, NULLS, date_readings, typed_cell
-from tallystream.formats.field_names import MINOR_UNITS, is_moment, is_money, terms
+from tallystream.formats.field_names import is_moment, is_money
 from tallystream.formats.guess import guess_field, type_in
 from tallystream.project.model import Field
 from tallystream.project.types import MAX_PLACES, NUMBERS, Type
@@ -42,7 +42,7 @@ def from_values(name: str, values: Sequence[Any]) -> Typed:
                 values = [None if bad else v for v, bad in zip(values, stray, strict=True)]
     if field.type.kind == "float" and is_label(name) and _are_whole(values):
         field = Field(type=replace(field.type, kind="int"))
-    if is_money(name) and field.type.kind in ("int", "float") and not _in_minor_units(name):
+    if is_money(name) and field.type.kind in ("int", "float") and not is_in_cents(name):
         return as_money(field, values)
     return Typed(field, values)
 
@@ -64,7 +64,7 @@ def from_cells(name: str, cells: Sequence[str | None]) -> Typed:
     """Every cell is text, so a type is what all of a column's cells can be read as."""
     as_text = Typed(Field(type=Type("string", optional=None in cells)), cells)
     distinct = [cell for cell in dict.fromkeys(cells) if cell and cell.strip().lower() not in NULLS]
-    last = (terms(name) or [""])[-1]
+    last = last_term(name)
     if last in ("date", "day", "dt") and distinct and all(map(_is_compact_date, distinct)):
         days = {cell: next(iter(date_readings(cell).values())) for cell in distinct}
         return from_values(name, [days.get(cell or "") for cell in cells])
@@ -120,10 +120,6 @@ def _is_stray(name: str, value: object) -> bool:
 
 def _is_compact_date(cell: str) -> bool:
     return bool(_COMPACT_DATE.fullmatch(cell) and date_readings(cell))
-
-
-def _in_minor_units(name: str) -> bool:
-    return bool(set(terms(name)) & set(MINOR_UNITS))
 
 
 def _are_whole(values: Sequence[Any]) -> bool:

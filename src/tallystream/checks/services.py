@@ -4,10 +4,9 @@ from collections.abc import Iterator
 from contextlib import closing
 from functools import partial
 
-from tallystream.authoring.scratch import scratch_folder
+from tallystream.authoring.scratch import scratch_store
 from tallystream.checks.kafka import check_kafka
 from tallystream.checks.results import Result, attempt
-from tallystream.clickhouse.embedded import EmbeddedStore
 from tallystream.dimensions.opening import open_cache
 from tallystream.errors import Error
 from tallystream.formats.avro.registry import AvroRegistry
@@ -24,10 +23,7 @@ def check_services(project: Project) -> Iterator[Result]:
         if stream.topic and stream.format in ("avro", "protobuf") and project.registry.get("url"):
             listing = partial(_list_subject, project, stream.topic)
             yield attempt("registry", f"The schemas of {stream.topic} can be read", listing)
-    with (
-        scratch_folder() as folder,
-        closing(EmbeddedStore(folder, "scratch")) as store,
-    ):
+    with scratch_store() as store:
         try:
             db = database(with_fields(project, None), store, Applied())
         except Error as error:

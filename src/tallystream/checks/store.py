@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 
-from tallystream.authoring.scratch import scratch_folder
+from tallystream.authoring.scratch import scratch_store
 from tallystream.checks import recount, replicas
 from tallystream.checks.engine import BEHAVIOURS
 from tallystream.checks.privileges import missing_privileges
@@ -16,7 +16,6 @@ from tallystream.checks.settings import wrong_settings
 from tallystream.clickhouse.base import ANY_SIZE, Store
 from tallystream.clickhouse.cluster import local_database, on_cluster
 from tallystream.clickhouse.connect import connect_server
-from tallystream.clickhouse.embedded import EmbeddedStore
 from tallystream.clickhouse.grants import scratch_prefix
 from tallystream.clickhouse.quoting import name
 from tallystream.clickhouse.server import ServerStore
@@ -42,8 +41,7 @@ def check_store(project: Project) -> Iterator[Result]:
                 yield from _check_replicas(server, project)
                 store = held.enter_context(_scratch_on_server(server, project))
             else:
-                folder = held.enter_context(scratch_folder())
-                store = held.enter_context(closing(EmbeddedStore(folder, "scratch")))
+                store = held.enter_context(scratch_store())
         except Error as error:
             yield Result("store", "The store can be opened", str(error))
             return

@@ -17,6 +17,12 @@ ProjectOption = Annotated[
 FormatOption = Annotated[
     Format, typer.Option("--format", case_sensitive=False, help="How to print the rows.")
 ]
+FromOption = Annotated[
+    str | None, typer.Option("--from", metavar="TIME", help="A date, a time, or such as today-7d.")
+]
+ToOption = Annotated[
+    str | None, typer.Option("--to", metavar="TIME", help="The range's end, exclusive.")
+]
 
 
 def examples(*commands: str) -> str:

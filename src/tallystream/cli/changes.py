@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tallystream.cli.app import HERE, ProjectOption, app, examples
+from tallystream.cli.app import HERE, FromOption, ProjectOption, ToOption, app, examples
 from tallystream.cli.output import errors, note
 
 if TYPE_CHECKING:
@@ -51,13 +51,8 @@ def rebuild(
     fact: Annotated[
         str, typer.Argument(metavar="FACT", help="A fact, or a dimension that a stream feeds.")
     ],
-    start: Annotated[
-        str | None,
-        typer.Option("--from", metavar="TIME", help="A date, a time, or such as today-7d."),
-    ] = None,
-    end: Annotated[
-        str | None, typer.Option("--to", metavar="TIME", help="The range's end, exclusive.")
-    ] = None,
+    start: FromOption = None,
+    end: ToOption = None,
     dry_run: DryRunOption = False,
     project: ProjectOption = HERE,
 ) -> None:

@@ -5,7 +5,15 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tallystream.cli.app import HERE, FormatOption, ProjectOption, app, examples
+from tallystream.cli.app import (
+    HERE,
+    FormatOption,
+    FromOption,
+    ProjectOption,
+    ToOption,
+    app,
+    examples,
+)
 from tallystream.cli.output import Format, note, print_json, print_rows
 from tallystream.cli.triangle import print_triangle
 from tallystream.cli.units import with_units
@@ -56,13 +64,8 @@ def query(
             "Repeatable: all must hold, but a column may hold any of its = values.",
         ),
     ] = None,
-    start: Annotated[
-        str | None,
-        typer.Option("--from", metavar="TIME", help="A date, a time, or such as today-7d."),
-    ] = None,
-    end: Annotated[
-        str | None, typer.Option("--to", metavar="TIME", help="The range's end, exclusive.")
-    ] = None,
+    start: FromOption = None,
+    end: ToOption = None,
     cumulative: Annotated[
         bool,
         typer.Option(

@@ -23,6 +23,8 @@ from tallystream.project.sections import (
     TypeName,
 )
 
+TOPIC_NAME = r"^[A-Za-z0-9._-]{1,249}$"
+
 
 def _start(value: str) -> str:
     if value.lower() in ("earliest", "latest"):
@@ -179,7 +181,7 @@ def _switch(value: object) -> object:
 class Stream(Section):
     """Messages with one contract, from a topic, over HTTP or from files."""
 
-    topic: str | None = pydantic.Field(None, pattern=r"^[A-Za-z0-9._-]{1,249}$")
+    topic: str | None = pydantic.Field(None, pattern=TOPIC_NAME)
     """The Kafka topic. Without it or `http`, the stream is fed by files alone."""
     http: Annotated[
         Http | None, BeforeValidator(_switch, json_schema_input_type=Http | bool | None)
@@ -221,7 +223,7 @@ class Stream(Section):
     """Counts skipped messages by a field."""
     snapshot: str | None = None
     """The date field that names a snapshot, for the health page."""
-    dead_letters: str | None = pydantic.Field(None, pattern=r"^[A-Za-z0-9._-]{1,249}$")
+    dead_letters: str | None = pydantic.Field(None, pattern=TOPIC_NAME)
     """A topic that gets the original of every reject."""
     batch: Batch = Batch()
     """The bounds of a batch."""
