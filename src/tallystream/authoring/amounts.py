@@ -29,7 +29,7 @@ _PAID = [
 ]
 """The names of the whole that was paid, and not of a part such as a tax. The surest come first."""
 _PARTS = 3
-"""From this place in _PAID on, a name stands for a part wherever a surer one is present."""
+"""The names from this index of _PAID on mean only a part, if the sample has an earlier one too."""
 _LEVELS = re.compile(
     "price|temp|temperature|duration|latency|score|rating|rate|ratio|percent|pct|age|speed|"
     "elapsed|ms|humidity|pressure|delay|balance|salary|avg|average|mean|stars|msrp"
@@ -60,7 +60,7 @@ _UNITS = {
 }
 """By the last word of a column's name."""
 _WIDE = 30
-"""In an export with more fields, a number of unknown meaning is a setting as a rule."""
+"""With more fields than this, a number of unknown meaning is usually a setting, not an amount."""
 
 
 @dataclass(frozen=True)
@@ -100,7 +100,7 @@ def measurable(columns: Sequence[Column]) -> list[Column]:
 
 
 def is_quantity(column: Column) -> bool:
-    """Whether its name says so."""
+    """Whether its name says that it is money, an amount or a level."""
     return _is_money(column) or column.has(_QUANTITY) or column.has(_LEVELS)
 
 
@@ -182,8 +182,8 @@ def _is_id_or_time(column: Column) -> bool:
 
 
 def _paid_rank(column: Column) -> int:
-    said = " ".join(term for term in column.own_terms if term not in _QUALIFIERS)
-    found = (rank for rank, pattern in enumerate(_PAID) if pattern.fullmatch(said))
+    phrase = " ".join(term for term in column.own_terms if term not in _QUALIFIERS)
+    found = (rank for rank, pattern in enumerate(_PAID) if pattern.fullmatch(phrase))
     return next(found, len(_PAID)) if _is_money(column) else len(_PAID)
 
 

@@ -92,7 +92,7 @@ def read_topic(
 
 
 def avro_key_fields(project: Project, key: bytes) -> list[str]:
-    """The fields of a Kafka key in the registry's format. None if its schema cannot be had."""
+    """The fields of a Kafka key in the registry's format. Empty if its schema is unreadable."""
     from tallystream.formats.avro.registry import AvroRegistry
 
     with suppress(BadSchema):

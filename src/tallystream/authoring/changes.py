@@ -34,7 +34,7 @@ _DAYS = re.compile("date|day|on|birthday|dob")
 @dataclass(frozen=True)
 class Changes:
     profile: Profile
-    """Of the rows."""
+    """The fields of the table's rows, without the envelope."""
     key: list[str]
     key_is_certain: bool
     """Whether the Kafka key has named it."""

@@ -15,7 +15,7 @@ from tallystream.authoring.times import choose_time
 
 @dataclass(frozen=True)
 class Known:
-    """What the kind of message settles, so that it need not be guessed."""
+    """What is known for a kind of message, such as Segment's calls, and need not be guessed."""
 
     time: Column | None = None
     key: Key | None = None
@@ -29,7 +29,7 @@ class Known:
 @dataclass(frozen=True)
 class Choices:
     name: str
-    """The fact's."""
+    """The fact's name."""
     columns: list[Column]
     """The fields that are not private."""
     time: Column | None

@@ -24,9 +24,9 @@ MAX_DEPTH = 5
 _MAX_CHILDREN = 50
 """An object with more keys than this is a map, unless most messages have the same ones."""
 _WIDE = 100
-"""Fields. Each makes every batch slower."""
+"""With more fields than this, large rare objects stay whole, since each field slows a batch."""
 _LARGE = 15
-"""Keys of an object."""
+"""An object with more keys than this counts as large."""
 _UNNAMED = (
     "value",
     "total",
@@ -76,7 +76,7 @@ def profile(sample: Sample) -> Profile:
     else:
         found = list(guess(messages, cells))
         if len(found) > _WIDE and not cells:
-            found = list(guess(messages, cells, sparing=True))
+            found = list(guess(messages, cells, keep_rare_whole=True))
     values_in_header = sum(not isinstance(typed_cell(".".join(path)), str) for path, _ in found)
     if cells and values_in_header * 4 > len(found):
         raise Error(
@@ -101,11 +101,11 @@ def named_columns(found: Sequence[Found]) -> list[Column]:
 
 
 def guess(
-    nodes: Sequence[Any], cells: bool, at: Path = (), *, sparing: bool = False
+    nodes: Sequence[Any], cells: bool, at: Path = (), *, keep_rare_whole: bool = False
 ) -> Iterator[Found]:
     """`nodes` has each message's value at the path `at`.
 
-    If `sparing`, a large object that few messages have is one field, and not one for each key.
+    With `keep_rare_whole`, a large object that few messages have is one field, not one per key.
     """
     forms = set(map(type, nodes)) - {type(None)}
     objects = [node for node in nodes if isinstance(node, dict)] if dict in forms else []
@@ -113,18 +113,18 @@ def guess(
     is_record = len(keys) <= _MAX_CHILDREN or (
         len(keys) <= MAX_FIELDS and sum(map(len, objects)) * 5 > len(keys) * len(objects)
     )
-    if sparing and len(keys) > _LARGE and len(objects) < len(nodes) / 4:
+    if keep_rare_whole and len(keys) > _LARGE and len(objects) < len(nodes) / 4:
         is_record = False
     if not at or (forms == {dict} and len(at) < MAX_DEPTH and keys and is_record):
         for key in list(filter(str.isprintable, keys))[: 2 * MAX_FIELDS]:
             is_whole = len(objects) == len(nodes)
             values = list(map(dict.get, objects, repeat(key))) if is_whole else _child(nodes, key)
-            yield from guess(values, cells, (*at, key), sparing=sparing)
+            yield from guess(values, cells, (*at, key), keep_rare_whole=keep_rare_whole)
     else:
-        yield at, (from_cells if cells and not keys else from_values)(_telling_name(at), nodes)
+        yield at, (from_cells if cells and not keys else from_values)(_meaningful_name(at), nodes)
 
 
-def _telling_name(at: Path) -> str:
+def _meaningful_name(at: Path) -> str:
     return ".".join(at[-2:]) if at[-1] in _UNNAMED else at[-1]
 
 
@@ -137,4 +137,4 @@ def _declared(fields: Mapping[str, Field], messages: Sequence[Any]) -> Iterator[
         values, keys = messages, field.keys(name)
         for key in keys:
             values = _child(values, key)
-        yield keys, from_declared(_telling_name(keys), field, values)
+        yield keys, from_declared(_meaningful_name(keys), field, values)

@@ -98,7 +98,7 @@ def _send(db: Database, messages: Sequence[Message]) -> list[Batch]:
 def _batch(db: Database, stream: str, messages: Mapping[int, Message]) -> Batch:
     now, rows = datetime.now(UTC), list(messages.values())
     as_written = CSV if db.project.streams[stream].format == CSV else JSON
-    completed = _completing(db, stream)
+    fill_defaults = _default_filler(db, stream)
     return Batch.of(
         stream,
         source=_SOURCE,
@@ -106,13 +106,13 @@ def _batch(db: Database, stream: str, messages: Mapping[int, Message]) -> Batch:
         sent_at=[message.sent_at or now for message in rows],
         arrived_at=now,
         encoding=[JSON if message.text is None else as_written for message in rows],
-        value=[m.text if m.value is None else _as_json(completed(m.value)) for m in rows],
+        value=[m.text if m.value is None else _as_json(fill_defaults(m.value)) for m in rows],
         key=[message.key for message in rows],
         headers=[list(message.headers.items()) for message in rows],
     )
 
 
-def _completing(db: Database, stream: str) -> Callable[[Any], Any]:
+def _default_filler(db: Database, stream: str) -> Callable[[Any], Any]:
     """In Protobuf, a field that is left out has its default value. Only a schema file tells it."""
     settings = db.project.streams[stream]
     if settings.format != PROTOBUF or not settings.avro_schema:
@@ -124,13 +124,13 @@ def _completing(db: Database, stream: str) -> Callable[[Any], Any]:
     file = SchemaFile(db.project, stream)
     wanted = wanted_by(db.project, stream, db.plans[stream].contract)
 
-    def completed(value: Any) -> Any:
+    def fill_defaults(value: Any) -> Any:
         if not isinstance(value, dict):
             return value
         kind = file.schema.find(str(value.get(RECORD_NAME))) or file.only_type()
         return with_defaults(resolve(kind, [], wanted).record, value)
 
-    return completed
+    return fill_defaults
 
 
 def _wrong_outcomes(db: Database, fixture: Fixture, batches: list[Batch]) -> Iterator[str]:

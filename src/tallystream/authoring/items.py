@@ -25,7 +25,7 @@ _MAX_ELEMENTS = 50_000
 
 @dataclass(frozen=True)
 class Elements:
-    """Those of one list, in all the sample's messages."""
+    """The elements of one list, in all the sample's messages."""
 
     list: Column
     fields: Sequence[Column]
@@ -71,8 +71,8 @@ def events_fact(
             key = own
         # A number of the message would be added once for each of its elements.
         numbers = measurable(outer)
-        telling = [*elements.fields, *(column for column in outer if column not in numbers)]
-        fact = choose(name, telling, elements.distinct, Known(time, key, doubts=doubts))
+        candidates = [*elements.fields, *(column for column in outer if column not in numbers)]
+        fact = choose(name, candidates, elements.distinct, Known(time, key, doubts=doubts))
         public = [it for it in (*outer, *elements.fields) if not it.field.private]
         return replace(fact, columns=public, each=elements.list.name, item_fields=elements.fields)
     return None
@@ -80,7 +80,7 @@ def events_fact(
 
 def item_facts(main: Choices, lists: Sequence[Elements]) -> list[Choices]:
     """A second fact, with a row for each line item and the message's time, key and person."""
-    chosen = next((it for it in lists if _are_line_items(it) or _are_things(it)), None)
+    chosen = next((it for it in lists if _are_line_items(it) or _are_usual_records(it)), None)
     if chosen is None:
         return []
     name = f"{subject_of(main.name) or main.name}_{'_'.join(chosen.list.terms[-2:])}"[:40]
@@ -131,7 +131,9 @@ def _elements(column: Column) -> Elements | None:
     if not pairs or not all(isinstance(item, dict) for _, item in pairs):
         return None
     messages, items = zip(*pairs, strict=True)
-    found = [((ITEM, *path), typed) for path, typed in guess(items, cells=False, sparing=True)]
+    found = [
+        ((ITEM, *path), typed) for path, typed in guess(items, cells=False, keep_rare_whole=True)
+    ]
     if not found:
         return None
     distinct = len(set(map(repr, items)))
@@ -144,7 +146,7 @@ def _are_line_items(elements: Elements) -> bool:
     return is_named or any(it.has(QUANTITIES) or is_money(it.name) for it in numbers)
 
 
-def _are_things(elements: Elements) -> bool:
+def _are_usual_records(elements: Elements) -> bool:
     """Not a map that is written as a list of keys and values, nor a list that few messages have."""
     is_map = any(column.name.startswith(f"{ITEM}.value") for column in elements.fields)
     is_usual = len(set(elements.messages)) >= MOSTLY * len(elements.list.values)

@@ -35,7 +35,7 @@ _PLURALS = {
     "person": "people",
 }
 _DETAIL = re.compile(f"(.* )?e?mail( address)?|(?P<who>{PEOPLE.pattern}) name")
-_SELDOM = 0.2
+_RARELY_FILLED = 0.2
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ def find_people(stream: str, columns: Sequence[Column]) -> list[Person]:
         else:
             continue
         qualified = max(len(column.own_terms), 2)
-        rank = (column.filled < _SELDOM, kind, qualified, -round(column.filled, 1))
+        rank = (column.filled < _RARELY_FILLED, kind, qualified, -round(column.filled, 1))
         ranked.append((rank, Person(column, _plural(who))))
     return [person for _, person in sorted(ranked, key=lambda pair: pair[0])]
 
@@ -100,9 +100,9 @@ def _without_blanks(column: Column) -> Column:
 
 
 def _kind(column: Column) -> tuple[int, str] | None:
-    said = " ".join(column.own_terms)
+    phrase = " ".join(column.own_terms)
     for kind, pattern in enumerate(_KINDS):
-        if _is_id(column) and (found := pattern.fullmatch(said)):
+        if _is_id(column) and (found := pattern.fullmatch(phrase)):
             return kind, found["who"] or ""
     return None
 

@@ -36,7 +36,7 @@ _NAME = re.compile(f"(.* )?({_PERSONS}) (display )?name")
 _HANDLE = re.compile("(.* )?(user|account|client) name")
 _POSITION = re.compile("(.* )?(lat|latitude|lon|lng|long|longitude|zip|(zip|postal|post) ?code)")
 _PLACES = re.compile("venue|store|shop|station|group|restaurant|airport|merchant|merch|seller")
-_WITHIN = re.compile("address|traits")
+_ADDRESS_OR_TRAITS = re.compile("address|traits")
 _REGIONS = re.compile("city|country|state|province|region|type|count")
 _EMAIL = re.compile(r"[^@\s/:]{1,64}@[\w-]+(\.[\w-]+)*\.[A-Za-z]{2,}")
 _BYTE = r"(25[0-5]|2[0-4]\d|1?\d?\d)"
@@ -76,16 +76,16 @@ def holds_addresses(column: Column) -> bool:
 
 
 def _is_private(column: Column, has_people: bool) -> bool:
-    said = _said(column.name)
+    phrase = _phrase(column.name)
     if column.kind == "bool" or (column.kind == "int" and _is_flag(column)):
         return False
     if _is_named_private(column.name):
         return True
     if identifies_person(column):
         return False
-    if column.has(_WITHIN):
+    if column.has(_ADDRESS_OR_TRAITS):
         return _is_private_part(column)
-    if _POSITION.fullmatch(said) or (said == "name" and has_people and _has_full_names(column)):
+    if _POSITION.fullmatch(phrase) or (phrase == "name" and has_people and _has_full_names(column)):
         return has_people and not column.has(_PLACES)
     if column.kind not in ("string", "int", "uint", "any", "object", "array"):
         return False
@@ -95,7 +95,7 @@ def _is_private(column: Column, has_people: bool) -> bool:
 def _is_private_member(member: Column) -> bool:
     if _is_flag(member):
         return False
-    is_part = member.has(_WITHIN) and _is_private_part(member)
+    is_part = member.has(_ADDRESS_OR_TRAITS) and _is_private_part(member)
     return is_part or _is_named_private(member.name) or _holds_details(member)
 
 
@@ -126,18 +126,18 @@ def _is_card_number(text: str) -> bool:
     return (sum(digits[::2]) + sum(sum(divmod(2 * it, 10)) for it in digits[1::2])) % 10 == 0
 
 
-def _said(name: str) -> str:
+def _phrase(name: str) -> str:
     return " ".join(term for term in terms(name) if not term.isdigit())
 
 
 def _is_named_private(name: str) -> bool:
-    said = _said(name)
-    last_key = _said(name.rpartition(".")[2])
-    if _ABOUT_A_DETAIL.fullmatch(last_key) or _NAME_OF_A_THING.fullmatch(said):
+    phrase = _phrase(name)
+    last_key = _phrase(name.rpartition(".")[2])
+    if _ABOUT_A_DETAIL.fullmatch(last_key) or _NAME_OF_A_THING.fullmatch(phrase):
         return False
     # `user_name` is a login as a rule, while the `name` in a `user` stands beside one.
-    is_handle = _HANDLE.fullmatch(said) and not name.endswith("user.name")
-    return bool(_DETAILS.fullmatch(said) or (_NAME.fullmatch(said) and not is_handle))
+    is_handle = _HANDLE.fullmatch(phrase) and not name.endswith("user.name")
+    return bool(_DETAILS.fullmatch(phrase) or (_NAME.fullmatch(phrase) and not is_handle))
 
 
 def _has_full_names(column: Column) -> bool:

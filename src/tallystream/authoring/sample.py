@@ -46,7 +46,7 @@ _SEGMENT_CALL = {"messageId": Field(type=Type("string"))}
 class Sample:
     origin: str
     name: str
-    """For the stream."""
+    """The proposed name of the stream."""
     records: Callable[[Mapping[str, Field]], Iterator[Record]]
     """Reads the messages as JSON. The fields decide how a CSV file's cells are read."""
     avro_schema: Schema | None = None

@@ -25,8 +25,8 @@ _UNITS = {
 }
 _MOMENTS = {"at", "ts", "timestamp", "epoch", "unix"}
 _DOUBT = (
-    "There was no message to look at, so only names and types were. A sample also shows the key, "
-    "and the unit of a time that is a number."
+    "With no messages, the guesses go by names and types only. A sample also shows the key, and "
+    "the unit of a time that is a number."
 )
 
 

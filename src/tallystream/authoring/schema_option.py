@@ -6,6 +6,6 @@ from typing import NamedTuple
 
 class SchemaOption(NamedTuple):
     folder: Path
-    """The project's."""
+    """The project's folder."""
     file: Path | None = None
     message: str | None = None

@@ -126,9 +126,9 @@ def _unique(fact: str, plural: str, column: Column, where: str | None = None) ->
 def _revenue(money: Money, columns: Sequence[Column]) -> Starter:
     paid = money.columns[-1]
     is_named = len(money.columns) == 1 and not is_level(paid) and "revenue" not in paid.terms
-    said = _said("total", paid) if is_named and not money.where else ["revenue"]
+    parts = _metric_words("total", paid) if is_named and not money.where else ["revenue"]
     unit = unit_of(paid, columns)
-    return Starter(_name(said), _title(said), f"sum({money.sql})", unit, where=money.where)
+    return Starter(_name(parts), _title(parts), f"sum({money.sql})", unit, where=money.where)
 
 
 def _amounts(columns: Sequence[Column], money: Money | None) -> Iterator[Starter]:
@@ -138,16 +138,18 @@ def _amounts(columns: Sequence[Column], money: Money | None) -> Iterator[Starter
     summed = money.columns if money and len(money.columns) == 1 else []
     for column in [it for it in numbers if it not in summed or is_level(it)][:_MAX_AMOUNTS]:
         function, word = ("avg", "average") if is_level(column) else ("sum", "total")
-        said, measure = _said(word, column), f"{function}({amount_sql(column)})"
-        if all(_name(said) != it.name for it in revenue):
+        parts, measure = _metric_words(word, column), f"{function}({amount_sql(column)})"
+        if all(_name(parts) != it.name for it in revenue):
             where = money.where if money and column.kind == "decimal" else None
-            yield Starter(_name(said), _title(said), measure, unit_of(column, columns), where=where)
+            yield Starter(
+                _name(parts), _title(parts), measure, unit_of(column, columns), where=where
+            )
     for column in [it for it in numbers if it.has(DURATIONS)][:1]:
-        said, measure = _said("p95", column), f"percentile({column.sql}, 95)"
-        yield Starter(_name(said), _title(said), measure, unit_of(column, columns))
+        parts, measure = _metric_words("p95", column), f"percentile({column.sql}, 95)"
+        yield Starter(_name(parts), _title(parts), measure, unit_of(column, columns))
 
 
-def _said(first: str, column: Column) -> list[str]:
+def _metric_words(first: str, column: Column) -> list[str]:
     name = column.name.removeprefix(f"{ITEM}.").removeprefix("properties.")
     return [first, *(word for word in words(name) or [name] if word != "total")]
 

@@ -87,11 +87,11 @@ def choose_time(stream: str, columns: Sequence[Column]) -> tuple[Column | None, 
     sources |= {time: it for it in columns if (time := parsed_time(it, name))}
     subject = subject_of(stream)
     meanings = {time: _meaning(source, subject, columns) for time, source in sources.items()}
-    ahead = {time for time in sources if _lies_ahead(time, sources[time], meanings)}
+    too_late = {time for time in sources if _is_too_late(time, sources[time], meanings)}
 
     def rank(time: Column) -> tuple[Any, ...]:
         source, meaning = sources[time], meanings[time]
-        is_doubtful = time in ahead or meaning >= Meaning.OF_ANOTHER_THING
+        is_doubtful = time in too_late or meaning >= Meaning.OF_ANOTHER_THING
         return (
             is_doubtful,
             max(meaning, Meaning.UNKNOWN),
@@ -110,18 +110,20 @@ def choose_time(stream: str, columns: Sequence[Column]) -> tuple[Column | None, 
     doubts = []
     if others := [sources[it] for it in ranked if it is not time]:
         doubts += [f"The time is {sources[time].name}. The other times are {names(others, 12)}."]
-    if ahead - {time}:
-        later = names([sources[it] for it in ranked if it in ahead and it is not time])
+    if too_late - {time}:
+        later = names([sources[it] for it in ranked if it in too_late and it is not time])
         doubts += [f"{later} lies after the message was made, so it is not when it happened."]
     if rank(time)[0] or meanings[time] >= Meaning.CHANGED:
         doubts += [f"{sources[time].name} may not be when the event happened, but none is better."]
     if time.field.unit and not is_moment(time.name):
         doubts += [f"Only the size of its numbers suggests that {time.name} is a time."]
     if time.filled < 1 and time.field.type.optional:
-        spare = [it for it in ranked if it.filled == 1 and not rank(it)[0] and not it.expression]
-        if spare and not time.expression and spare[0].kind == time.kind:
-            doubts += [f"Where {time.name} is empty, {spare[0].name} is taken."]
-            return first_time([time, spare[0]], name), doubts
+        fallbacks = [
+            it for it in ranked if it.filled == 1 and not rank(it)[0] and not it.expression
+        ]
+        if fallbacks and not time.expression and fallbacks[0].kind == time.kind:
+            doubts += [f"Where {time.name} is empty, {fallbacks[0].name} is taken."]
+            return first_time([time, fallbacks[0]], name), doubts
         doubts += [f"A message in which {sources[time].name} is empty is rejected."]
     joined = with_clock(time, columns, name) if time.kind == "date" else None
     return joined or time, doubts
@@ -139,14 +141,16 @@ def _is_time(column: Column) -> bool:
 
 def _meaning(column: Column, subject: str, columns: Sequence[Column]) -> Meaning:
     """`subject` is what the stream is about: `signup_date` is the event's own time in signups."""
-    said = [term for term in column.own_terms if not _TIME_WORDS.fullmatch(term)]
+    qualifiers = [term for term in column.own_terms if not _TIME_WORDS.fullmatch(term)]
     if _describes_another_thing(column, subject, columns):
         return Meaning.OF_ANOTHER_THING
-    said = [term for term in said if term != subject]
+    qualifiers = [term for term in qualifiers if term != subject]
     for meaning, pattern in _MEANINGS.items():
-        if any(map(pattern.fullmatch, said)):
+        if any(map(pattern.fullmatch, qualifiers)):
             return meaning
-    return Meaning.OWN if not said or any(map(_OWN.fullmatch, said)) else Meaning.UNKNOWN
+    return (
+        Meaning.OWN if not qualifiers or any(map(_OWN.fullmatch, qualifiers)) else Meaning.UNKNOWN
+    )
 
 
 def _describes_another_thing(column: Column, subject: str, columns: Sequence[Column]) -> bool:
@@ -158,7 +162,7 @@ def _describes_another_thing(column: Column, subject: str, columns: Sequence[Col
     return any(IDS.fullmatch(it.terms[-1]) for it in beside)
 
 
-def _lies_ahead(time: Column, source: Column, meanings: dict[Column, Meaning]) -> bool:
+def _is_too_late(time: Column, source: Column, meanings: dict[Column, Meaning]) -> bool:
     """Whether it is mostly in the future, or later than the message was changed or received."""
     own = _seconds(time)
     bounds: list[list[float | None]] = [[datetime.now(UTC).timestamp()] * len(own)]

@@ -19,8 +19,8 @@ _attempt = partial(attempt, "kafka")
 
 
 def check_kafka(project: Project) -> Iterator[Result]:
-    streams = {key: stream for key, stream in project.streams.items() if stream.topic}
-    store_id = _store_id(project) if streams else ""
+    has_topics = any(stream.topic for stream in project.streams.values())
+    store_id = _store_id(project) if has_topics else ""
     for key, stream in project.streams.items():
         if stream.topic:
             # Until the store has an id, the rights have to be on the prefix of the group's name.

@@ -43,7 +43,7 @@ def differences(store: Store, timezone: str) -> str | None:
     messages, now = _messages(), datetime.now(UTC)
     size = len(messages) // _BATCHES
     with Pipeline(db, "orders") as pipeline:
-        for number, stored in ((0, 1), (1, 2), (1, 2), (2, 3)):
+        for number in (0, 1, 1, 2):
             offsets = range(number * size, (number + 1) * size)
             values = [json.dumps(messages[offset]).encode() for offset in offsets]
             pipeline.process(
@@ -51,7 +51,7 @@ def differences(store: Store, timezone: str) -> str | None:
                     "orders", value=values, source=1, offset=offsets, sent_at=now, arrived_at=now
                 )
             )
-            expected = _recount(messages[: stored * size], ZoneInfo(timezone))
+            expected = _recount(messages[: offsets.stop], ZoneInfo(timezone))
             for when in ("before", "after"):
                 if (found := _figures(db)) != expected:
                     return _describe(found, expected, f"batch {number + 1}, {when} settling")

@@ -28,7 +28,7 @@ _attempt = partial(attempt, "store")
 
 
 def check_store(project: Project) -> Iterator[Result]:
-    """It neither makes nor changes the project's own database. It stops where no more can pass."""
+    """Leaves the project's own database alone. It stops after a failure of access or connection."""
     with ExitStack() as held:
         try:
             if project.store.url:

@@ -35,10 +35,10 @@ def status(output: FormatOption = Format.table, project: ProjectOption = HERE) -
     from tallystream.runtime.workspace import open_database
 
     with open_database(project) as db:
-        print_status(db, output)
+        _print_status(db, output)
 
 
-def print_status(db: "Database", output: Format) -> None:
+def _print_status(db: "Database", output: Format) -> None:
     from tallystream.monitoring.drift import drift
     from tallystream.monitoring.state import read_state
     from tallystream.monitoring.status import failed_snapshots, stream_status

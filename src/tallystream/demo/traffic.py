@@ -79,12 +79,12 @@ class Traffic:
     def add_history(self, now: float, zone: tzinfo, days: int) -> None:
         """The last days of a year of growth."""
         hours = range(int(now) - 365 * DAY, int(now) - HOUR + 1, HOUR)
-        moods = [self._rng.lognormvariate(0, 0.08) for _ in range(367)]
+        daily_noise = [self._rng.lognormvariate(0, 0.08) for _ in range(367)]
         weights = []
         for index, hour in enumerate(hours):
             local = datetime.fromtimestamp(hour + HOUR / 2, zone)
             rhythm = self._world.hours[local.hour] * self._world.weekdays[local.weekday()]
-            weights.append(rhythm * moods[index // 24] * GROWTH ** (index / len(hours)))
+            weights.append(rhythm * daily_noise[index // 24] * GROWTH ** (index / len(hours)))
         visits = round(self._world.visits * sum(weights[-24 * days :]) / sum(weights))
         hours, weights = hours[-24 * days :], weights[-24 * days :]
         for message in self._world.opening(hours[0] - DAY):
@@ -94,8 +94,8 @@ class Traffic:
 
     def add_visit(self, now: float) -> None:
         """A short visit. Now and then it is one that a device sends days late."""
-        kept = self._rng.uniform(HOUR, 21 * DAY) if self._rng.random() < 0.1 else 0
-        self._add(self._world.visit(now - kept, pace=3))
+        delay = self._rng.uniform(HOUR, 21 * DAY) if self._rng.random() < 0.1 else 0
+        self._add(self._world.visit(now - delay, pace=3))
 
     def due(self, now: float) -> Iterator[Message]:
         while self._waiting and self._waiting[0].due <= now:
@@ -104,11 +104,11 @@ class Traffic:
     def _add(self, messages: Iterable[Message]) -> None:
         rng = self._rng
         for message in messages:
-            luck = rng.random()
-            if luck < REPEATED:
+            draw = rng.random()
+            if draw < REPEATED:
                 heapq.heappush(self._waiting, message._replace(due=message.due + rng.random()))
-            elif luck < REPEATED + LATE:
+            elif draw < REPEATED + LATE:
                 message = message._replace(due=message.due + rng.uniform(0, 21 * DAY))
-            elif luck < REPEATED + LATE + CUT_SHORT:
+            elif draw < REPEATED + LATE + CUT_SHORT:
                 message = message._replace(value=message.value[: len(message.value) // 2])
             heapq.heappush(self._waiting, message)

@@ -173,9 +173,9 @@ class Http(Section):
     """The sites whose pages may post, such as `https://shop.example`. `'*'` is any site."""
 
 
-def _switch(value: object) -> object:
-    switched: dict[str, object] = {"true": {}, "false": None}
-    return switched.get(str(value).lower(), value)
+def _true_or_false(value: object) -> object:
+    sections: dict[str, object] = {"true": {}, "false": None}
+    return sections.get(str(value).lower(), value)
 
 
 class Stream(Section):
@@ -184,7 +184,7 @@ class Stream(Section):
     topic: str | None = pydantic.Field(None, pattern=TOPIC_NAME)
     """The Kafka topic. Without it or `http`, the stream is fed by files alone."""
     http: Annotated[
-        Http | None, BeforeValidator(_switch, json_schema_input_type=Http | bool | None)
+        Http | None, BeforeValidator(_true_or_false, json_schema_input_type=Http | bool | None)
     ] = None
     """`true` takes events at `POST /api/v1/events/STREAM`. `segment` also takes Segment's calls."""
     group: str | None = None
@@ -231,7 +231,7 @@ class Stream(Section):
     """How long message text is kept."""
 
     @pydantic.model_validator(mode="after")
-    def _ignores_what_it_takes(self) -> Self:
+    def _ignore_keys_needs_extra_keys(self) -> Self:
         if self.ignore_keys and self.extra_keys == "reject":
             raise ValueError(
                 "`extra_keys: reject` rejects the keys in `ignore_keys` too. Declare each as a "
