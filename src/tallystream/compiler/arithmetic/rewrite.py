@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 
 from tallystream.clickhouse.quoting import literal, name
 from tallystream.compiler.arithmetic import exact, functions
@@ -29,6 +30,7 @@ _OVER_RESULTS = (
 """With a lambda, these give what they give for the array of its results."""
 _SPELLED = {"intdiv": "intDiv"}
 _FINITE_TESTS = ("isfinite", "isinfinite", "isnan", "ifnotfinite")
+_MEMBERSHIP = re.compile(r"(?:global)?(?P<negated>not)?(?P<matches_null>null)?in", re.IGNORECASE)
 
 
 class Rewriter:
@@ -57,8 +59,12 @@ class Rewriter:
             return self._case(children, row)
         if children and function(children[0]) == "lambda":
             return self._higher_order(node["name"], children[0], children[1:], row)
-        if function(node) in ("in", "notIn"):
-            return self._membership(node, row)
+        # The engine converts a list to the type of a decimal that is looked up in it, which makes
+        # 19.99 into 19.98. So these two compare a decimal with each item instead.
+        if len(children) == 2 and (form := _MEMBERSHIP.fullmatch(function(node))):
+            return self._membership(form, children, row)
+        if function(node) == "transform" and (branches := self._as_case(children, row)):
+            return self._case(branches, row)
         return self._call(node["name"], [self.rewrite(child, row) for child in children], row)
 
     def _literal(self, node: Node) -> Operand:
@@ -113,25 +119,51 @@ class Rewriter:
         self._enclosed += 1
         subject, *rest = (self.rewrite(child, row) for child in children)
         for at in range(0, len(rest) - 1, 2):
-            match = self._call("equals", [subject, rest[at]], row)
-            if "Nullable" in subject.type and "Nullable" in rest[at].type:
-                nulls = [self._call("isNull", [it], row) for it in (subject, rest[at])]
-                match = self._call("or", [self._call("and", nulls, row), match], row)
-            rest[at] = match
+            rest[at] = self._equal_or_both_null(subject, rest[at], row)
         result = self._call("multiIf", rest, row)
         self._enclosed -= 1
         return result
 
-    def _membership(self, node: Node, row: Row) -> Operand:
-        """The engine converts the list to a decimal's type, which makes 19.99 into 19.98."""
-        left, right = arguments(node)
+    def _equal_or_both_null(self, a: Operand, b: Operand, row: Row) -> Operand:
+        equal = self._call("equals", [a, b], row)
+        if "Nullable" not in a.type or "Nullable" not in b.type:
+            return equal
+        nulls = [self._call("isNull", [it], row) for it in (a, b)]
+        return self._call("or", [self._call("and", nulls, row), equal], row)
+
+    def _as_case(self, children: Sequence[Node], row: Row) -> list[Node]:
+        """The arguments of `transform` as those of `CASE x WHEN`, if it looks up a decimal."""
+        if len(children) < 3:
+            return []
+        subject, keys, results, *default = children
+        pairs = _list_items(keys), _list_items(results)
+        if not all(pairs) or len(pairs[0]) != len(pairs[1]):
+            return []
+        if "Decimal" not in self.rewrite(subject, row).type:
+            return []
+        return [subject, *chain(*zip(*pairs, strict=True)), *(default or [subject])]
+
+    def _membership(self, form: re.Match[str], children: Sequence[Node], row: Row) -> Operand:
+        """IN, or another of the functions that `_MEMBERSHIP` matches."""
+        left, right = children
         subject = self.rewrite(left, row)
-        items = list(_listed(right)) if subject.number and subject.number.decimal else []
-        if not items:
-            return self._call(node["name"], [subject, self.rewrite(right, row)], row)
-        tests = [self._call("equals", [subject, self.rewrite(item, row)], row) for item in items]
+        is_tuple = subject.type.startswith("Tuple(")
+        if "Decimal" not in subject.type or item_type(subject.type):
+            return self._call(form[0], [subject, self.rewrite(right, row)], row)
+        items = [self.rewrite(item, row) for item in _list_items(right)]
+        if not items or (is_tuple and not any(it.type.startswith("Tuple(") for it in items)):
+            # The right side is one value, or an array that is not written out.
+            items = [self.rewrite(right, row)]
+            if re.match(r"Array|Map" if is_tuple else r"Array|Map|Tuple", items[0].type):
+                return self._call(form[0], [subject, *items], row)
+        tests = [self._equal_or_both_null(subject, item, row) for item in items]
         found = self._call("or", tests, row) if len(tests) > 1 else tests[0]
-        return self._call("not", [found], row) if node["name"] == "notIn" else found
+        if "Nullable" in found.type:
+            found = self._call("ifNull", [found, self.unchanged("0", {})], row)
+        if "Nullable" in subject.type and not (is_tuple or form["matches_null"]):
+            is_null = self._call("isNull", [subject], row)
+            found = self._call("if", [is_null, self.unchanged("NULL", {}), found], row)
+        return self._call("not", [found], row) if form["negated"] else found
 
     def _higher_order(self, called: str, fn: Node, rest: Sequence[Node], row: Row) -> Operand:
         self._enclosed += 1
@@ -205,17 +237,13 @@ def _any_value_of(engine_type: str) -> str:
     return cast("materialize(0)", engine_type)
 
 
-def _listed(node: Node) -> Iterator[Node]:
-    """The items on the right of IN, without NULL, which matches nothing."""
+def _list_items(node: Node) -> list[Node]:
+    """The items of a tuple or an array that is written out. Empty for any other expression."""
     if function(node) in ("tuple", "array"):
-        yield from (item for child in arguments(node) for item in _listed(child))
-    elif node["type"] != "Literal":
-        yield from [node] if function(node).lower().startswith(("todecimal", "cast")) else []
-    elif node["value"]["field_type"] in ("Tuple", "Array"):
-        for value in node["value"]["value"]:
-            yield from _listed({"type": "Literal", "value": value})
-    elif node["value"]["field_type"] != "Null":
-        yield node
+        return arguments(node)
+    if node["type"] == "Literal" and node["value"]["field_type"] in ("Tuple", "Array"):
+        return [{"type": "Literal", "value": value} for value in node["value"]["value"]]
+    return []
 
 
 def _maybe_infinite(operand: Operand) -> Operand:
