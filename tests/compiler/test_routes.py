@@ -93,6 +93,14 @@ def test_a_routes_fields_and_checks_bind_only_what_it_takes(work):
     assert (status["accepted"], status["skipped"], status["skips"]) == (1, 3, {"look": 2})
 
 
+def test_a_warning_with_the_name_of_a_list_leaves_the_list_required(work):
+    check = "{items: {test: 10 / n > 1, else: warn}}"
+    project(work, f"{{f: {{time: at, from: {{s: {{each: items, checks: {check}}}}}}}}}")
+    with work.open() as db:
+        work.feed(db, "s", [{"at": AT, "n": 0, "items": [1]}, {"at": AT}, {"at": AT, "items": 7}])
+        assert faults(db) == {1: ("keyset_mismatch", "items"), 2: ("field_invalid", "items")}
+
+
 def test_keys_and_headers_are_fields(work):
     work.write("""
         streams:

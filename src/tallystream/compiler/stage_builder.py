@@ -41,10 +41,10 @@ class StageBuilder:
         self.keep: list[str] = []
         self._types: dict[str, Type] = {}
 
-    def evaluate(self, label: str, term: Term) -> str:
+    def evaluate(self, label: str, term: Term, *, failure_rejects: bool = True) -> str:
         if not term.bare:
             self.expressions.append((f"({term.sql}, {term.fails})", label))
-        if term.fails != NEVER:
+        if failure_rejects and term.fails != NEVER:
             self.invalid.append((term.fails, Fault(FIELD_INVALID, label, _FAILED)))
         return term.sql
 
@@ -57,9 +57,9 @@ class StageBuilder:
         self.expressions = [(" AND ".join(self.keep), "where")] if terms else []
 
     def check(self, label: str, check: Check, term: Term) -> None:
-        false = f"ifNull(({self.evaluate(label, term)}) = 0, false)"
-        if check.otherwise == "warn":
-            self.invalid = [case for case in self.invalid if case[1].field != label]
+        warns = check.otherwise == "warn"
+        false = f"ifNull(({self.evaluate(label, term, failure_rejects=not warns)}) = 0, false)"
+        if warns:
             self.warnings.append((any_of([false, term.fails]), label))
         else:
             self.broken.append((false, Fault(RULE_FAILED, label, f"false: {check.test}")))
