@@ -205,6 +205,18 @@ def test_filters_take_every_type_and_keep_text_as_text(shop):
     assert shop.values("sales", "shop", search="or") == ["' OR 1 --\\"]
 
 
+def test_a_filter_on_zero_keeps_negative_zero(work):
+    work.write("""
+        streams: {e: {fields: {at: timestamp, x: float}}}
+        facts: {e: {time: at, from: {e: {columns: {at: at, x: round(x)}}}}}
+        metrics: {n: {fact: e}}""")
+    with work.open() as db:
+        work.feed(db, "e", [{"at": "2026-03-01T09:00:00Z", "x": x} for x in (-0.25, 0.25, 1)])
+        client = Client(db, Scope.operator())
+        counts = [values(client.query("n", where=[("x", sign, 0)])) for sign in ("=", "!=")]
+        assert counts == [[2], [1]]
+
+
 def test_a_row_on_which_a_measure_fails_is_left_out(shop):
     assert values(shop.query("ratio")) == values(shop.query("ratio", where={"user": 1})) == [2]
 

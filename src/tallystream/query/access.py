@@ -76,7 +76,9 @@ class Access:
                 raise UsageError(f"{column!r} is {kind}, which has no order. Use = or !=.")
             value = None if text is None else self._value(column, kind, text)
             if operator == "=":
-                wanted.setdefault(column, []).append(value)
+                # The engine's IN tells 0.0 from -0.0, although they are equal.
+                is_float_zero = isinstance(value, float) and value == 0
+                wanted.setdefault(column, []).extend([0.0, -0.0] if is_float_zero else [value])
             else:
                 comparisons.append((column, operator, value))
         for fact in facts:
