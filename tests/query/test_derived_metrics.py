@@ -198,6 +198,24 @@ def test_running_totals_top_open_ranges_and_tenants(store):
         assert client.for_tenant("nobody").query("sticky").to_pylist() == [{"value": None}]
 
 
+def test_a_percentile_of_an_integer_expression_is_exact(work):
+    work.write("""
+        streams: {e: {fields: {at: timestamp, began: int, ended: int}}}
+        facts: {e: {time: at, from: e}}
+        metrics:
+          took: {fact: e, measure: median(ended - began)}
+          took_2d: {fact: e, measure: median(ended - began), window: 2d}""")
+    spans = [{"at": str(START), "began": -(2**63), "ended": 2**63 - n} for n in (1, 2)]
+    with work.open() as db:
+        work.feed(db, "e", spans)
+        client = Client(db, Scope.operator())
+        for _ in ("from the fact", "from the rollup"):
+            for name, grain in (("took", None), ("took", "day"), ("took_2d", "day")):
+                assert client.query(name, grain=grain)["value"][0].as_py() == 2**64 - Decimal("1.5")
+            Settler(db).settle(everything=True)
+        assert Settler(db).settle(everything=True) == 0
+
+
 def test_units_are_shown_in_tables_only_and_are_no_change_to_the_store(store):
     work, _ = store
     [row] = work.rows("query", "value", "sticky", "--where", "shop = a")

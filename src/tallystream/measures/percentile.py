@@ -57,7 +57,8 @@ class Percentile(TotalMeasure):
     def interpolate(self, lower: str, upper: str, count: str) -> str:
         whole = self.share.denominator
         weight = f"({self._position(count)} % {whole})"
-        lower, upper = (f"CAST({value}, '{self.total_type}')" for value in (lower, upper))
+        # Not CAST, which refuses the Int256 of an integer expression.
+        lower, upper = (f"toDecimal256({value}, {self.type.places})" for value in (lower, upper))
         return f"{lower} * ({whole} - {weight}) + {upper} * {weight}"
 
     def _position(self, count: str) -> str:
