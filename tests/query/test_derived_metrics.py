@@ -216,6 +216,26 @@ def test_a_percentile_of_an_integer_expression_is_exact(work):
         assert Settler(db).settle(everything=True) == 0
 
 
+def test_a_window_or_a_cohort_that_reaches_past_retention_says_where_the_data_starts(work):
+    work.write("""
+        streams: {e: {fields: {at: timestamp, user: int}}}
+        facts: {e: {time: at, from: e, retention: 10d}}
+        metrics:
+          week: {fact: e, window: 7d}
+          month: {fact: e, window: 30d}
+          share: {formula: week / month}
+        cohorts: {comeback: {actor: user, start: e}}""")
+    with work.open() as db:
+        client = Client(db, Scope.operator())
+        for grain in (None, "day"):
+            results = {
+                name: client.run(Query(name, grain, start="today-2d", end="tomorrow"))
+                for name in ("week", "month", "share", "comeback")
+            }
+            noted = [name for name, result in results.items() if result.data_starts]
+            assert noted == ["month", "share", "comeback"]
+
+
 def test_units_are_shown_in_tables_only_and_are_no_change_to_the_store(store):
     work, _ = store
     [row] = work.rows("query", "value", "sticky", "--where", "shop = a")

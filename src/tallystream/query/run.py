@@ -84,7 +84,8 @@ def _answer(db: Database, query: Query, scope: Scope, reader: Reader) -> Result:
     if query.compare and start and end:
         earlier = replace(span, start=calendar.before(start, end), end=start)
         result = replace(result, previous=builder.period(earlier, groups if query.top else None)[0])
-    result = replace(result, data_starts=data_start(db, result, facts.values()))
+    windows = [window for metric in metrics.values() for window in metric.windows]
+    result = replace(result, data_starts=data_start(result, facts.values(), windows))
     result = with_partial_buckets(result, result.data_starts)
     return with_shares(result) if query.share else result
 

@@ -57,6 +57,7 @@ class Series(Measured):
         self.steps = []
         self.measure = self.ranking = own[0].measure
         self.type = formula.type if formula else self.measure.result_type
+        self.windows = list(dict.fromkeys(it.window for it in own if it.window))
         self.is_plain = not (formula or metric.window)
         self.has_running_total = all(
             not it.window and (it.measure.adds_up or it.measure.distinct) for it in own
@@ -89,7 +90,7 @@ class Series(Measured):
             unit=self.unit,
             window=window,
             window_seconds=parse_duration(window).total_seconds() if window else None,
-            windows=list(dict.fromkeys(it.window for it in self.measured.values() if it.window)),
+            windows=self.windows,
             cumulative=self.has_running_total,
         )
 
