@@ -84,3 +84,14 @@ def test_a_private_stream_is_told_only_the_code(work, postgres):
     for said in (str(logged), str(reasons)):
         assert "22P02" in said
         assert "Oslo" not in said
+
+
+def test_a_dimension_with_a_private_field_is_told_only_the_code(work, postgres):
+    postgres.execute(SHOPS)
+    text = PROJECT.format(url=postgres.url, private="false")
+    work.write(text.replace("city: string", "city: {type: string, private: true}"))
+    with work.open() as db, Pipeline(db, "sales") as pipeline:
+        logged, reasons = process_and_give_up(work, db, pipeline)
+    for said in (str(logged), str(reasons)):
+        assert "22P02" in said
+        assert "Oslo" not in said

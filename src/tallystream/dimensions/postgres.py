@@ -177,8 +177,7 @@ class PostgresCache(DecodedCache):
     @cached_property
     def _private(self) -> bool:
         """Whether a key or a column can hold a private value."""
-        fields = self.db.project.dimension_fields(self.layout.name).values()
-        return any(field.private for field in fields) or any(
+        return any(field.private for field in self.settings.fields.values()) or any(
             plan.private and any(self.layout.name in route.dimensions for route in plan.routes)
             for plan in self.db.plans.values()
         )
