@@ -95,3 +95,20 @@ def test_a_dimension_with_a_private_field_is_told_only_the_code(work, postgres):
     for said in (str(logged), str(reasons)):
         assert "22P02" in said
         assert "Oslo" not in said
+
+
+def test_a_row_that_lacks_a_member_of_a_json_column_costs_only_itself(work, postgres):
+    postgres.execute("""
+        CREATE TABLE shops (id int, address jsonb);
+        INSERT INTO shops VALUES (1, '{"city": "Oslo"}'), (2, '{}'), (3, NULL)""")
+    text = PROJECT.format(url=postgres.url, private="false").replace("id, city FROM", "* FROM")
+    work.write(text.replace("city: string", "city: {type: string, path: [address, city]}"))
+    with work.open() as db, Pipeline(db, "sales") as pipeline:
+        with capture_logs() as logs:
+            report = pipeline.process(sales(work, 1, 2, 3))
+        assert (report.accepted, report.parked) == (1, 2)
+        assert ("city", "missing") in [(log.get("field"), log.get("reason")) for log in logs]
+
+        postgres.execute("ALTER TABLE shops RENAME address TO place; INSERT INTO shops VALUES (4)")
+        with pytest.raises(ProjectError, match="no column 'city'"):
+            pipeline.process(sales(work, 4, first=3))

@@ -1,5 +1,6 @@
 """A dimension that Postgres answers by batches of keys."""
 
+import json
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -62,7 +63,7 @@ class PostgresCache(DecodedCache):
         key = self.stage_keys(keys)
         absent = f"keys WHERE isNotNull({key})"
         if rows:
-            self._check(rows)
+            self._check_rows(rows)
         self.engine.execute(lookups.fill_cache(self.layout, key, None, absent))
         if rows:
             own = self.columns[self.layout.key]
@@ -90,6 +91,10 @@ class PostgresCache(DecodedCache):
             return []
         except psycopg.Error as error:
             raise self._query_error(error.diag.message_primary or str(error)) from None
+        return self._check_columns(given)
+
+    def _check_columns(self, given: list[str]) -> list[str]:
+        """Raises if a required field has no column. Returns the optional ones that have none."""
         fields = self.db.project.dimension_fields(self.layout.name)
         absent = [
             name
@@ -104,12 +109,13 @@ class PostgresCache(DecodedCache):
                 )
         return absent
 
-    def _check(self, rows: list[bytes]) -> None:
+    def _check_rows(self, rows: list[bytes]) -> None:
         """A row that breaks the contract, or shares its key, counts as missing."""
         faults = self.decode(rows, JSON)
         for fault in set(faults.values()):
             if fault.reason == "missing":
-                raise self._query_error(f"it gives no column {fault.field!r}")
+                # Either the query lacks a column, or one row's JSON lacks a member.
+                self._check_columns(list(json.loads(rows[0], parse_int=str)))
             self._warn(fault.field, fault.reason)
         key = self.columns[self.layout.key]
         if self.engine.rows(f"""
