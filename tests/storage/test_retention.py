@@ -5,6 +5,7 @@ from unittest.mock import patch
 from zoneinfo import ZoneInfo
 
 from tallystream.audit.run import audit
+from tallystream.audit.trace import trace_message
 from tallystream.clickhouse.parts import remove_deleted_rows
 from tallystream.ingest.expiry import drop_expired
 from tallystream.query.model import Query, Scope
@@ -86,6 +87,18 @@ def test_retention_hides_rows_then_drops_them_and_skips_older_events(work):
         reply = work.cli("query", "plain", "--format", "json")
     assert reply.json["rows"] == [{"value": 3}]
     assert reply.json["data_starts"] == first.isoformat() and str(first.date()) in reply.err
+
+
+def test_a_row_that_retention_has_dropped_is_not_traced_as_missing(work):
+    work.write(PROJECT)
+    with work.open() as db:
+        db.add_source("events", 1, "file", "events.jsonl")
+        work.feed(db, "events", [event(1, 1, datetime.now(ZONE) - timedelta(days=100))])
+    work.write(PROJECT.replace("400d", "10d"))
+    work.cli("apply", "--allow-data-loss")
+    with work.open() as db:
+        [found] = trace_message(db, "events", 0, 0)
+    assert [row["state"] for row in found["facts"]] == ["expired or erased"] * 3
 
 
 def test_old_superseded_rows_are_removed_and_no_read_changes(work):

@@ -118,10 +118,10 @@ def _rows(db: Database, target: Target, place: PartitionId, offset: int) -> list
 
 
 def _has_expired(db: Database, target: Target, place: PartitionId, offset: int) -> bool:
-    """Whether a message of a route with `each` has lost elements to retention or an erasure."""
+    """Whether retention has dropped a row of the message, or an erasure one of its elements."""
     block = place.source, place.partition, offset >> BLOCK_BITS
     dropped = f"({expired_positions(target.route.id, [block])}) WHERE offset = {offset}"
-    return bool(target.route.elements and db.store.rows(f"SELECT 1 FROM {dropped} LIMIT 1"))
+    return bool(db.store.rows(f"SELECT 1 FROM {dropped} LIMIT 1"))
 
 
 def _displaced(
