@@ -25,6 +25,7 @@ from tallystream.migrate.create import (
 )
 from tallystream.migrate.difference import Difference
 from tallystream.migrate.new_tables import NewTables
+from tallystream.migrate.private_text import labels_to_purge
 from tallystream.migrate.recovery import cancel
 from tallystream.migrate.retention import DropExpired
 from tallystream.migrate.steps import (
@@ -42,6 +43,7 @@ from tallystream.storage import resolvable
 from tallystream.storage.applied import read_applied
 from tallystream.storage.batches import write_reprocessed
 from tallystream.storage.database import Database, SchemaChanged
+from tallystream.storage.labels import has_labels
 from tallystream.storage.positions import POSITION, index_in
 from tallystream.storage.rejects import REJECTS
 
@@ -211,6 +213,12 @@ class CleanUp(Step):
                     f"Deletes the text of {stream} from {count(texts, 'row')} of raw, the "
                     "rejects and the like, since a private stream may keep none."
                 )
+            for setting in labels_to_purge(after, stream):
+                if has_labels(after.store, stream, [setting]):
+                    self.losses.append(
+                        f"Deletes the stored values of the `{setting}` field of {stream}, since "
+                        "they may be of a field that is now private. No total changes."
+                    )
         old = project_tables(before)
         rollups = [create_sql(it) for it in project_rollups(after) if it.name not in old]
         if rollups and not plan.change.partial:

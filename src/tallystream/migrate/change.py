@@ -9,7 +9,7 @@ from secrets import token_hex
 from tallystream.clickhouse.base import Table
 from tallystream.migrate.claims import generation
 from tallystream.migrate.create import SCRATCH, physical_name, route_streams, targets
-from tallystream.migrate.private_text import private_columns, streams_to_purge
+from tallystream.migrate.private_text import has_private_labels, private_columns, streams_to_purge
 from tallystream.storage.database import Database
 from tallystream.storage.ledger import LEDGER
 from tallystream.storage.parked import PARKED
@@ -69,11 +69,12 @@ class Change:
 
     @cached_property
     def purged(self) -> list[str]:
-        """The streams that become private, whose stored text has to be deleted."""
+        """The private streams whose stored text or labels have to be deleted."""
         was = self.before.plans
         private = [name for name, plan in self.after.plans.items() if plan.private]
         applies = self.command == "apply"
         left = streams_to_purge(self.after.project, self.after.store) if applies else []
+        left += [n for n in private if n in was and has_private_labels(self.before, self.after, n)]
         return [n for n in private if n not in was or not was[n].private or n in left]
 
     @cached_property

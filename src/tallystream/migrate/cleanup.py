@@ -10,11 +10,12 @@ from tallystream.clickhouse.quoting import literal, name
 from tallystream.errors import Unavailable
 from tallystream.migrate.change import Change
 from tallystream.migrate.create import create_rollups, drop_unused, project_views, unused, view_name
-from tallystream.migrate.private_text import TABLES_WITH_TEXT
+from tallystream.migrate.private_text import TABLES_WITH_TEXT, labels_to_purge
 from tallystream.migrate.stored import stored_database
 from tallystream.storage.applied import read_applied, write_applied
 from tallystream.storage.database import Database
 from tallystream.storage.drift_keys import KEYS
+from tallystream.storage.labels import delete_labels, has_labels
 from tallystream.storage.messages import rows_with_text
 from tallystream.storage.rejects import withhold_text_sql
 
@@ -82,8 +83,18 @@ def _run_tasks(db: Database) -> None:
             store.execute(withhold_text_sql(stream), {"parallel_distributed_insert_select": 0})
             for table, rows in _deletions(stream):
                 store.delete(table, rows)
+        _purge_labels(db, stream)
     _create_rollups_and_views(db, held)
     drop_unused(store, [*todo.get("views", ()), *unused(db, held)])
+
+
+def _purge_labels(db: Database, stream: str) -> None:
+    """Stops if another process has ended the change, since workers then write new labels."""
+    store, settings = db.store, labels_to_purge(db, stream)
+    while has_labels(store, stream, settings):
+        if read_applied(store).revision != db.applied.revision:
+            return
+        delete_labels(store, stream, settings)
 
 
 def _create_rollups_and_views(db: Database, held: set[str]) -> None:

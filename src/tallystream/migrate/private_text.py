@@ -6,6 +6,7 @@ from tallystream.clickhouse.base import Store
 from tallystream.clickhouse.engine import Engine
 from tallystream.clickhouse.quoting import literal
 from tallystream.compiler.copies import readable_names
+from tallystream.project.definition import with_defaults
 from tallystream.project.model import Project
 from tallystream.project.privacy import (
     KAFKA_KEY,
@@ -14,7 +15,9 @@ from tallystream.project.privacy import (
     private_fields,
     stream_origins,
 )
+from tallystream.storage.applied import all_definitions
 from tallystream.storage.database import Database
+from tallystream.storage.labels import has_labels
 from tallystream.storage.messages import has_text
 from tallystream.storage.parked import PARKED
 from tallystream.storage.raw import RAW
@@ -36,6 +39,27 @@ def streams_to_purge(project: Project, store: Store) -> list[str]:
         and not own_private_fields(project, stream)
         and any(has_text(store, table, stream) for table in TABLES_WITH_TEXT)
     ]
+
+
+def has_private_labels(before: Database, after: Database, stream: str) -> bool:
+    """Whether the stream gains a private field, of which the store may hold values as labels."""
+    was, now = ({it.origin for it in private_fields(db.project, stream)} for db in (before, after))
+    return bool(now - was) and has_labels(after.store, stream, labels_to_purge(after, stream))
+
+
+def labels_to_purge(db: Database, stream: str) -> list[str]:
+    """Which of `skips` and `snapshot` may have stored values of a field that is private now.
+
+    The store does not say which field a value came from. So the values stay only if the stream
+    names a field today, which is public, and no project on record names another.
+    """
+    records = [*all_definitions(db.store), db.project.definition()]
+    streams = [it for record in records if (it := with_defaults(record)["streams"].get(stream))]
+    fields = {
+        "skips": [it["skips"] and it["skips"]["by"] for it in streams],
+        "snapshot": [it["snapshot"] for it in streams],
+    }
+    return [key for key, own in fields.items() if not own[-1] or set(own) - {None, own[-1]}]
 
 
 def private_columns(before: Database, project: Project) -> dict[tuple[str, str], list[str]]:

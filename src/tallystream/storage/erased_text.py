@@ -49,8 +49,9 @@ def withhold_text(store: Store, stream: str, positions: pa.Table) -> None:
     for places in at_positions(positions):
         own = f"stream = {literal(stream)} AND {places}"
         copied = f"SELECT {delivery} FROM {RAW.name} WHERE {own} AND NOT {HAS_TEXT}"
-        _copy(store, RAW, empty, f"WHERE {own} AND {HAS_TEXT} AND ({delivery}) NOT IN ({copied})")
-        _copy(store, REJECTS, empty | unnamed, f"FINAL WHERE {own} AND {HAS_TEXT}")
+        uncopied = f"WHERE {own} AND {HAS_TEXT} AND ({delivery}) NOT IN ({copied})"
+        insert_copies(store, RAW, empty, uncopied)
+        insert_copies(store, REJECTS, empty | unnamed, f"FINAL WHERE {own} AND {HAS_TEXT}")
         for table in (RAW, REJECTS):
             mask(store, table.name, f"{own} AND {HAS_TEXT}")
 
@@ -64,7 +65,7 @@ def relabel_skips(store: Store, stream: str, erased: ErasedPeople, labels: Seque
     if labels:
         hashes = [erased.hash(label.encode()) for label in labels]
         chosen = f"{_skips(stream)} AND {erased.may_be_one('label', hashes)}"
-        _copy(store, LEDGER, {"label": literal(ERASED)}, f"WHERE {chosen}")
+        insert_copies(store, LEDGER, {"label": literal(ERASED)}, f"WHERE {chosen}")
         mask(store, LEDGER.name, chosen)
 
 
@@ -77,7 +78,7 @@ def remove_drift_examples(store: Store, erased: ErasedPeople, paths: Sequence[st
     """Removes every example, since none says whose message it is from, and some whole paths."""
     hashes = [erased.hash(path.encode()) for path in paths]
     named = erased.may_be_one("arrayStringConcat(path, '.')", hashes) if paths else "false"
-    _copy(store, KEYS, {"example": "''"}, f"WHERE example != '' AND NOT ({named})")
+    insert_copies(store, KEYS, {"example": "''"}, f"WHERE example != '' AND NOT ({named})")
     mask(store, KEYS.name, f"example != '' OR {named}")
 
 
@@ -85,7 +86,8 @@ def _skips(stream: str) -> str:
     return f"stream = {literal(stream)} AND entry = 'skipped'"
 
 
-def _copy(store: Store, table: Table, changed: dict[str, str], rows: str) -> None:
+def insert_copies(store: Store, table: Table, changed: dict[str, str], rows: str) -> None:
+    """Writes some rows again, with other SQL for some columns. `rows` follows the table's name."""
     values = ", ".join(changed.get(column, name(column)) for column in table.columns)
     insert = f"INSERT INTO {table.name} ({names(table.columns)})"
     store.execute(f"{insert} SELECT {values} FROM {table.name} {rows}", _COPYING)
