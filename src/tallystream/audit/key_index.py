@@ -51,12 +51,10 @@ def repair_key_index(db: Database, fact: FactLayout) -> None:
     for hashes in _wrong_keys(db, fact):
         keys = f"{key_hash(fact)} IN {numbers(hashes)}"
         message = f"(_source, _partition, _offset, _route{', _index' * fact.has_elements})"
-        db.store.execute(
-            f"""INSERT INTO {index} ({columns}) SELECT {columns} FROM {name(table)} FINAL
+        db.store.execute(f"""
+            INSERT INTO {index} ({columns}) SELECT {columns} FROM {name(table)} FINAL
             WHERE {keys}
-                AND {message} GLOBAL NOT IN (SELECT {message} FROM {index} WHERE {keys})""",
-            {"parallel_distributed_insert_select": 0},
-        )
+                AND {message} GLOBAL NOT IN (SELECT {message} FROM {index} WHERE {keys})""")
         Retraction(db, fact.name).show_winners(hashes)
     # Completes any retraction that was interrupted.
     take_back(db, fact.name, "false")

@@ -77,10 +77,10 @@ def _run_tasks(db: Database) -> None:
     # The ledger comes last, as in a batch.
     for table, staged in reversed(todo.get("fold", {}).items()):
         if staged in held:
-            store.execute(copy_staged(table, staged), {"parallel_distributed_insert_select": 0})
+            store.execute(copy_staged(table, staged))
     for stream in todo.get("purge", ()):
         if count_stored_text(store, stream):
-            store.execute(withhold_text_sql(stream), {"parallel_distributed_insert_select": 0})
+            store.execute(withhold_text_sql(stream))
             for table, rows in _deletions(stream):
                 store.delete(table, rows)
         _purge_labels(db, stream)

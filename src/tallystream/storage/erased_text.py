@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 import pyarrow as pa
 
 from tallystream.batch.model import WITHHELD
-from tallystream.clickhouse.base import Settings, Store, Table
+from tallystream.clickhouse.base import Store, Table
 from tallystream.clickhouse.quoting import among_numbers, literal, name, names
 from tallystream.storage.drift_keys import KEYS
 from tallystream.storage.erasures import ERASED, ErasedPeople
@@ -20,7 +20,6 @@ from tallystream.storage.rejects import REJECTS
 
 HAS_TEXT = f"encoding NOT IN ('{WITHHELD}', '')"
 POSITIONS_AT_ONCE = 1_000_000
-_COPYING: Settings = {"parallel_distributed_insert_select": 0}
 
 
 def at_positions(positions: pa.Table, prefix: str = "") -> Iterator[str]:
@@ -90,4 +89,4 @@ def insert_copies(store: Store, table: Table, changed: dict[str, str], rows: str
     """Writes some rows again, with other SQL for some columns. `rows` follows the table's name."""
     values = ", ".join(changed.get(column, name(column)) for column in table.columns)
     insert = f"INSERT INTO {table.name} ({names(table.columns)})"
-    store.execute(f"{insert} SELECT {values} FROM {table.name} {rows}", _COPYING)
+    store.execute(f"{insert} SELECT {values} FROM {table.name} {rows}")

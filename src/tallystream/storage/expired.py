@@ -33,7 +33,7 @@ def record_expired(store: Store, fact: str, rows: str) -> None:
             bitShiftRight(_offset, {BLOCK_BITS}),
             groupBitmapState(toUInt32(bitAnd(_offset, {2**BLOCK_BITS - 1})))
         FROM {rows} GROUP BY ALL""",
-        {**UNLIMITED, "parallel_distributed_insert_select": 0},
+        UNLIMITED,
     )
 
 

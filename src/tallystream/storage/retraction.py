@@ -46,11 +46,9 @@ class Retracted:
 
 def record_keys(store: Store, table: str, key_hash: str, rows: str) -> Retracted:
     """`rows` is what follows FROM to read the rows that are about to leave `table`."""
-    store.execute(
-        f"""INSERT INTO {RETRACTIONS.name}
-        SELECT {literal(table)}, {secrets.randbits(63)}, {key_hash} FROM {rows}""",
-        {"parallel_distributed_insert_select": 0},
-    )
+    store.execute(f"""
+        INSERT INTO {RETRACTIONS.name}
+        SELECT {literal(table)}, {secrets.randbits(63)}, {key_hash} FROM {rows}""")
     found = store.query(f"""
         SELECT groupUniqArray(id) AS ids, groupUniqArray(key_hash) AS hashes
         FROM {RETRACTIONS.name} WHERE target = {literal(table)}""")
