@@ -1,4 +1,7 @@
-"""A replay or a retraction takes several statements, and leaves no sign that it is under way."""
+"""The pause before an audit checks a difference a second time.
+
+A replay or a retraction takes several statements, and leaves no sign that it is under way.
+"""
 
 import time
 

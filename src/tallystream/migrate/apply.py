@@ -211,7 +211,7 @@ class CleanUp(Step):
                 self.sql += cleanup.purge_sql(stream)
                 self.losses.append(
                     f"Deletes the text of {stream} from {count(texts, 'row')} of raw, the "
-                    "rejects and the like, since a private stream may keep none."
+                    "rejects, parking and drift's samples, since a private stream may keep none."
                 )
             for setting in labels_to_purge(after, stream):
                 if has_labels(after.store, stream, [setting]):

@@ -136,11 +136,8 @@ class Difference:
         for route in self._members("route", owner, old["from"], new["from"]):
             rebuild |= self._route(name, route, old["from"][route], new["from"][route])
         rebuild |= old["from"].keys() != new["from"].keys()
-        if rebuild or (was.columns, was.row_key, was.indexed) != (
-            now.columns,
-            now.row_key,
-            now.indexed,
-        ):
+        rebuild |= was.columns != now.columns or was.row_key != now.row_key
+        if rebuild or was.indexed != now.indexed:
             self.targets.add(f"facts.{name}")
 
     def _route(self, fact: str, name: str, old: Section, new: Section) -> bool:

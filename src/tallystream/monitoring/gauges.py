@@ -1,6 +1,6 @@
 """Prometheus gauges of the store's state. Every worker gives the same ones: take their maximum.
 
-Alerts use these and not on counters, which start at zero and miss a drain in another process.
+Alerts use these and not the counters, which start at zero and miss a drain in another process.
 """
 
 import time

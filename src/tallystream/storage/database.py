@@ -11,7 +11,7 @@ from tallystream.errors import Error
 from tallystream.project.model import Project
 from tallystream.storage.applied import Applied, read_applied
 from tallystream.storage.ledger import Ledger
-from tallystream.storage.sources import add_source, read_sources
+from tallystream.storage.sources import add_sources, read_sources
 
 
 class SchemaChanged(Error):
@@ -65,4 +65,4 @@ class Database:
         return read_sources(self.store, stream)
 
     def add_source(self, stream: str, source: int, kind: str, name: str) -> None:
-        add_source(self.store, stream, source, kind, name)
+        add_sources(self.store, stream, kind, {source: name})

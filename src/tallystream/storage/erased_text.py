@@ -10,13 +10,14 @@ import pyarrow as pa
 
 from tallystream.batch.model import WITHHELD
 from tallystream.clickhouse.base import Store, Table
-from tallystream.clickhouse.quoting import among_numbers, literal, name, names
+from tallystream.clickhouse.quoting import literal, name, names
 from tallystream.storage.drift_keys import KEYS
 from tallystream.storage.erasures import ERASED, ErasedPeople
 from tallystream.storage.ledger import LEDGER
-from tallystream.storage.positions import POSITION, by_partition
+from tallystream.storage.messages import WITHOUT_TEXT
+from tallystream.storage.positions import POSITION, rows_at
 from tallystream.storage.raw import RAW
-from tallystream.storage.rejects import REJECTS
+from tallystream.storage.rejects import REJECT_WITHOUT_TEXT, REJECTS
 
 HAS_TEXT = f"encoding NOT IN ('{WITHHELD}', '')"
 POSITIONS_AT_ONCE = 1_000_000
@@ -24,15 +25,8 @@ POSITIONS_AT_ONCE = 1_000_000
 
 def at_positions(positions: pa.Table, prefix: str = "") -> Iterator[str]:
     """Conditions that together take these positions. A fact's columns have the `prefix` `_`."""
-    source, partition, offset = (prefix + column for column in POSITION)
     for first in range(0, len(positions), POSITIONS_AT_ONCE):
-        some = positions.slice(first, POSITIONS_AT_ONCE)
-        offsets = some["offset"].to_numpy()
-        tests = [
-            f"({source} = {s} AND {partition} = {p} AND {among_numbers(offset, offsets[rows])})"
-            for s, p, rows in by_partition(some)
-        ]
-        yield f"({' OR '.join(tests)})"
+        yield rows_at(positions.slice(first, POSITIONS_AT_ONCE), prefix)
 
 
 def mask(store: Store, table: str, condition: str) -> None:
@@ -42,15 +36,13 @@ def mask(store: Store, table: str, condition: str) -> None:
 
 def withhold_text(store: Store, stream: str, positions: pa.Table) -> None:
     """Replaces the messages' rows in raw and the rejects by rows without text."""
-    empty = {"encoding": literal(WITHHELD), "value": "NULL", "key": "NULL", "headers": "[]"}
-    unnamed = {"field": "if(class = 'keyset_mismatch', '', field)"}
     delivery = names([*POSITION, "arrived_at"])
     for places in at_positions(positions):
         own = f"stream = {literal(stream)} AND {places}"
         copied = f"SELECT {delivery} FROM {RAW.name} WHERE {own} AND NOT {HAS_TEXT}"
         uncopied = f"WHERE {own} AND {HAS_TEXT} AND ({delivery}) NOT IN ({copied})"
-        insert_copies(store, RAW, empty, uncopied)
-        insert_copies(store, REJECTS, empty | unnamed, f"FINAL WHERE {own} AND {HAS_TEXT}")
+        insert_copies(store, RAW, WITHOUT_TEXT, uncopied)
+        insert_copies(store, REJECTS, REJECT_WITHOUT_TEXT, f"FINAL WHERE {own} AND {HAS_TEXT}")
         for table in (RAW, REJECTS):
             mask(store, table.name, f"{own} AND {HAS_TEXT}")
 

@@ -88,8 +88,6 @@ def read_key_sets(store: Store, stream: str) -> dict[KeySet, datetime]:
         SELECT absent, undeclared, rejected, last_seen FROM {KEY_SETS.name} FINAL
         WHERE stream = {literal(stream)} ORDER BY last_seen DESC LIMIT 2000""")
     return {
-        KeySet(frozenset(it["absent"]), frozenset(it["undeclared"]), it["rejected"]): it[
-            "last_seen"
-        ]
-        for it in rows
+        KeySet(frozenset(absent), frozenset(undeclared), rejected): last_seen
+        for absent, undeclared, rejected, last_seen in map(dict.values, rows)
     }

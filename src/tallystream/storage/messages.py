@@ -9,6 +9,8 @@ from tallystream.storage.positions import POSITION, at_offsets
 
 AS_BYTES = {"output_format_arrow_string_as_string": 0}
 """For a read of message text, which need not be UTF-8."""
+WITHOUT_TEXT = {"encoding": literal(WITHHELD), "value": "NULL", "key": "NULL", "headers": "[]"}
+"""SQL for the columns that change when a message's text is removed."""
 
 
 def arrivals(table: Table, stream: str, condition: str) -> str:

@@ -8,6 +8,9 @@ import pyarrow.compute as pc
 
 from tallystream.clickhouse.quoting import among_numbers, numbers
 
+POSITION = ("source", "partition", "offset")
+Position = tuple[int, int, int]
+
 
 def index_in(rows: pa.Table, positions: pa.Table) -> np.ndarray:
     """Where each row's position is among `positions`, or -1."""
@@ -50,11 +53,6 @@ def rows_at(positions: pa.Table, prefix: str = "_") -> str:
         for source, partition, rows in by_partition(positions)
     ]
     return f"({' OR '.join(partitions) or 'false'})"
-
-
-POSITION = ("source", "partition", "offset")
-
-Position = tuple[int, int, int]
 
 
 def last_position(rows: pa.Table) -> Position:

@@ -18,7 +18,7 @@ from tallystream.errors import UsageError, suggest
 from tallystream.rendering import plain
 from tallystream.storage.database import Database
 from tallystream.storage.ledger import LedgerState
-from tallystream.storage.messages import AS_BYTES, rows_with_text
+from tallystream.storage.messages import AS_BYTES, WITHOUT_TEXT, rows_with_text
 from tallystream.storage.positions import within
 from tallystream.storage.resolvable import ResolvableTable, unresolved
 
@@ -36,6 +36,8 @@ REJECTS = Table(
     engine="ReplacingMergeTree(revision)",
     ttl="expires_at",
 )
+REJECT_WITHOUT_TEXT = WITHOUT_TEXT | {"field": f"if(class = {literal(KEYSET_MISMATCH)}, '', field)"}
+"""The `field` of that class can be an undeclared key, which is text of the message too."""
 SHOWN_MESSAGES, SHOWN_BYTES = 50, 2000
 
 
@@ -147,10 +149,8 @@ def dimension_gaps(store: Store) -> dict[str, int]:
 
 
 def withhold_text_sql(stream: str) -> str:
-    """Writes each reject again as a private stream would. Its field may be an undeclared key."""
-    values = {column: name(column) for column in REJECTS.columns}
-    values |= {"encoding": literal(WITHHELD), "value": "NULL", "key": "NULL", "headers": "[]"}
-    values["field"] = "if(class = 'keyset_mismatch', '', field)"
+    """Writes each reject again as a private stream would."""
+    values = {column: name(column) for column in REJECTS.columns} | REJECT_WITHOUT_TEXT
     return (
         f"INSERT INTO {REJECTS.name} ({names(values)})\nSELECT {', '.join(values.values())}\n"
         f"FROM {REJECTS.name} FINAL WHERE {rows_with_text(stream)}"

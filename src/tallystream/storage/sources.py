@@ -1,4 +1,4 @@
-"""The table `_sources`: the topics and files that each stream has read."""
+"""The table `_sources`: the topics, files and HTTP intake that each stream has read."""
 
 from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
@@ -16,15 +16,11 @@ SOURCES = Table(
 
 
 def read_sources(store: Store, stream: str) -> dict[int, Row]:
-    """The `kind` (`topic` or `file`), `name` and `seen_at` of each source, oldest first."""
+    """The `kind` (`topic`, `file` or `http`), `name` and `seen_at` of each source, oldest first."""
     rows = store.rows(f"""
         SELECT source, kind, name, seen_at FROM {SOURCES.name} FINAL
         WHERE stream = {literal(stream)} ORDER BY seen_at""")
     return {row["source"]: row for row in rows}
-
-
-def add_source(store: Store, stream: str, source: int, kind: str, name: str) -> None:
-    add_sources(store, stream, kind, {source: name})
 
 
 def add_sources(store: Store, stream: str, kind: str, names: Mapping[int, str]) -> None:
