@@ -36,7 +36,7 @@ def as_text(value: Any) -> str:
     held = plain(value)
     if held is None or isinstance(held, str):
         return held or ""
-    return json.dumps(held, ensure_ascii=False)
+    return str(held) if type(held) in (int, float) else json.dumps(held, ensure_ascii=False)
 
 
 def as_csv(rows: Iterable[Mapping[str, Any]], columns: Sequence[str]) -> str:

@@ -6,9 +6,10 @@ import sys
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from enum import StrEnum
-from typing import Any
+from typing import Any, NamedTuple
 
 from rich import box
+from rich.cells import cell_len
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
@@ -17,6 +18,7 @@ from tallystream.rendering import as_csv, as_text, plain
 
 errors = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+_LONG_TABLE_ROWS = 500
 
 
 class Format(StrEnum):
@@ -30,7 +32,7 @@ def note(text: str) -> None:
 
 
 def print_text(*lines: str) -> None:
-    print(*(_cell(line).plain for line in lines), sep="\n")
+    print(*map(_cell, lines), sep="\n")
 
 
 def print_json(value: object) -> None:
@@ -50,28 +52,49 @@ def print_rows(
     elif output is Format.csv:
         sys.stdout.write(as_csv(rows, columns))
     elif rows:
-        width = None if sys.stdout.isatty() else 10_000
-        Console(width=width).print(_table(rows, columns, figures))
+        shown = [_column(rows, column, column in figures) for column in columns]
+        (_print_long_table if len(rows) > _LONG_TABLE_ROWS else _print_table)(shown)
     else:
         note("No rows.")
 
 
-def _table(
-    rows: Sequence[Mapping[str, Any]], columns: Sequence[str], figures: Sequence[str]
-) -> Table:
+class _Column(NamedTuple):
+    title: str
+    cells: list[str]
+    is_numeric: bool
+
+
+def _column(rows: Sequence[Mapping[str, Any]], name: str, is_figure: bool) -> _Column:
+    values = [row.get(name) for row in rows]
+    return _Column(_cell(name), list(map(_cell, values)), is_figure or any(map(_is_number, values)))
+
+
+def _print_table(columns: Sequence[_Column]) -> None:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    for column in columns:
-        numeric = column in figures or any(_is_number(row.get(column)) for row in rows)
-        table.add_column(_cell(column), justify="right" if numeric else "left", overflow="fold")
-    for row in rows:
-        table.add_row(*(_cell(row.get(column)) for column in columns))
-    return table
+    for title, _, is_numeric in columns:
+        table.add_column(Text(title), justify="right" if is_numeric else "left", overflow="fold")
+    for row in zip(*(column.cells for column in columns), strict=True):
+        table.add_row(*map(Text, row))
+    Console(width=None if sys.stdout.isatty() else 10_000).print(table)
+
+
+def _print_long_table(columns: Sequence[_Column]) -> None:
+    """The same layout, with no cell wrapped. Rich takes a second for 7,000 short rows."""
+    header, *lines = map("   ".join, zip(*map(_padded, columns), strict=True))
+    print("\n".join([header, "─" * cell_len(header), *lines]))
+
+
+def _padded(column: _Column) -> list[str]:
+    texts = [column.title, *column.cells]
+    widths = [len(text) if text.isascii() else cell_len(text) for text in texts]
+    widest, pad = max(widths), str.rjust if column.is_numeric else str.ljust
+    return [pad(text, len(text) + widest - own) for text, own in zip(texts, widths, strict=True)]
 
 
 def _is_number(value: object) -> bool:
     return isinstance(value, int | float | Decimal) and not isinstance(value, bool)
 
 
-def _cell(value: object) -> Text:
-    """Users' text stays text: no markup, and no control code for the terminal."""
-    return Text(_CONTROLS.sub(lambda match: repr(match[0])[1:-1], as_text(value)))
+def _cell(value: object) -> str:
+    """Users' text stays text: it sends no control code to the terminal."""
+    return _CONTROLS.sub(lambda match: repr(match[0])[1:-1], as_text(value))
