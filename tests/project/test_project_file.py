@@ -59,6 +59,8 @@ MISTAKES = [
     ("user: int?", "user: {type: int, unit: ms}", 13, "is for timestamps", "Remove it"),
     ("      id: uuid", "      _id: uuid", 11, "cannot be a name", "`path`"),
     ("Europe/Berlin", "Berlin", 1, "not a time zone", "Europe/Berlin"),
+    ("Europe/Berlin", "localtime", 1, "not a time zone", "Europe/Berlin"),
+    ("timezone: Europe/Berlin", "store: {database: System}", 1, "owns this", "another name"),
     ("interval: 5s", "interval: 5", 9, "not a duration", "such as 5m"),
     ("start: earliest", "start: beginning", 7, "not a start", "Write earliest"),
     ("start: earliest", "format: JSON", 7, "not a choice", "Did you mean 'json'"),

@@ -30,8 +30,9 @@ def require(project: Project, at: Location, what: str, name: str, valid: Collect
 
 
 def check_references(project: Project) -> None:
-    if project.name.lower() in _ENGINE_DATABASES:
-        raise project.error(("name",), "ClickHouse owns this database. Choose another name.")
+    if project.database.lower() in _ENGINE_DATABASES:
+        named = ("store", "database") if project.store.database else ("name",)
+        raise project.error(named, "ClickHouse owns this database. Choose another name.")
     for key in project.kafka.keys() & OWNED_KAFKA_KEYS:
         raise project.error(("kafka", key), f"remove this key. {OWNED_KAFKA_KEYS[key]}")
     _check_streams(project)

@@ -94,7 +94,8 @@ def parse_duration(value: object) -> timedelta:
 def parse_timezone(name: str) -> str:
     if name == "UTC":
         return name
-    zones = {zone.lower(): zone for zone in zoneinfo.available_timezones()}
+    # `localtime` is a link to this machine's zone, which ClickHouse does not know.
+    zones = {zone.lower(): zone for zone in zoneinfo.available_timezones() - {"localtime"}}
     if name.lower() in zones:
         return zones[name.lower()]
     near = [zone for low, zone in sorted(zones.items()) if name.lower()[-5:] in low]
