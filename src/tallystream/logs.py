@@ -10,6 +10,12 @@ from tallystream.errors import UsageError, suggest
 LEVELS = ("debug", "info", "warning", "error")
 
 
+def configure_logs_if_unset() -> None:
+    """For the Python interface. Left alone, structlog prints into the caller's standard output."""
+    if not structlog.is_configured():
+        configure_logs()
+
+
 def configure_logs() -> None:
     level = os.environ.get("TALLYSTREAM_LOG", "info").lower()
     if level not in LEVELS:

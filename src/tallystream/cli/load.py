@@ -45,7 +45,8 @@ def load(
     """
     from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
-    from tallystream.runtime.loading import checked_load_id, commonest_rejects, load_files
+    from tallystream.runtime.load_steps import checked_load_id
+    from tallystream.runtime.loading import commonest_rejects, load_files
     from tallystream.runtime.workspace import open_database
     from tallystream.sources.files.opening import check_readable, display_name
 

@@ -4,9 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-import structlog
-
-from tallystream.logs import configure_logs
+from tallystream.logs import configure_logs_if_unset
 from tallystream.query.client import Client
 from tallystream.query.erased import Erased
 from tallystream.query.model import Scope
@@ -17,7 +15,7 @@ from tallystream.storage.database import Database
 @contextmanager
 def connect(project: str | Path = ".") -> Iterator[Client]:
     """Opens the project in a folder as its operator."""
-    _log_to_standard_error()
+    configure_logs_if_unset()
     with open_database(Path(project), reading=True) as db:
         yield Client(db, Scope.operator(), reopen_for_reading, _erase)
 
@@ -27,9 +25,3 @@ def _erase(db: Database, values: list[str], dry_run: bool) -> Erased:
     from tallystream.runtime.erasing import erase
 
     return erase(db, values, dry_run=dry_run)
-
-
-def _log_to_standard_error() -> None:
-    """Left alone, structlog would print into the caller's standard output."""
-    if not structlog.is_configured():
-        configure_logs()

@@ -12,7 +12,7 @@ import structlog
 
 from tallystream.clickhouse.shared import share
 from tallystream.errors import Error, UsageError
-from tallystream.logs import configure_logs
+from tallystream.logs import configure_logs_if_unset
 from tallystream.runtime.consuming import consume
 from tallystream.runtime.load_steps import checked_load_id, finish_load
 from tallystream.runtime.reporting import reporting
@@ -47,8 +47,7 @@ def drain(
     With no `streams`, it takes those that have a topic and are not `on_demand`. Rejected messages
     are a result, not a failure. After a failure, call it again: nothing is lost or counted twice.
     """
-    if not structlog.is_configured():
-        configure_logs()
+    configure_logs_if_unset()
     with open_shared(Path(project)) as db:
         return drain_database(db, [streams] if isinstance(streams, str) else streams, load_id)
 

@@ -20,7 +20,7 @@ from tallystream.formats.json.wrapped import likely_records, records_with
 from tallystream.formats.known import FORMATS, format_of_file
 from tallystream.formats.records import read_chunks, unpacked
 from tallystream.ingest.pipeline import Pipeline
-from tallystream.logs import configure_logs
+from tallystream.logs import configure_logs_if_unset
 from tallystream.project.elements import at_keys
 from tallystream.runtime.file_batches import FileBatches, Loaded, OnCopy
 from tallystream.runtime.load_steps import checked_load_id, finish_load
@@ -66,8 +66,7 @@ def load(
     paths = [str(path) for path in ([files] if isinstance(files, str | Path) else files)]
     for path in paths:
         check_readable(path)
-    if not structlog.is_configured():
-        configure_logs()
+    configure_logs_if_unset()
     load_id, log = checked_load_id(load_id), structlog.get_logger(stream=stream)
 
     def on_copy(name: str, original: Original) -> None:
