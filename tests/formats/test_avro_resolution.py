@@ -14,7 +14,7 @@ from tallystream.errors import Unavailable
 from tallystream.formats.avro import decode
 from tallystream.formats.avro.resolution import by_reader
 from tallystream.formats.avro.schemas import Schema
-from tallystream.formats.avro.values import to_json
+from tallystream.formats.json_values import to_json
 from tallystream.ingest.classifier import Classifier
 from tests.formats.avro import (
     AT,

@@ -16,7 +16,7 @@ from tallystream.formats.avro.resolution import (
     wanted_by,
 )
 from tallystream.formats.avro.schemas import BadSchema, Node, Schema
-from tallystream.formats.avro.values import to_json
+from tallystream.formats.json_values import to_json
 from tallystream.formats.registry.wire import Group
 from tallystream.project.model import Project
 

@@ -16,11 +16,11 @@ from tallystream.authoring.sample import Sample
 from tallystream.compiler.change_values import BASE64
 from tallystream.compiler.plans import Encoding
 from tallystream.formats.avro.changes import row_record
-from tallystream.formats.avro.values import to_json
 from tallystream.formats.chunks import Record
 from tallystream.formats.debezium import events
 from tallystream.formats.field_names import is_money, words
 from tallystream.formats.guess import parse_object
+from tallystream.formats.json_values import to_json
 from tallystream.project.model import Field
 from tallystream.project.types import MAX_PLACES, Type
 

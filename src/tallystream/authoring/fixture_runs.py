@@ -16,7 +16,7 @@ from tallystream.batch.model import CSV, JSON, PROTOBUF, Batch
 from tallystream.batch.outcomes import OUTCOMES
 from tallystream.clickhouse.base import Row
 from tallystream.errors import Unavailable, UsageError
-from tallystream.formats.avro.values import to_json
+from tallystream.formats.json_values import to_json
 from tallystream.formats.schemas import RECORD_NAME
 from tallystream.ingest.pipeline import Pipeline
 from tallystream.project.document import Fraction

@@ -18,7 +18,7 @@ from tallystream.compiler.plans import Contract, Slot
 from tallystream.compiler.values import END_MICRO, FIRST_MICRO
 from tallystream.formats.avro.logical import MICROS
 from tallystream.formats.avro.schemas import Node
-from tallystream.formats.avro.values import to_json
+from tallystream.formats.json_values import to_json
 from tallystream.project.types import Type
 
 MAX_NODES = 5_000

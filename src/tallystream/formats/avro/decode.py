@@ -18,9 +18,9 @@ from tallystream.formats.avro.expansion import can_expand, is_too_large
 from tallystream.formats.avro.framing import CORRUPT, WHOLE, frame
 from tallystream.formats.avro.readers import Readers
 from tallystream.formats.avro.schemas import BadSchema, Schema
-from tallystream.formats.avro.values import to_json
 from tallystream.formats.chunks import TOO_LARGE
 from tallystream.formats.decoded import Decoded
+from tallystream.formats.json_values import to_json
 from tallystream.formats.registry.wire import bodies_of, by_prefix, by_schema, some
 from tallystream.project.model import Project
 

@@ -13,9 +13,9 @@ from tallystream.formats.avro.expansion import can_expand, skip_if_too_large
 from tallystream.formats.avro.readers import Readers
 from tallystream.formats.avro.resolution import by_versions, wanted_by
 from tallystream.formats.avro.schemas import BadSchema, Schema, schema_json
-from tallystream.formats.avro.values import to_json
 from tallystream.formats.base import FileOptions
 from tallystream.formats.chunks import KEPT_BYTES, MAX_BYTES, TOO_LARGE, Record
+from tallystream.formats.json_values import to_json
 
 _HEADER = {
     "type": "record",

@@ -14,7 +14,7 @@ from google.protobuf.message_factory import GetMessageClass
 
 from tallystream.compiler.contract import MAX_BYTES
 from tallystream.compiler.values import END_MICRO
-from tallystream.formats.avro.values import to_json
+from tallystream.formats.json_values import to_json
 from tallystream.formats.protobuf.known_types import (
     BILLION,
     DURATION,

@@ -12,9 +12,9 @@ from tallystream.batch.model import Batch
 from tallystream.batch.staging import STAGED
 from tallystream.compiler.contract import CARRIED, typed_select
 from tallystream.compiler.plans import NOT_AN_OBJECT, Contract, Fault
-from tallystream.formats.avro.values import to_json
 from tallystream.formats.chunks import TOO_LARGE
 from tallystream.formats.decoded import Decoded
+from tallystream.formats.json_values import to_json
 from tallystream.formats.protobuf.bulk import Bulk, plan_bulk
 from tallystream.formats.protobuf.parsing import COLUMN_BYTES, PARSED_BYTES, parse, valid_bodies
 from tallystream.formats.protobuf.readers import Readers

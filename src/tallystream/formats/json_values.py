@@ -1,4 +1,4 @@
-"""A decoded Avro record as JSON text, in the forms that a contract reads."""
+"""A decoded Avro or Protobuf record as JSON text, in the forms that a contract reads."""
 
 import json
 import math
