@@ -48,6 +48,32 @@ def test_init_on_a_union_of_records_reads_both(work):
     ]
 
 
+@pytest.mark.parametrize("word", ["name", "tag", "key", "value", "other"])
+def test_a_record_of_a_file_with_text_that_is_not_utf8_is_rejected_alone(work, word):
+    kinds = {
+        "at": {"type": "long", "logicalType": "timestamp-millis"},
+        "name": "string",
+        "tags": {"type": "array", "items": "string"},
+        "extra": {"type": "map", "values": "string"},
+        "other": "string",
+        "empty": {"type": "array", "items": "null"},
+    }
+    fields = [{"name": name, "type": kind} for name, kind in kinds.items()]
+    good = {"at": 0, "name": "Zoë", "tags": [], "extra": {}, "other": "", "empty": []}
+    odd = {"name": "name?", "tags": ["tag?"], "extra": {"key?": "value?"}, "other": "other?"}
+    data = io.BytesIO()
+    fastavro.writer(data, {"type": "record", "name": "r", "fields": fields}, [good | odd, good])
+    latin = data.getvalue().replace(f"{word}?".encode(), f"{word}é".encode("latin-1"))
+    (work.folder / "events.avro").write_bytes(latin)
+    work.write("""
+        streams: {events: {fields: {at: timestamp, name: string}}}
+        facts: {events: {time: at, from: events}}""")
+    work.cli("load", "events", "events.avro")
+    assert work.rows("sql", "SELECT name FROM events") == [{"name": "Zoë"}]
+    assert "not UTF-8" in work.cli("rejects").out
+    assert "tags:" in work.cli("init", "events.avro", "--name", "more").out
+
+
 def test_a_route_tells_the_records_of_a_union_apart(work, registry):
     union = ["null", PLACED, PAID]
     number = registry.register("events-value", union)

@@ -40,6 +40,7 @@ def _with_numbers(value: object) -> str:
 
 def to_json(record: object) -> bytes:
     try:
-        return _encode(record).encode()
+        text = _encode(record)
     except (TypeError, ValueError):
-        return _with_numbers(record).encode()
+        text = _with_numbers(record)
+    return text.encode(errors="surrogateescape")

@@ -66,7 +66,7 @@ def _skip(node: Node, stream: io.BytesIO) -> int:
             if len(stream.read(node.spec["size"])) < node.spec["size"]:
                 raise EOFError
         case _:
-            fastavro.schemaless_reader(stream, node.kind)
+            fastavro.schemaless_reader(stream, "bytes" if node.kind == "string" else node.kind)
     return 1
 
 
@@ -81,7 +81,7 @@ def _skip_items(node: Node, stream: io.BytesIO) -> int:
             continue
         for _ in range(abs(count)):
             if node.kind == "map":
-                fastavro.schemaless_reader(stream, "string")
+                fastavro.schemaless_reader(stream, "bytes")
             values += _skip(item, stream)
     return values
 

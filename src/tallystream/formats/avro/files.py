@@ -83,6 +83,11 @@ def _schema_to_read_by(writer: Schema, options: FileOptions) -> Schema:
     return by_versions(writer, [], wanted_by(options.fields.items())).schema
 
 
+def _read_record(block: io.BytesIO, schema: Schema) -> Any:
+    """Text that is not UTF-8 keeps its bytes, so that the contract rejects this record alone."""
+    return fastavro.schemaless_reader(block, schema.parsed, handle_unicode_errors="surrogateescape")
+
+
 def read_avro(content: BinaryIO, name: str, options: FileOptions) -> Iterator[Record]:
     schema = _schema_to_read_by(writer_schema(content, name), options)
     number, expands = 0, can_expand(schema.root)
@@ -91,7 +96,7 @@ def read_avro(content: BinaryIO, name: str, options: FileOptions) -> Iterator[Re
         for records, block in _blocks(content):
             for _ in range(records):
                 skipped = expands and skip_if_too_large(schema.root, block)
-                record = None if skipped else fastavro.schemaless_reader(block, schema.parsed)
+                record = None if skipped else _read_record(block, schema)
                 record = with_plain_values(record, schema) if changes else record
                 value = b"" if skipped else to_json(record)
                 number += 1
