@@ -39,7 +39,7 @@ from tallystream.migrate.steps import (
 )
 from tallystream.sources.originals import originals
 from tallystream.sources.retained import in_flight
-from tallystream.storage import resolvable
+from tallystream.storage import parked, resolvable
 from tallystream.storage.applied import read_applied
 from tallystream.storage.batches import write_reprocessed
 from tallystream.storage.database import Database, SchemaChanged
@@ -205,20 +205,7 @@ class CleanUp(Step):
         self._plan, before, after = plan, plan.change.before, plan.change.after
         tasks, views = cleanup.tasks(plan.change), project_views(after)
         self.sql += [cleanup.copy_staged(*pair) for pair in reversed(tasks["fold"].items())]
-        for stream in tasks["purge"]:
-            if texts := cleanup.count_stored_text(after.store, stream):
-                self.history.append(f"Deletes the stored text of {stream}.")
-                self.sql += cleanup.purge_sql(stream)
-                self.losses.append(
-                    f"Deletes the text of {stream} from {count(texts, 'row')} of raw, the "
-                    "rejects, parking and drift's samples, since a private stream may keep none."
-                )
-            for setting in labels_to_purge(after, stream):
-                if has_labels(after.store, stream, [setting]):
-                    self.losses.append(
-                        f"Deletes the stored values of the `{setting}` field of {stream}, since "
-                        "they may be of a field that is now private. No total changes."
-                    )
+        self._describe_purges(plan.change)
         old = project_tables(before)
         rollups = [create_sql(it) for it in project_rollups(after) if it.name not in old]
         if rollups and not plan.change.partial:
@@ -232,6 +219,30 @@ class CleanUp(Step):
         for target, table in before.applied.tables.items():
             if target not in after.applied.tables and (rows := count_rows(after.store, table)):
                 self.losses.append(f"Drops {label(target)}, with {count(rows, 'row')}.")
+
+    def _describe_purges(self, change: Change) -> None:
+        store = change.after.store
+        for stream in change.purged:
+            if texts := cleanup.count_stored_text(store, stream):
+                self.history.append(f"Deletes the stored text of {stream}.")
+                self.sql += cleanup.purge_sql(stream)
+                self.losses.append(
+                    f"Deletes the text of {stream} from {count(texts, 'row')} of raw, the "
+                    "rejects, parking and drift's samples, since a private stream may keep none."
+                )
+            for setting in labels_to_purge(change.after, stream):
+                if has_labels(store, stream, [setting]):
+                    self.losses.append(
+                        f"Deletes the stored values of the `{setting}` field of {stream}, since "
+                        "they may be of a field that is now private. No total changes."
+                    )
+        for stream, keys in change.kept_parked_keys.items():
+            if messages := parked.count_with_values(store, stream, keys):
+                self.losses.append(
+                    f"Deletes the values of {count(messages, 'parked message')} of {stream}, since "
+                    "they may show a private field. Each becomes a reject, which "
+                    "`tallystream replay` can redo if a topic still holds the message."
+                )
 
     def run(self) -> None:
         self._plan.db = cleanup.finish(self._plan.db)

@@ -9,7 +9,12 @@ from secrets import token_hex
 from tallystream.clickhouse.base import Table
 from tallystream.migrate.claims import generation
 from tallystream.migrate.create import SCRATCH, physical_name, route_streams, targets
-from tallystream.migrate.private_text import has_private_labels, private_columns, streams_to_purge
+from tallystream.migrate.private_text import (
+    has_private_labels,
+    parked_keys_to_keep,
+    private_columns,
+    streams_to_purge,
+)
 from tallystream.storage.database import Database
 from tallystream.storage.ledger import LEDGER
 from tallystream.storage.parked import PARKED
@@ -76,6 +81,18 @@ class Change:
         left = streams_to_purge(self.after.project, self.after.store) if applies else []
         left += [n for n in private if n in was and has_private_labels(self.before, self.after, n)]
         return [n for n in private if n not in was or not was[n].private or n in left]
+
+    @cached_property
+    def kept_parked_keys(self) -> dict[str, list[str]]:
+        """The streams whose parked values have to be deleted, but for those under these keys."""
+        was, project = self.before.plans, self.after.project
+        private = [n for n, plan in self.after.plans.items() if plan.private and n in was]
+        return {
+            stream: keys
+            for stream in (private if self.command == "apply" else ())
+            if was[stream].private
+            and (keys := parked_keys_to_keep(self.before, project, stream)) is not None
+        }
 
     @cached_property
     def private_columns(self) -> dict[tuple[str, str], list[str]]:

@@ -12,6 +12,7 @@ from tallystream.migrate.change import Change
 from tallystream.migrate.create import create_rollups, drop_unused, project_views, unused, view_name
 from tallystream.migrate.private_text import TABLES_WITH_TEXT, labels_to_purge
 from tallystream.migrate.stored import stored_database
+from tallystream.storage import parked
 from tallystream.storage.applied import read_applied, write_applied
 from tallystream.storage.database import Database
 from tallystream.storage.drift_keys import KEYS
@@ -26,6 +27,7 @@ def tasks(change: Change) -> dict[str, Any]:
     return {
         "fold": {table: staged.name for table, staged in change.staged.items() if change.streams},
         "purge": change.purged,
+        "kept_parked_keys": change.kept_parked_keys,
         "views": sorted(
             {view_name(target) for target in gone} - project_views(change.after).keys()
         ),
@@ -62,7 +64,7 @@ def finish(db: Database) -> Database:
         write_applied(store, ended)
     except EngineError as error:
         # Another process may have done the same, and dropped what this one was reading.
-        if isinstance(error, Unavailable) or read_applied(store).revision == swapped.revision:
+        if isinstance(error, Unavailable) or _is_latest(db):
             raise
     _restore_later_views(db, ended.revision)
     return replace(db, applied=ended)
@@ -72,8 +74,10 @@ def _run_tasks(db: Database) -> None:
     store, todo = db.store, db.applied.chores
     # Listed before the check: a table that a later change makes must not be among them.
     held = store.tables()
-    if read_applied(store).revision != db.applied.revision:
+    if not _is_latest(db):
         return
+    for stream, keys in todo.get("kept_parked_keys", {}).items():
+        _purge_parked(db, stream, keys)
     # The ledger comes last, as in a batch.
     for table, staged in reversed(todo.get("fold", {}).items()):
         if staged in held:
@@ -88,12 +92,21 @@ def _run_tasks(db: Database) -> None:
     drop_unused(store, [*todo.get("views", ()), *unused(db, held)])
 
 
+def _purge_parked(db: Database, stream: str, kept_keys: list[str]) -> None:
+    """Lists the rows before the check, since workers park new values once the change has ended."""
+    rows = parked.list_with_values(db.store, stream, kept_keys)
+    if rows and _is_latest(db):
+        parked.delete_values(db.store, rows)
+
+
+def _is_latest(db: Database) -> bool:
+    return read_applied(db.store).revision == db.applied.revision
+
+
 def _purge_labels(db: Database, stream: str) -> None:
     """Stops if another process has ended the change, since workers then write new labels."""
     store, settings = db.store, labels_to_purge(db, stream)
-    while has_labels(store, stream, settings):
-        if read_applied(store).revision != db.applied.revision:
-            return
+    while has_labels(store, stream, settings) and _is_latest(db):
         delete_labels(store, stream, settings)
 
 

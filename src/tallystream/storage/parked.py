@@ -10,10 +10,12 @@ from tallystream.batch import outcomes
 from tallystream.batch.classified import ClassifiedBatch
 from tallystream.batch.columns import POSITION_COLUMNS, RESOLVABLE_COLUMNS
 from tallystream.batch.model import PARKED_VALUES, SCHEMA, TIMESTAMP
+from tallystream.batch.staging import array_of
 from tallystream.clickhouse.base import Row, Store, Table
-from tallystream.clickhouse.quoting import literal, names
+from tallystream.clickhouse.quoting import among_numbers, literal, names
 from tallystream.clickhouse.types import TIME
 from tallystream.project.model import Parking
+from tallystream.storage.erased_text import insert_copies
 from tallystream.storage.ledger import LedgerState
 from tallystream.storage.positions import POSITION, rows_at, within
 from tallystream.storage.resolvable import ResolvableTable, pages, unresolved
@@ -99,6 +101,40 @@ class ParkedTable(ResolvableTable):
 def _wait_after(parking: Parking, attempts: int) -> timedelta:
     seconds = parking.wait.total_seconds() * 2 ** min(attempts, 40)
     return timedelta(seconds=min(seconds, parking.longest_wait.total_seconds()))
+
+
+def count_with_values(store: Store, stream: str, kept_keys: Sequence[str]) -> int:
+    """The parked messages that hold values under another key than these."""
+    rows = f"{unresolved(PARKED)} AND {_has_values(stream, kept_keys)}"
+    return int(store.rows(f"SELECT count() AS n FROM {rows}")[0]["n"])
+
+
+def list_with_values(store: Store, stream: str, kept_keys: Sequence[str]) -> str | None:
+    """A condition for the rows that now hold such values, which no later row meets. Or None."""
+    own = _has_values(stream, kept_keys)
+    row_hash = f"cityHash64({names(POSITION)}, revision, ifNull(value, ''))"
+    found = store.query(f"SELECT groupArray({row_hash}) AS hashes FROM {PARKED.name} WHERE {own}")
+    hashes = array_of(found, "hashes")
+    return f"{own} AND {among_numbers(row_hash, hashes)}" if len(hashes) else None
+
+
+def delete_values(store: Store, rows: str) -> None:
+    """The messages stay parked, with an attempt due that rejects them for lack of their values."""
+    emptied = {
+        "value": literal("{}"),
+        "key": "NULL",
+        "waits": "arrayMap(wait -> (wait.1, wait.2, ''), waits)",
+        "due_at": literal(datetime.now(UTC)),
+    }
+    insert_copies(store, PARKED, emptied, f"FINAL WHERE {rows}")
+    store.delete(PARKED.name, rows)
+
+
+def _has_values(stream: str, kept_keys: Sequence[str]) -> str:
+    return (
+        f"stream = {literal(stream)} AND encoding = {literal(PARKED_VALUES)} "
+        f"AND NOT hasAll({literal(list(kept_keys))}, JSONExtractKeys(ifNull(value, '')))"
+    )
 
 
 def parked_groups(store: Store, streams: Sequence[str]) -> list[Row]:
