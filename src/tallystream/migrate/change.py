@@ -96,7 +96,7 @@ class Change:
 
     @cached_property
     def private_columns(self) -> dict[tuple[str, str], list[str]]:
-        """By fact and column, the routes whose old values are private, and so cannot be copied."""
+        """By target and column, the routes whose old values are private, and cannot be copied."""
         return private_columns(self.before, self.after.project) if self.command == "apply" else {}
 
     @cached_property

@@ -40,6 +40,22 @@ def route_streams(project: Project) -> dict[str, str]:
     return {route: stream for own in targets(project).values() for route, stream in own.items()}
 
 
+def column_expressions(db: Database, fact: str, name: str) -> dict[str, str]:
+    """The expression of each column that a route gives."""
+    settings = db.project.facts[fact]
+    route = settings.routes[name]
+    if route.columns:
+        return route.columns
+    fields = {**db.project.streams[route.stream or name].fields, **route.fields}
+    expressions = {column: column for column, field in fields.items() if not field.private}
+    for alias, lookup in {**settings.lookups, **route.lookups}.items():
+        for column in db.layout.dimensions[lookup.dimension or alias].columns:
+            expressions[f"{alias}.{column}" if column in expressions else column] = (
+                f"{alias}.{column}"
+            )
+    return expressions
+
+
 def target_tables(db: Database, target: str) -> list[Table]:
     """The table that a target is read from, and then its key index if it has one."""
     (section, _, name), table = target.partition("."), db.applied.tables[target]

@@ -5,7 +5,7 @@ from typing import Any
 
 from tallystream.compiler.layout import Layout
 from tallystream.compiler.plans import ELEMENT_COLUMNS
-from tallystream.migrate.create import targets
+from tallystream.migrate.create import column_expressions, targets
 from tallystream.migrate.private_text import private_columns, streams_to_purge
 from tallystream.migrate.stored import shape
 from tallystream.project.model import Project
@@ -25,7 +25,7 @@ def gaps(before: Database, project: Project, layout: Layout) -> dict[str, list[s
             column
             for column, kind in fact.columns.items()
             if not (kind.optional or kind.item or column in needed)
-            and (old.columns.get(column) != kind or (name, column) in emptied)
+            and (old.columns.get(column) != kind or (f"facts.{name}", column) in emptied)
         ]
     return {name: columns for name, columns in found.items() if columns}
 
@@ -164,7 +164,7 @@ class Difference:
         may_wait = any(it["missing"] == "park" for a, it in finds.items() if a not in found)
         reselects |= stream in self._reread or (new["enabled"] and not old["enabled"])
 
-        was, now = _expressions(self._before, fact, name), _expressions(self._after, fact, name)
+        was, now = (column_expressions(db, fact, name) for db in (self._before, self._after))
         held, wanted = (db.layout.facts[fact].columns for db in (self._before, self._after))
         altered = [c for c in wanted if c in held and was.get(c) != now.get(c)]
         for column in altered:
@@ -253,22 +253,6 @@ def _value_text(value: object) -> str:
     if isinstance(value, list) and value:
         return f"[{', '.join(value)}]"
     return str(value).lower() if isinstance(value, bool) else str(value or "the default")
-
-
-def _expressions(db: Database, fact: str, name: str) -> dict[str, str]:
-    """The expression of each column that a route gives."""
-    settings = db.project.facts[fact]
-    route = settings.routes[name]
-    if route.columns:
-        return route.columns
-    fields = {**db.project.streams[route.stream or name].fields, **route.fields}
-    expressions = {column: column for column, field in fields.items() if not field.private}
-    for alias, lookup in {**settings.lookups, **route.lookups}.items():
-        for column in db.layout.dimensions[lookup.dimension or alias].columns:
-            expressions[f"{alias}.{column}" if column in expressions else column] = (
-                f"{alias}.{column}"
-            )
-    return expressions
 
 
 def _looked_up(db: Database, stream: str, route_id: str) -> list[str]:

@@ -178,7 +178,7 @@ class FillTable(Step):
                 "under the new key. The rows that they deleted can come back."
             )
         for column, values in rows.emptied.items():
-            private = (rebuild.name, column) in self._change.private_columns
+            private = (rebuild.target, column) in self._change.private_columns
             losses.append(
                 f"Empties {count(values, 'value')} of {column} in {what} that cannot be redone and "
                 + ("show a private field." if private else "do not fit the new type.")

@@ -360,7 +360,7 @@ class TableRebuild:
         else:
             value = convert(held, was, kind, self._change.after.layout.timezone)
             lost = f"isNotNull({held}) AND isNull({value})"
-        if was and (routes := self._change.private_columns.get((self.name, column))) and self.fact:
+        if was and (routes := self._change.private_columns.get((self.target, column))):
             private = f"_route IN {one_of(routes)}"
             # An item past the end is empty, where `if` would keep the text behind its NULL.
             kept = f"CAST({value}, {literal(sql_type(kind.nullable))})"
