@@ -7,6 +7,8 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from tallystream.storage.positions import positions_at
+
 LOST, UNRECORDED, MISSING, UNVERIFIED = "lost", "unrecorded", "missing", "unverified"
 DAMAGED, ROLLUP, PROMISE, UNCHECKED = "damaged", "rollup", "promise", "unchecked"
 CUT, EXTRA, DOUBLED, INDEX = "cut", "extra", "doubled", "index"
@@ -22,13 +24,7 @@ class PartitionId(NamedTuple):
     partition: int
 
     def positions(self, offsets: np.ndarray) -> pa.Table:
-        return pa.table(
-            {
-                "source": np.full(len(offsets), self.source, np.uint64),
-                "partition": np.full(len(offsets), self.partition, np.int32),
-                "offset": offsets.astype(np.int64),
-            }
-        )
+        return positions_at(self.source, self.partition, offsets)
 
 
 @dataclass(frozen=True)

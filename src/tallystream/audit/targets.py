@@ -20,11 +20,11 @@ from tallystream.ingest.classifier import Classifier
 from tallystream.storage.database import Database
 from tallystream.storage.facts import messages_with_rows, row_hash
 from tallystream.storage.key_index import index_name, winners
+from tallystream.storage.positions import ROW_POSITION
 from tallystream.storage.row_writer import fact_rows
 
 RankedKey = tuple[int, str]
 """The hash of a row's key, and its rank as text that sorts."""
-_POSITION = "_source AS source, _partition AS partition, _offset AS offset"
 
 
 @dataclass(frozen=True)
@@ -47,14 +47,14 @@ class Target:
 
     def positions(self, condition: str = "1") -> str:
         return f"""
-            SELECT {_POSITION}, _arrived_at AS arrived FROM (
+            SELECT {ROW_POSITION}, _arrived_at AS arrived FROM (
                 SELECT _source, _partition, _offset, _arrived_at FROM {name(self.table)}
                 WHERE {self.own} AND {condition})"""
 
     def partial_positions(self, condition: str) -> str:
         """For a route with `each`, the messages that have only some of the rows that they gave."""
         rows = f"{name(self.table)} WHERE {self.own} AND {condition}"
-        return f"SELECT {_POSITION} FROM ({messages_with_rows(rows, every=False)})"
+        return f"SELECT {ROW_POSITION} FROM ({messages_with_rows(rows, every=False)})"
 
     @property
     def element(self) -> str:

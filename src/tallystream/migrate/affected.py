@@ -26,11 +26,11 @@ from tallystream.storage.facts import messages_with_rows
 from tallystream.storage.key_index import index_name
 from tallystream.storage.ledger import BLOCK_BITS, outcome_entries, with_lows
 from tallystream.storage.parked import PARKED
+from tallystream.storage.positions import ROW_POSITION, positions_at
 from tallystream.storage.raw import RAW
 from tallystream.storage.rejects import REJECTS
 
 Offsets = dict[Block, np.ndarray]
-_POSITION = "_source AS source, _partition AS partition, _offset AS offset"
 
 
 class AffectedMessages:
@@ -89,7 +89,7 @@ class AffectedMessages:
         shown = [_positions(rebuild.old, _own(route), final=rebuild.keyed)]
         if rebuild.has_elements:
             rows = f"{name(rebuild.old)}{' FINAL' * rebuild.keyed} WHERE {_own(route)}"
-            shown = [f"SELECT {_POSITION} FROM ({messages_with_rows(rows)})"]
+            shown = [f"SELECT {ROW_POSITION} FROM ({messages_with_rows(rows)})"]
         if rebuild.indexed:
             # One element's delete says nothing of the message's other elements.
             alone = f" AND {ELEMENTS} <= 1" if rebuild.has_elements else ""
@@ -149,20 +149,14 @@ def unrecorded_messages(db: Database, stream: str, load_id: str) -> pa.Table:
     arrived = f"{plain} {RAW.name} WHERE stream = {literal(stream)} AND {own}"
     # Raw also keeps the messages of a load that has been taken back already.
     sets = [(union(stored), (UNKNOWN, WITHDRAWN)), (arrived, (UNKNOWN,))]
-    found = [_at((0, 0, 0), np.zeros(0, np.int64)).append_column("revision", pa.array([], "int64"))]
+    found = [positions_at(0, 0, np.zeros(0)).append_column("revision", pa.array([], "int64"))]
     for select, lacking in sets:
         for block, offsets in _offsets(db, _bitmaps(select)):
-            positions = _at(block, offsets)
+            positions = positions_at(*block[:2], offsets)
             state = db.ledger.states(stream, positions)
             positions = positions.append_column("revision", pa.array(state.revisions))
             found.append(positions.filter(np.isin(state.outcomes, lacking)))
     return pa.concat_tables(found).group_by(found[0].column_names).aggregate([])
-
-
-def _at(block: Block, offsets: np.ndarray) -> pa.Table:
-    source = pa.repeat(pa.scalar(block[0], pa.uint64()), len(offsets))
-    partition = pa.repeat(pa.scalar(block[1], pa.int32()), len(offsets))
-    return pa.table({"source": source, "partition": partition, "offset": offsets})
 
 
 def _own(route: str) -> str:
@@ -176,7 +170,7 @@ def _lists(route: str) -> str:
 def _positions(table: str, condition: str, *, final: bool = False) -> str:
     """In two steps, since the fact may have a column named `source`."""
     rows = f"SELECT _source, _partition, _offset FROM {name(table)}{' FINAL' * final}"
-    return f"SELECT {_POSITION} FROM ({rows} WHERE {condition})"
+    return f"SELECT {ROW_POSITION} FROM ({rows} WHERE {condition})"
 
 
 def _bitmaps(positions: str) -> str:

@@ -10,6 +10,18 @@ from tallystream.clickhouse.quoting import among_numbers, numbers
 
 POSITION = ("source", "partition", "offset")
 Position = tuple[int, int, int]
+ROW_POSITION = "_source AS source, _partition AS partition, _offset AS offset"
+"""Selects the position of the message that a fact's or a dimension's row came from."""
+
+
+def positions_at(source: int, partition: int, offsets: np.ndarray) -> pa.Table:
+    return pa.table(
+        {
+            "source": np.full(len(offsets), source, np.uint64),
+            "partition": np.full(len(offsets), partition, np.int32),
+            "offset": offsets.astype(np.int64),
+        }
+    )
 
 
 def index_in(rows: pa.Table, positions: pa.Table) -> np.ndarray:
