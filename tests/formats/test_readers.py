@@ -176,6 +176,13 @@ def test_a_column_of_digits_is_read_as_it_is_cell_by_cell(cells):
     assert records(data, fields=fields, decimal=".") == by_cell
 
 
+@pytest.mark.parametrize("text", ["email\na\n", "Email\na\n", "Email,contact\na,b\n"])
+def test_a_column_goes_to_the_field_with_its_path_before_one_with_its_name(text):
+    paths = {"email": "contact", "login": "email"}
+    fields = {n: Field.model_validate({"type": "string?", "path": [p]}) for n, p in paths.items()}
+    assert objects(text, fields=fields)[0]["email"] == "a"
+
+
 def test_an_ambiguous_private_value_is_not_quoted():
     fields = {"born": Field.model_validate({"type": "date", "private": True})}
     with pytest.raises(Error, match="two ways") as refusal:

@@ -89,9 +89,11 @@ def _folded(text: str) -> str:
 
 def _names(fields: Mapping[str, Field]) -> Iterator[tuple[str, tuple[str, ...], list[str]]]:
     """Each field of the body with its keys and the titles that mean those, and then each alias."""
+    paths = {".".join(keys) for name, it in fields.items() for keys in it.all_keys(name)}
     for name, field in fields.items():
         if keys := field.keys(name):
-            yield name, keys, [".".join(keys), name]
+            # A column may have the field's name in place of its path, unless that is another path.
+            yield name, keys, [".".join(keys), *([] if name in paths else [name])]
     for name, field in fields.items():
         for keys in field.all_keys(name)[1:]:
             yield name, keys, [".".join(keys)]
