@@ -7,7 +7,6 @@ from typing import Any, cast
 
 from tallystream.compiler.layout import FactLayout
 from tallystream.errors import UsageError
-from tallystream.measures.count import ALL_ROWS
 from tallystream.query.access import Access
 from tallystream.query.analyses import ANALYSES, visible_analyses
 from tallystream.query.analyses.cohort import CohortEntry
@@ -15,8 +14,7 @@ from tallystream.query.analyses.funnel import FunnelEntry
 from tallystream.query.analyses.series import MetricEntry
 from tallystream.query.bounds import spans_by_fact
 from tallystream.query.model import Scope
-from tallystream.query.partials import most_frequent
-from tallystream.query.reader import Reader
+from tallystream.query.reader import with_reader
 from tallystream.rendering import plain
 from tallystream.storage.database import Database
 
@@ -55,7 +53,7 @@ def catalogue(db: Database, scope: Scope) -> Catalogue:
         entry = analysis.entry(name, title, *_columns(db, access, analysis.column_facts))
         sections[analysis.section].append(entry)
     rows = [access.select([fact])[0] for fact in facts.values()]
-    spans = spans_by_fact(Reader(db), rows, db.layout.timezone)
+    spans = with_reader(db, lambda reader: spans_by_fact(reader, rows, db.layout.timezone))
     times = [time for span in spans.values() for time in span]
     first, last = min(times, default=None), max(times, default=None)
     sections["starts"] = {fact: start for fact, (start, _) in spans.items()}
@@ -72,9 +70,7 @@ def column_values(
         raise UsageError(f"`limit` is {limit}. Give a number from 1 to {MAX_VALUES:,}.")
     access = Access(db.layout, scope)
     [selection] = access.select([access.fact(fact)], by=[column])
-    reader = Reader(db)
-    rows = reader.rows(most_frequent(reader.partials(selection, ALL_ROWS), search, limit))
-    return [row["_g0"] for row in rows]
+    return with_reader(db, lambda reader: reader.values(selection, search, limit))
 
 
 def _streams(db: Database, name: str) -> list[str]:

@@ -4,10 +4,8 @@ from collections.abc import Sequence
 
 from tallystream.compiler.layout import FactLayout
 from tallystream.errors import UsageError
-from tallystream.measures.count import ALL_ROWS
 from tallystream.query.access import Access
 from tallystream.query.filters import AmbiguousValue, Filter, filter_parts
-from tallystream.query.partials import most_frequent
 from tallystream.query.reader import Reader
 
 
@@ -24,11 +22,9 @@ def refuse_mistyped(
     for column, values in doubted.items():
         both = [(column, value) for value in (*values, *values.values())]
         held = {
-            row["_g0"]
+            value
             for selection in access.select(facts, [column], both)
-            for row in reader.rows(
-                most_frequent(reader.partials(selection, ALL_ROWS), "", len(both))
-            )
+            for value in reader.values(selection, "", len(both))
         }
         for typed, bare in values.items():
             if typed not in held and bare in held:

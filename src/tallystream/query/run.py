@@ -30,7 +30,7 @@ from tallystream.query.model import (
     Scope,
     UnknownName,
 )
-from tallystream.query.reader import NoFastPath, Reader
+from tallystream.query.reader import Reader, with_reader
 from tallystream.query.retention import data_start
 from tallystream.query.shares import with_shares
 from tallystream.query.values import arrow_type
@@ -44,12 +44,7 @@ _NO_BUCKET = 2**63
 
 def run_query(db: Database, query: Query, scope: Scope) -> Result:
     """The rows of a metric, funnel or cohort, as far as the scope may see them."""
-    reader = Reader(db)
-    try:
-        return _answer(db, query, scope, reader)
-    except NoFastPath:
-        reader.takes_fast_paths = False
-        return _answer(db, query, scope, reader)
+    return with_reader(db, lambda reader: _answer(db, query, scope, reader))
 
 
 def _answer(db: Database, query: Query, scope: Scope, reader: Reader) -> Result:

@@ -12,12 +12,10 @@ from itertools import count
 from tallystream.clickhouse.base import Row
 from tallystream.clickhouse.quoting import literal, one_of
 from tallystream.errors import Unavailable
-from tallystream.query.reader import MARKS_CHANGED, MarksChanged, Reader
+from tallystream.query.reader import MARKS_CHANGED, ROLLUP_ATTEMPTS, MarksChanged, Reader
 from tallystream.storage.database import Database
-from tallystream.storage.marks import MARKS
+from tallystream.storage.marks import IS_OPEN, MARKS
 
-ROLLUP_ATTEMPTS = 3
-"""After so many attempts that a write came into, the statement reads the facts alone."""
 STALLED_SECONDS = 3
 """A write that stays open for this long is taken to have stopped, and is not waited for."""
 MAX_WAIT_SECONDS = 10
@@ -35,7 +33,7 @@ def read_together(
     marks = f"{MARKS.name} WHERE target IN {one_of(map(db.fact_table, facts))}"
     writers = f"""
         SELECT writer, {_VERSIONS} AS version,
-            if(max(opened) > greatest(max(closed), max(redone)), max(opened), 0) AS attempt
+            if({IS_OPEN}, max(opened), 0) AS attempt
         FROM {marks} GROUP BY target, bucket, writer"""
     share_batches, began = _share_a_stream(db, facts), time.monotonic()
     stalled: set[tuple[int, int]] | None = None

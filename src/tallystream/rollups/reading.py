@@ -21,11 +21,20 @@ def can_answer(rollup: Rollup, selection: Selection, measure: Measure, grain: st
 
 
 def unusable_buckets(rollup: Rollup, span: TimeRange) -> str:
-    """Each `_bucket` of the range that is not settled, or that the range covers only in part."""
-    states = rollup.states(versions(rollup.source, _near("bucket", span)), _near("_bucket", span))
-    overlaps = [f"{_end(rollup)} * 1000000 > {micros(span.start)}"] if span.start else []
-    overlaps += [f"_bucket * 1000000 < {micros(span.end)}"] if span.end else []
-    return f"{states} HAVING {every(*overlaps)} AND ({UNSETTLED} OR NOT ({_inside(rollup, span)}))"
+    """One row: the `buckets` that are unsettled or only partly in the range, and the `version`.
+
+    That is the sum of the versions of the range's other buckets.
+    """
+    unusable = f"({UNSETTLED} OR NOT ({_inside(rollup, span)}))"
+    return f"""
+        SELECT arraySort(groupArrayIf(_bucket, {unusable})) AS buckets,
+            sumIf(_marked, NOT {unusable}) AS version
+        FROM ({_states(rollup, span)})"""
+
+
+def usable_version(rollup: Rollup, span: TimeRange, unusable: Sequence[int]) -> str:
+    """The `version` of `unusable_buckets` again. It is higher if a write has touched those."""
+    return f"SELECT sumIf(_marked, {not_among(unusable)}) AS version FROM ({_states(rollup, span)})"
 
 
 def rollup_partials(
@@ -73,6 +82,14 @@ def bitmap_partials(
             FROM {name(rollup.table_name)} FINAL
             WHERE {wanted} AND NOT throwIf({wanted} AND NOT _whole, {literal(refuse)}))
         ARRAY JOIN {stored} WHERE {selection.condition(rollup.array_of)}"""
+
+
+def _states(rollup: Rollup, span: TimeRange) -> str:
+    """`Rollup.states` of the buckets that overlap the range."""
+    states = rollup.states(versions(rollup.source, _near("bucket", span)), _near("_bucket", span))
+    overlaps = [f"{_end(rollup)} * 1000000 > {micros(span.start)}"] if span.start else []
+    overlaps += [f"_bucket * 1000000 < {micros(span.end)}"] if span.end else []
+    return f"{states} HAVING {every(*overlaps)}"
 
 
 def _end(rollup: Rollup) -> str:
