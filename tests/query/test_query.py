@@ -217,6 +217,18 @@ def test_a_filter_on_zero_keeps_negative_zero(work):
         assert counts == [[2], [1]]
 
 
+@pytest.mark.parametrize("name", ["visits", "comeback"])
+def test_two_groups_never_share_a_column_of_the_result(work, name):
+    work.write("""
+        streams: {visits: {fields: {at: timestamp, user: int, value: int, by_value: int}}}
+        facts: {visits: {time: at, from: visits}}
+        metrics: {visits: {fact: visits}}
+        cohorts: {comeback: {actor: user, start: visits}}
+    """)
+    with work.open() as db, pytest.raises(UsageError, match="would have one name"):
+        Client(db, Scope.operator()).query(name, by=["value", "by_value"])
+
+
 def test_a_row_on_which_a_measure_fails_is_left_out(shop):
     assert values(shop.query("ratio")) == values(shop.query("ratio", where={"user": 1})) == [2]
 

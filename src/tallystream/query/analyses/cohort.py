@@ -2,9 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime, timedelta
+from datetime import timedelta
 from itertools import islice, takewhile
-from typing import Any
 
 import pyarrow as pa
 
@@ -17,6 +16,7 @@ from tallystream.query.analyses import cohort_sql
 from tallystream.query.analyses.analysis import Analysis
 from tallystream.query.bounds import first_and_last
 from tallystream.query.calendar import Calendar
+from tallystream.query.labels import group_columns, with_local_times
 from tallystream.query.model import MAX_GROUPS, MAX_ROWS, Freshness, Grain, Query, Result
 from tallystream.query.partials import group_keys
 from tallystream.query.reader import Reader
@@ -89,7 +89,7 @@ class CohortTable:
         visible = {it.table: it.visible for it in (self._start, self._back)}
         self._data = first_and_last(reader, list(visible.values()), db.layout.timezone)
         reserved = {"cohort", "period", "value", "incomplete", *["share"] * query.share}
-        self._by = [f"by_{column}" if column in reserved else column for column in query.by]
+        self._by = group_columns(query.by, reserved)
 
     def period(
         self, span: TimeRange, only: Sequence[str] | None = None
@@ -154,8 +154,8 @@ class CohortTable:
             raise _too_large()
         rows: list[Row] = []
         for cohort, place in sorted(lines):
-            values = [self._local(lines[cohort, place][key]) for key in group_keys(len(self._by))]
-            labels = dict(zip(self._by, values, strict=True))
+            values = [lines[cohort, place][key] for key in group_keys(len(self._by))]
+            labels = with_local_times(self._calendar, zip(self._by, values, strict=True))
             labels = {"cohort": self._calendar.start(self._grain, cohort), **labels}
             rows += [
                 {**labels, "period": period, "value": counts.get((cohort, place, key), 0)}
@@ -177,9 +177,6 @@ class CohortTable:
             for period, key in enumerate(keys[index:])
             if key >= unfinished or (period == 0 and span.start and span.start > start)
         ]
-
-    def _local(self, value: Any) -> Any:
-        return self._calendar.local(value) if isinstance(value, datetime) else value
 
     def _schema(self, timezone: str) -> pa.Schema:
         columns = [self._first.fact.columns[column] for column in self._query.by]
