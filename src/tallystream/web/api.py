@@ -8,39 +8,26 @@ from functools import partial
 from typing import Annotated, Literal
 from urllib.parse import quote
 
-from fastapi import APIRouter, Depends, Path, Request
+from fastapi import APIRouter, Depends, Path
 from fastapi import Query as Parameter
 from fastapi.responses import JSONResponse, Response
 
-from tallystream.errors import UsageError, suggest
 from tallystream.query.calendar import Calendar
 from tallystream.query.catalogue import MAX_VALUES, catalogue, column_values
 from tallystream.query.model import MAX_GROUPS, Grain, Query
 from tallystream.query.run import run_query
 from tallystream.rendering import as_csv, plain
-from tallystream.web.deps import Caller, LatestDatabase, LimitedRead
+from tallystream.web.deps import Caller, KnownParameters, LatestDatabase, LimitedRead
 from tallystream.web.failures import FAILURES
 from tallystream.web.replies import CatalogueReply, MetricsReply, QueryReply, ValuesReply
 
 _MOMENT = "ISO 8601, `now`, `today`, `yesterday`, `tomorrow`, or a shift such as `today-7d`."
 
 
-async def known_parameters(request: Request, _: Caller) -> None:
-    """A misspelt filter must not widen the answer in silence."""
-    operation = request.app.openapi()["paths"][request.scope["route"].path]["get"]
-    parameters = [each for each in operation.get("parameters", []) if each["in"] == "query"]
-    types = {each["name"]: each["schema"].get("type") for each in parameters}
-    for name in request.query_params:
-        if name not in types:
-            raise UsageError(f"There is no parameter {name!r}. {suggest(name, types)}")
-        if len(request.query_params.getlist(name)) > 1 and types[name] != "array":
-            raise UsageError(f"`{name}` is given more than once. Give one value.")
-
-
 router = APIRouter(
     prefix="/api/v1",
     tags=["metrics"],
-    dependencies=[Depends(known_parameters), LimitedRead],
+    dependencies=[KnownParameters, LimitedRead],
     responses=FAILURES,
 )
 

@@ -1,4 +1,4 @@
-"""The routes' dependencies: the caller's scope, the database, the read limit, readiness."""
+"""The routes' dependencies: the caller's scope, checks of a request, the database, readiness."""
 
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass, field
@@ -8,6 +8,7 @@ from typing import Annotated
 from fastapi import Depends, HTTPException, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
+from tallystream.errors import UsageError, suggest
 from tallystream.query.latest import ConsistentReads
 from tallystream.query.model import Scope
 from tallystream.runtime.workspace import reopen_for_reading
@@ -36,7 +37,7 @@ class Context:
         return StoreWatch(self.current)
 
 
-def _context(request: Request) -> Context:
+def context_of(request: Request) -> Context:
     context: Context = request.app.state.context
     return context
 
@@ -45,7 +46,7 @@ async def caller(
     request: Request, bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(BEARER)]
 ) -> Scope:
     """The one place where a request gets its scope."""
-    secret = _context(request).secret
+    secret = context_of(request).secret
     if secret and bearer:
         return verify(secret, bearer.credentials)
     if secret:
@@ -64,9 +65,21 @@ async def operator_only(scope: Caller) -> None:
         raise HTTPException(403, "This needs an operator's token, and yours is a tenant's.")
 
 
+async def known_parameters(request: Request, _: Caller) -> None:
+    """Refuses any other, since a misspelt filter would widen the answer without an error."""
+    operation = request.app.openapi()["paths"][request.scope["route"].path]["get"]
+    parameters = [each for each in operation.get("parameters", []) if each["in"] == "query"]
+    types = {each["name"]: each["schema"].get("type") for each in parameters}
+    for name in request.query_params:
+        if name not in types:
+            raise UsageError(f"There is no parameter {name!r}. {suggest(name, types)}")
+        if len(request.query_params.getlist(name)) > 1 and types[name] != "array":
+            raise UsageError(f"`{name}` is given more than once. Give one value.")
+
+
 async def limit_read(request: Request, scope: Caller) -> AsyncIterator[None]:
     """For every route that reads the store."""
-    watch, limit = _context(request).store_watch, _context(request).read_limit
+    watch, limit = context_of(request).store_watch, context_of(request).read_limit
     async with watch.while_store_answers(), limit.take(scope), watch.within_longest_read():
         if await request.is_disconnected():
             raise Busy("The caller left while the query waited.")
@@ -76,18 +89,19 @@ async def limit_read(request: Request, scope: Caller) -> AsyncIterator[None]:
 LimitedRead = Depends(limit_read, scope="function")
 """It ends before the reply is sent, so a slow reader keeps nobody waiting."""
 OperatorOnly = Depends(operator_only)
+KnownParameters = Depends(known_parameters)
 
 
 def _database(request: Request, _: Caller) -> Database:
-    return _context(request).current()
+    return context_of(request).current()
 
 
 def _latest(request: Request, _: Caller) -> ConsistentReads:
-    return ConsistentReads(_context(request).current(), reopen_for_reading)
+    return ConsistentReads(context_of(request).current(), reopen_for_reading)
 
 
 def _readiness(request: Request) -> list[str]:
-    return _context(request).ready()
+    return context_of(request).ready()
 
 
 CurrentDatabase = Annotated[Database, Depends(_database)]

@@ -20,7 +20,7 @@ from tallystream.sources.http.posts import Inbox, NotStored, Post, Receipt, TooL
 from tallystream.sources.http.segment import CALLS, read_calls
 from tallystream.storage.database import Database
 from tallystream.web import bodies
-from tallystream.web.deps import BEARER, Context
+from tallystream.web.deps import BEARER, context_of
 from tallystream.web.failures import Failure
 from tallystream.web.origins import EVENTS, SEGMENT, check_origin, preflight
 from tallystream.web.tokens import BadToken, WrongToken, writable_stream
@@ -75,7 +75,7 @@ router = APIRouter(tags=["events"], responses=_RESPONSES, dependencies=[Depends(
 @router.post(EVENTS + "{stream}", summary="Store events", openapi_extra=_REQUEST)
 async def post_events(request: Request, stream: str) -> Response:
     """Takes an object, an array or JSON Lines, gzipped or not."""
-    secret = _context(request).secret
+    secret = context_of(request).secret
     if secret and writable_stream(secret, _required(_write_key(request))) != stream:
         raise WrongToken("This token writes to another stream.")
     check_origin(request, [await _settings(request, stream)])
@@ -131,14 +131,14 @@ async def _store(
         share.grow_to(sum(map(len, post.events)) + headers, len(post.events))
         receipt = await _receipt(inbox, post)
     reply = dict(vars(receipt))
-    if _context(request).secret:
+    if context_of(request).secret:
         # It tells how many events the stream has had, which a write token must not learn.
         del reply["first_offset"]
     return reply
 
 
 async def _receipt(inbox: Inbox, post: Post) -> Receipt:
-    # Once it is running, the timeout cannot cancel it under the thread that answers.
+    # A running future cannot be cancelled, so its thread can still answer after the timeout.
     post.receipt.set_running_or_notify_cancel()
     inbox.put(post)
     try:
@@ -153,18 +153,13 @@ async def _parsing(size: int, parse: Callable[[], T]) -> T:
     return parse() if size <= bodies.SMALL_BYTES else await asyncio.to_thread(parse)
 
 
-def _context(request: Request) -> Context:
-    context: Context = request.app.state.context
-    return context
-
-
 def _intakes(request: Request) -> Intakes:
     intakes: Intakes = request.app.state.intakes
     return intakes
 
 
 def _project(request: Request) -> Project:
-    return _context(request).current().project
+    return context_of(request).current().project
 
 
 def _inbox(request: Request, stream: str) -> Inbox:
@@ -181,7 +176,7 @@ async def _check_current(db: Database) -> None:
 
 
 async def _settings(request: Request, stream: str) -> Http:
-    db = _context(request).current()
+    db = context_of(request).current()
     settings = db.project.streams.get(stream)
     if not (settings and settings.http):
         await _check_current(db)
@@ -198,9 +193,9 @@ def _segment_streams(project: Project) -> dict[str, Http]:
 
 async def _segment_stream(request: Request, write_key: str | None) -> str:
     """Without a secret, the write key is the stream's name, or anything if there is only one."""
-    db = _context(request).current()
+    db = context_of(request).current()
     streams = _segment_streams(db.project)
-    if secret := _context(request).secret:
+    if secret := context_of(request).secret:
         stream = writable_stream(secret, _required(write_key))
         if stream not in streams:
             await _check_current(db)
@@ -246,7 +241,7 @@ def _idempotency_key(request: Request) -> bytes | None:
 
 def _declared_headers(request: Request, stream: str) -> list[tuple[str, bytes]]:
     """Only headers that a field reads are kept, and never the token."""
-    slots = _context(request).current().plans[stream].contract.slots
+    slots = context_of(request).current().plans[stream].contract.slots
     names = {name for slot in slots if (name := slot.field.header)}
     return [
         (name, value.encode("latin-1"))

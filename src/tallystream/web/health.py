@@ -2,17 +2,23 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Depends, Request
+from fastapi import APIRouter, Request
 from fastapi import Query as Parameter
 from fastapi.responses import FileResponse, JSONResponse, PlainTextResponse, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, disable_created_metrics, generate_latest
 
-from tallystream.monitoring import health_page as screen
+from tallystream.monitoring import health_page
 from tallystream.monitoring.gauges import StoreGauges
 from tallystream.rendering import plain
 from tallystream.telemetry.metrics import REGISTRY
-from tallystream.web.api import known_parameters
-from tallystream.web.deps import CurrentDatabase, LimitedRead, OperatorOnly, Readiness
+from tallystream.web.deps import (
+    CurrentDatabase,
+    KnownParameters,
+    LimitedRead,
+    OperatorOnly,
+    Readiness,
+    context_of,
+)
 from tallystream.web.failures import FAILURES, failure
 from tallystream.web.pages import page
 
@@ -20,20 +26,20 @@ from tallystream.web.pages import page
 disable_created_metrics()  # type: ignore[no-untyped-call]
 
 router = APIRouter(tags=["health"], responses=FAILURES)
-_READS = [OperatorOnly, Depends(known_parameters), LimitedRead]
+_READS = [OperatorOnly, KnownParameters, LimitedRead]
 
-Length = Annotated[screen.Length, Parameter(description="How far back from now to look.")]
+Length = Annotated[health_page.Length, Parameter(description="How far back from now to look.")]
 Stream = Annotated[str | None, Parameter(description="One stream. Default: all.")]
 
 
 @router.get("/health", include_in_schema=False)
-async def health_page() -> FileResponse:
+async def show_page() -> FileResponse:
     return page("health.html")
 
 
 @router.get("/api/v1/health", dependencies=_READS, summary="Read the ledger and the six panels")
 def read_health(db: CurrentDatabase, window: Length = "1h", stream: Stream = None) -> Response:
-    return JSONResponse(plain(screen.overview(db, window, stream)))
+    return JSONResponse(plain(health_page.overview(db, window, stream)))
 
 
 @router.get(
@@ -41,7 +47,7 @@ def read_health(db: CurrentDatabase, window: Length = "1h", stream: Stream = Non
 )
 def read_rejects(db: CurrentDatabase, window: Length = "1h", stream: Stream = None) -> Response:
     """Rejects by class and field, parked messages by dimension, and drift from the contract."""
-    return JSONResponse(plain(screen.rejected_and_parked(db, window, stream)))
+    return JSONResponse(plain(health_page.rejected_and_parked(db, window, stream)))
 
 
 @router.get("/api/v1/health/messages", dependencies=_READS, summary="Read the newest rejects")
@@ -51,7 +57,7 @@ def read_messages(
     kind: Annotated[str, Parameter(alias="class")],
     field: Annotated[str, Parameter(description="The field or rule at fault, if any.")] = "",
 ) -> Response:
-    return JSONResponse(plain({"rows": screen.rejected_messages(db, stream, kind, field)}))
+    return JSONResponse(plain({"rows": health_page.rejected_messages(db, stream, kind, field)}))
 
 
 @router.get("/healthz", summary="Say that the process is alive")
@@ -78,6 +84,6 @@ def ready(reasons: Readiness) -> Response:
 )
 def metrics(request: Request) -> Response:
     # Not CurrentDatabase, which would fail the whole scrape while the store is unreachable.
-    gauges = StoreGauges(request.app.state.context.current)
+    gauges = StoreGauges(context_of(request).current)
     text = generate_latest(REGISTRY) + generate_latest(gauges)
     return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)

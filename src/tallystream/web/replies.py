@@ -62,14 +62,17 @@ class Period(BaseModel):
     )
 
 
-class QueryReply(Period):
-    name: str
+class _QueryDetails(BaseModel):
     grain: Grain | None
     timezone: str
     freshness: Freshness
     data_starts: datetime | None = Field(
         None, description="Only if the read reaches back beyond a fact's `retention`."
     )
+
+
+class QueryReply(_QueryDetails, Period):
+    name: str
     previous: Period | None = Field(None, description="Only with `compare`.")
 
 
@@ -81,14 +84,8 @@ class MetricsPeriod(BaseModel):
     partial: list[PartialBucket] = Field([], description="Only with `grain`.")
 
 
-class MetricsReply(MetricsPeriod):
+class MetricsReply(_QueryDetails, MetricsPeriod):
     name: str = Field(description="The metrics' names, joined by commas.")
-    grain: Grain | None
-    timezone: str
-    freshness: Freshness
-    data_starts: datetime | None = Field(
-        None, description="Only if the read reaches back beyond a fact's `retention`."
-    )
     previous: MetricsPeriod | None = Field(None, description="Only with `compare`.")
 
 

@@ -6,15 +6,14 @@ import time
 from concurrent.futures import Future
 from dataclasses import asdict
 
-from fastapi import APIRouter, Depends, Request
+from fastapi import APIRouter, Request
 from fastapi.responses import JSONResponse, Response
 
 from tallystream.errors import Error, Unavailable
 from tallystream.monitoring.state import State, for_facts, read_state, store_failed
 from tallystream.rendering import plain
 from tallystream.storage.database import Database
-from tallystream.web.api import known_parameters
-from tallystream.web.deps import Caller
+from tallystream.web.deps import Caller, KnownParameters, context_of
 from tallystream.web.failures import FAILURES
 
 REUSE_SECONDS = 1.0
@@ -28,14 +27,14 @@ class SharedState:
 
     def __init__(self) -> None:
         self._reading: Future[State] | None = None
-        self._begun = 0.0
+        self._started_at = 0.0
         self._last: State | None = None
 
     async def get(self, db: Database) -> State:
         if not self._reading or (
-            self._reading.done() and time.monotonic() - self._begun >= REUSE_SECONDS
+            self._reading.done() and time.monotonic() - self._started_at >= REUSE_SECONDS
         ):
-            self._reading, self._begun = Future(), time.monotonic()
+            self._reading, self._started_at = Future(), time.monotonic()
             self._reading.set_running_or_notify_cancel()
             reader = threading.Thread(target=_read, args=(db, self._reading), name="state")
             # A server that hangs must not keep the process from ending.
@@ -44,7 +43,7 @@ class SharedState:
         reading = self._reading
         try:
             if not reading.done():
-                left = self._begun + TIMEOUT_SECONDS - time.monotonic()
+                left = self._started_at + TIMEOUT_SECONDS - time.monotonic()
                 await asyncio.wait_for(asyncio.wrap_future(reading), left)
             self._last = reading.result()
         except TimeoutError:
@@ -65,12 +64,12 @@ def _read(db: Database, reading: Future[State]) -> None:
 @router.get(
     "/api/v1/state",
     response_model=State,
-    dependencies=[Depends(known_parameters)],
+    dependencies=[KnownParameters],
     summary="Say whether the figures are current",
 )
 async def read_current_state(request: Request, scope: Caller) -> Response:
     """It answers 200 also while the store does not. A tenant gets no `cause` and no `streams`."""
-    db: Database = request.app.state.context.current()
+    db = context_of(request).current()
     state: State = await request.app.state.shared_state.get(db)
     if not scope.is_operator:
         facts = [name for name, fact in db.project.facts.items() if fact.tenant]
