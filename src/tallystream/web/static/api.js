@@ -8,7 +8,7 @@ const TIMEOUT = 70_000;
 /** The server runs three of a caller's queries at once. A browser opens six connections. */
 const AT_ONCE = 4;
 
-export class ApiError extends Error {
+class ApiError extends Error {
   /** A `status` of 0 means that no reply came. */
   constructor(status, message, tokenNumber = tokenCount) {
     super(message);

@@ -11,7 +11,7 @@ import { clockText, onServer } from "./clock.js";
 import { el, fill } from "./dom.js";
 
 const SLOW = 10_000;
-/** Longer than any rest between two refreshes. A paused or hidden page gets this old. */
+/** Longer than any pause between two refreshes. A paused or hidden page gets this old. */
 const OLD = 90_000;
 
 const panels = new WeakMap();
@@ -30,7 +30,7 @@ export class Panel {
   #read = null;
   /** The read in progress, with when it began (`at`) and whether streams were `behind` then. */
   #reading = null;
-  #doubted = false;
+  #invalidated = false;
   error = null;
   /** Gives `{since, catchingUp}` while the streams that feed the panel are behind. */
   behind = () => null;
@@ -55,7 +55,7 @@ export class Panel {
       if (this.#read) this.#read.subject = undefined;
     }
     const reading = { at: Date.now(), behind: behind?.() };
-    [this.#subject, this.#reading, this.#doubted] = [key, reading, false];
+    [this.#subject, this.#reading, this.#invalidated] = [key, reading, false];
     this.render();
     try {
       const empty = await work();
@@ -70,14 +70,14 @@ export class Panel {
   }
 
   /** Until the next `load`, the content may not be what is asked for. */
-  doubt() {
-    [this.#doubted, this.#reading, this.error] = [true, null, null];
+  invalidate() {
+    [this.#invalidated, this.#reading, this.error] = [true, null, null];
     this.render();
   }
 
   /** In place of a `load`, when the content is known to be what is asked for. */
   keep() {
-    this.#doubted = false;
+    this.#invalidated = false;
     this.render();
   }
 
@@ -97,7 +97,7 @@ export class Panel {
    */
   get status() {
     const [read, cause] = [this.#read, this.error?.message];
-    if (!read || read.subject !== this.#subject || this.#doubted) {
+    if (!read || read.subject !== this.#subject || this.#invalidated) {
       return cause ? { state: "failed", cause } : { state: "loading" };
     }
     // What was read while a stream was behind stays stale until it is read again.

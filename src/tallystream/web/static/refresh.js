@@ -41,7 +41,7 @@ export class Refresher {
   /** For a new address: drops any round in progress and starts another, also while paused. */
   restart() {
     if (!this.#timer) return;
-    for (const panel of shownPanels()) panel.doubt();
+    for (const panel of shownPanels()) panel.invalidate();
     if (Date.now() >= this.#due.server) this.#readServer();
     this.#run();
     this.#show();

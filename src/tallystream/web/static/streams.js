@@ -12,11 +12,11 @@ const states = ({ state, streams } = { state: "current", streams: {} }) =>
 
 /** Says whether the figures should be read again: the server is back, or a state has changed. */
 export async function readServer() {
-  const [wasAway, before] = [server.error?.status === 0, states(server.reply ?? undefined)];
+  const [wasUnreachable, before] = [server.error?.status === 0, states(server.reply ?? undefined)];
   try {
     const reply = await get("api/v1/state", {}, undefined, { timeout: TIMEOUT, urgent: true });
     Object.assign(server, { reply, error: null });
-    return wasAway || states(reply) !== before;
+    return wasUnreachable || states(reply) !== before;
   } catch (error) {
     server.error = error;
     return false;

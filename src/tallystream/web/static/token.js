@@ -8,7 +8,7 @@ export const embedded = window.parent !== window;
 export const HOME = new URL(".", location).pathname;
 
 const TOKEN = `tallystream.token:${HOME}`;
-export const LAST_SIGN_OUT = `tallystream.sign-out:${HOME}`;
+const LAST_SIGN_OUT = `tallystream.sign-out:${HOME}`;
 
 /** Each sign-out changes this for all tabs, also for one that is asleep or on another site. */
 export function lastSignOut() {

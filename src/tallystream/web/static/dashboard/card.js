@@ -79,6 +79,25 @@ export function offer(select, choices, chosen) {
   select.dataset.chosen = chosen;
 }
 
+/** A grid with a `new Part(name)` for each entry in a section of the catalogue. */
+export class Section {
+  element = el("div", { class: "grid" });
+  #parts = new Map();
+  #section;
+  #make;
+
+  constructor(section, Part) {
+    [this.#section, this.#make] = [section, (name) => new Part(name)];
+  }
+
+  show(view) {
+    const entries = view.catalogue[this.#section];
+    const names = entries.map(({ name }) => name);
+    const parts = arrange(this.element, this.#parts, names, this.#make);
+    return Promise.all(parts.map((part, index) => part.show(view, entries[index])));
+  }
+}
+
 /** Keeps one part for each key in `parent`, in order, and returns the parts. */
 export function arrange(parent, parts, keys, make) {
   for (const key of parts.keys()) if (!keys.includes(key)) parts.delete(key);

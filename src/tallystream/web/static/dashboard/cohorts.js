@@ -2,7 +2,7 @@
 
 import { el, fill } from "../dom.js";
 import { number } from "../format.js";
-import { arrange, Card, offer } from "./card.js";
+import { Card, offer } from "./card.js";
 import { SHARE } from "./figures.js";
 import { bucketCount, GRAINS, GrainSelect } from "./grains.js";
 import { Plot } from "./plot.js";
@@ -16,7 +16,7 @@ const FORMS = [
   ["counts", "Counts"],
 ];
 
-class Cohort {
+export class Cohort {
   #plot = new Plot();
   #curve = el(
     "div",
@@ -91,17 +91,5 @@ class Cohort {
         ["Cohorts", number(cohorts)],
       ],
     });
-  }
-}
-
-export class Cohorts {
-  element = el("div", { class: "grid" });
-  #parts = new Map();
-
-  show(view) {
-    const { cohorts } = view.catalogue;
-    const names = cohorts.map(({ name }) => name);
-    const parts = arrange(this.element, this.#parts, names, (name) => new Cohort(name));
-    return Promise.all(parts.map((part, index) => part.show(view, cohorts[index])));
   }
 }

@@ -14,6 +14,9 @@ export function isNumeric(metric) {
   return /^(u?int|float|decimal)/.test(metric.type);
 }
 
+/** Whether it counts or adds up rows, and so is zero where there are none. */
+export const isTotal = (metric) => ["count", "sum", "unique"].includes(metric.function);
+
 /** The places that an exact figure has, or null for one that is rounded. */
 function exactPlaces(metric) {
   if (metric.type === "float") return null;

@@ -35,7 +35,7 @@ export class FilterDialog {
     autofocus: true,
     oninput: () => {
       clearTimeout(this.#timer);
-      this.#panel.doubt();
+      this.#panel.invalidate();
       this.#timer = setTimeout(() => this.#list(), TYPING_PAUSE);
     },
   });

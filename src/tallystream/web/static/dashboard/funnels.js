@@ -3,7 +3,7 @@
 import { el, fill } from "../dom.js";
 import { duration, number, percent } from "../format.js";
 import { filterButton } from "./breakdowns.js";
-import { arrange, Card, offer } from "./card.js";
+import { Card, offer } from "./card.js";
 import { Conversion } from "./conversion.js";
 import { change } from "./state.js";
 import { columnTitle, groupColumns, groupOf } from "./values.js";
@@ -12,7 +12,7 @@ const GROUPS = 10;
 /** A funnel of up to this many steps leaves room for its chart beside it. */
 const FEW_STEPS = 3;
 
-class Funnel {
+export class Funnel {
   constructor(name) {
     const onchange = (event) => change({ [`by.${name}`]: event.target.value || null });
     this.select = el("select", { class: "quiet", "aria-label": "Break the funnel down", onchange });
@@ -124,16 +124,4 @@ function groups(view, funnel, column, rows) {
   );
   const table = el("table", { class: "breakdown" }, el("thead", {}, head), el("tbody", {}, lines));
   return el("div", { class: "scrolls" }, table);
-}
-
-export class Funnels {
-  element = el("div", { class: "grid" });
-  #parts = new Map();
-
-  show(view) {
-    const { funnels } = view.catalogue;
-    const names = funnels.map(({ name }) => name);
-    const parts = arrange(this.element, this.#parts, names, (name) => new Funnel(name));
-    return Promise.all(parts.map((part, index) => part.show(view, funnels[index])));
-  }
 }

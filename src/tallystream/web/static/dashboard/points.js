@@ -9,6 +9,7 @@
 // no_data   The bucket ended before the data starts.
 
 import { DATE, dayOf, rangeText, timeText } from "./days.js";
+import { isTotal } from "./figures.js";
 
 const COMPLETE = { status: "complete", note: "" };
 const partial = (note) => ({ status: "partial", note: `Partial: ${note}` });
@@ -16,8 +17,7 @@ const midnight = (time) => `${dayOf(time)}T00:00:00`;
 
 /** Only a count or a sum is zero for want of rows. Any other zero is a figure. */
 export function isBlank(metric, value) {
-  const zeroIsBlank = ["count", "sum", "unique"].includes(metric.function);
-  return value == null || (zeroIsBlank && Number(value) === 0);
+  return value == null || (isTotal(metric) && Number(value) === 0);
 }
 
 export const hasData = ({ metric, points }) => points.some(({ value }) => !isBlank(metric, value));

@@ -3,7 +3,7 @@
 import { el, fill } from "../dom.js";
 import { ChartCard } from "./chart-card.js";
 import { dayOf, daysBetween, rangeText } from "./days.js";
-import { isNumeric } from "./figures.js";
+import { isNumeric, isTotal } from "./figures.js";
 import { GrainSelect, grainsFor, zoom } from "./grains.js";
 import { needOwnAxes, OverlaySelect } from "./overlay.js";
 import { cellsOf, hasData, lineOf } from "./points.js";
@@ -109,8 +109,7 @@ export class CumulativeSeries extends RangeSeries {
     this.element.hidden = !view.metric.cumulative;
     if (this.element.hidden) return;
     const grain = this.grain(view, 2);
-    const totals = ["count", "sum", "unique"].includes(view.metric.function);
-    fill(this.card.heading, totals ? "Cumulative" : `${view.metric.title} so far`);
+    fill(this.card.heading, isTotal(view.metric) ? "Cumulative" : `${view.metric.title} so far`);
     fill(this.card.note, grain === "hour" ? "since midnight" : "over the range");
     const earlier = view.compares && shifted(view.range, -1);
     return this.load(view, view.parameters({ grain, cumulative: true }), { earlier });

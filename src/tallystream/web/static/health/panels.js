@@ -5,7 +5,7 @@ import { el, fill } from "../dom.js";
 import { duration, number, percent } from "../format.js";
 import { colour } from "../theme.js";
 import { bars, count, drawOverTime, messagesLink, series, sum, table } from "./parts.js";
-import { stateText } from "./states.js";
+import { isLive, stateText } from "./states.js";
 
 function streamColumn({ link }) {
   const cell = ({ stream }) =>
@@ -19,10 +19,6 @@ function swatch(name, text) {
 
 function stateOf(data, stream) {
   return data.states.find((each) => each.stream === stream);
-}
-
-function isLive({ fed_by: feed }) {
-  return feed === "topic" || feed === "http";
 }
 
 /** Sentences on the streams that are held up, so that an empty panel blames no producer. */

@@ -19,6 +19,8 @@ const WAITS = {
 };
 const FEEDS = { files: "From files", drain: "On demand" };
 
+export const isLive = ({ fed_by: feed }) => feed === "topic" || feed === "http";
+
 /** Such as "Stale, waiting for Kafka". What is loaded on request is not called current. */
 export function stateText({ state, waiting_for: wait, fed_by: feed }) {
   if (wait) return `${STATES[state]}, waiting for ${WAITS[wait]}`;
@@ -28,8 +30,7 @@ export function stateText({ state, waiting_for: wait, fed_by: feed }) {
 function item([name, stream], link) {
   const last = stream.last_success && `last batch ${ageText(Date.parse(stream.last_success))}`;
   const facts = [stateText(stream), last, stream.lag > 0 && `${number(stream.lag)} unread`];
-  const live = stream.fed_by === "topic" || stream.fed_by === "http";
-  const idle = stream.state === "current" && !(live && stream.last_success);
+  const idle = stream.state === "current" && !(isLive(stream) && stream.last_success);
   return el(
     "li",
     { "data-state": idle ? "idle" : stream.state },
