@@ -3,7 +3,7 @@
 from tallystream.clickhouse.quoting import literal
 from tallystream.clickhouse.types import sql_type
 from tallystream.compiler.plans import Encoding
-from tallystream.compiler.values import convert, from_text, matches, when
+from tallystream.compiler.values import FIRST_DAY, LAST_DAY, convert, from_text, matches, when
 from tallystream.project.model import Field, Stream
 from tallystream.project.types import Type
 
@@ -55,7 +55,7 @@ def from_integer(encoding: Encoding, number: str, kind: Type, timezone: str) -> 
     """A date or a time, from an Int64."""
     if encoding.name == "days":
         day = f"addDays(toDate32('1970-01-01'), toInt32({number}))"
-        value = when(f"{number} BETWEEN -25567 AND 120529", day)
+        value = when(f"{number} BETWEEN {FIRST_DAY} AND {LAST_DAY}", day)
         return value if kind.kind == "date" else convert(value, Type("date"), kind, timezone)
     if kind.kind != "timestamp":
         return f"CAST(NULL, {literal(sql_type(kind.nullable))})"

@@ -8,11 +8,7 @@ from tallystream.compiler.change_values import default_encoding
 from tallystream.compiler.expressions import Expressions, Term, Variable
 from tallystream.compiler.facts import check_version, fact_layout
 from tallystream.compiler.formulas import compile_formulas
-from tallystream.compiler.layout import (
-    DimensionLayout,
-    FactLayout,
-    Layout,
-)
+from tallystream.compiler.layout import DimensionLayout, FactLayout, Layout
 from tallystream.compiler.metrics import MetricCompiler
 from tallystream.compiler.people import check_person
 from tallystream.compiler.plans import (

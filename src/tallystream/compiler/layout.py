@@ -12,7 +12,7 @@ from tallystream.project.types import Type
 class FactLayout:
     name: str
     columns: dict[str, Type]
-    """The user's columns. Every row also has those of `tables.ORIGIN`, `_route` and `_rank`."""
+    """The user's columns. A row also has `batch.columns.ORIGIN`, `_route` and `_rank`."""
     time: str
     """A timestamp or date column, never NULL."""
     key: tuple[str, ...]
@@ -33,6 +33,8 @@ class FactLayout:
     those of its winning message."""
     people_in_elements: tuple[str, ...] = field(default=(), compare=False)
     """The routes on which each element has a `person` of its own."""
+    quotients: tuple[str, ...] = field(default=(), compare=False)
+    """The decimal columns whose places come from a division."""
 
     @property
     def has_elements(self) -> bool:
@@ -48,9 +50,6 @@ class FactLayout:
     def keyed(self) -> bool:
         """Whether the row of one message can displace that of another."""
         return "_offset" not in self.key
-
-    quotients: tuple[str, ...] = field(default=(), compare=False)
-    """The decimal columns whose places come from a division."""
 
 
 @dataclass(frozen=True)

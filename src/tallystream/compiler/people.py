@@ -4,12 +4,13 @@ import re
 from dataclasses import dataclass
 
 from tallystream.clickhouse.quoting import literal
+from tallystream.compiler.values import UUID_TEXT
 from tallystream.project.model import Location, Project
 from tallystream.project.types import Type
 
 GIVEN_TIME = "_given_time"
 """The column of the time that a deleting message gives. Its row has none."""
-_UUID = "^" + "-".join(f"[0-9a-fA-F]{{{digits}}}" for digits in (8, 4, 4, 4, 12)) + "$"
+_UUID = f"^{UUID_TEXT}$"
 _WHOLE_NUMBER = re.compile(r"([+-]?\d{1,38})(?:\.0*)?", re.ASCII)
 
 

@@ -6,7 +6,7 @@ from typing import Self
 
 from tallystream.clickhouse.quoting import literal, name, one_of
 from tallystream.compiler.plans import IS_DELETE, LOG_POSITION
-from tallystream.compiler.values import FIRST_MICRO
+from tallystream.compiler.values import FIRST_DAY, FIRST_MICRO
 from tallystream.project.types import Type
 
 POSITION_BITS = 96
@@ -148,7 +148,7 @@ def _ordinal(value: str, kind: Type) -> str:
     sign = f"toUInt64({2**63})"
     match kind.kind:
         case "date":
-            value = f"toInt32({value}) + 25567"
+            value = f"toInt32({value}) + {-FIRST_DAY}"
         case "timestamp":
             value = f"toUnixTimestamp64Micro({value}) + {-FIRST_MICRO}"
         case "int":

@@ -5,12 +5,7 @@ from dataclasses import replace
 
 from tallystream.clickhouse.quoting import literal
 from tallystream.clickhouse.types import sql_type
-from tallystream.compiler.expressions import (
-    NEVER,
-    Term,
-    any_of,
-    is_true,
-)
+from tallystream.compiler.expressions import NEVER, Term, any_of, is_true
 from tallystream.compiler.plans import (
     DELETING,
     ENVELOPE,

@@ -12,6 +12,8 @@ FIRST_MICRO = -2_208_988_800 * 10**6
 """The start of 1900."""
 END_MICRO = 10_413_792_000 * 10**6
 """The start of 2300."""
+FIRST_DAY, LAST_DAY = -25567, 120529
+"""The first day of 1900 and the last of 2299, counted from 1970."""
 UNIT_PLACES = {"s": 6, "ms": 3, "us": 0}
 
 _LEAP_YEAR = r"(?:(?:19|2[0-2])(?:0[48]|[2468][048]|[13579][26])|2000)"
@@ -28,7 +30,7 @@ _LOOSE_TIME = (
     rf"{_DATE}(?:[Tt ]{_HOUR}:[0-5]\d(?::[0-5]\d(?:\.\d+)?)?"
     rf"(?:[Zz]| UTC| ?[+-]{_HOUR}(?::?[0-5]\d)?)?)?"
 )
-_UUID = "-".join(f"[0-9a-fA-F]{{{digits}}}" for digits in (8, 4, 4, 4, 12))
+UUID_TEXT = "-".join(f"[0-9a-fA-F]{{{digits}}}" for digits in (8, 4, 4, 4, 12))
 
 
 def matches(text: str, pattern: str) -> str:
@@ -67,7 +69,7 @@ def from_text(
             word = f"lower({text})"
             return f"multiIf({word} IN ('true', '1'), true, {word} IN ('false', '0'), false, NULL)"
         case "uuid":
-            form = rf"{_UUID}|[0-9a-fA-F]{{32}}" if coerce else _UUID
+            form = rf"{UUID_TEXT}|[0-9a-fA-F]{{32}}" if coerce else UUID_TEXT
             return when(matches(text, form), f"toUUIDOrNull({text})")
         case "date":
             return when(matches(text, _DATE), f"toDate32OrNull({text})")
@@ -105,7 +107,7 @@ def convert(value: str, source: Type, kind: Type, timezone: str, *, unit: str | 
         case "timestamp":
             return _if_in_range(value)
         case "date":
-            return when(f"toInt32({value}) BETWEEN -25567 AND 120529", value)
+            return when(f"toInt32({value}) BETWEEN {FIRST_DAY} AND {LAST_DAY}", value)
         case "float":
             return when(f"isFinite({value})", value)
     return value

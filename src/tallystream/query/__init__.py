@@ -1,1 +1,1 @@
-"""Reads metrics and funnels."""
+"""Reads metrics, funnels and cohorts."""

@@ -14,12 +14,12 @@ def refuse_mistyped(
 ) -> None:
     """A value can really have spaces or quotes, so the scope's own rows decide."""
     columns = access.columns(facts)
-    doubted: dict[str, dict[str, str]] = {}
+    ambiguous: dict[str, dict[str, str]] = {}
     for column, operator, value in (filter_parts(each, columns) for each in where):
         is_text = column in columns and columns[column].kind == "string"
         if is_text and operator in ("=", "!=") and isinstance(value, AmbiguousValue):
-            doubted.setdefault(column, {})[value] = value.bare
-    for column, values in doubted.items():
+            ambiguous.setdefault(column, {})[value] = value.bare
+    for column, values in ambiguous.items():
         both = [(column, value) for value in (*values, *values.values())]
         held = {
             value

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date, datetime
-from typing import Any, Literal, Self, cast
+from typing import Any, Literal, Self, cast, get_args
 
 import pyarrow as pa
 
@@ -13,7 +13,7 @@ from tallystream.query.filters import parse_filter
 from tallystream.rendering import plain
 
 Grain = Literal["hour", "day", "week", "month", "quarter", "year"]
-GRAINS = ("hour", "day", "week", "month", "quarter", "year")
+GRAINS: tuple[str, ...] = get_args(Grain)
 Moment = str | date | datetime
 """ISO 8601, or `now`, `today`, `yesterday` or `tomorrow` with an optional shift: `today-6d`."""
 
@@ -45,7 +45,7 @@ class Scope:
 
 
 class UnknownName(UsageError):
-    """The caller may see no metric, funnel or fact of that name."""
+    """The caller may see no metric, funnel, cohort or fact of that name."""
 
 
 @dataclass(frozen=True)

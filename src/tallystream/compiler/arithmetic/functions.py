@@ -151,9 +151,9 @@ _PARSERS = re.compile(
     r"parsedatetime(32|64)?(besteffort(us)?|injodasyntax)?|parsereadablesize|toipv[46]"
     r"|ipv[46]stringtonum|(to|from)modifiedjulianday"
 )
-"""Each has a twin whose name ends in OrNull."""
+"""Each has a variant whose name ends in OrNull."""
 _DECODERS = re.compile(r"base(32|58|64|64url)decode")
-"""Each has a twin whose name begins with try, and which gives empty text where it fails."""
+"""Each has a variant whose name begins with try, and which gives empty text where it fails."""
 _BY_NAME = {
     *(*_OPERATIONS, *_BITWISE, *_ROUNDINGS, *_TOTALS, *_ESTIMATED, *_POWERS, *_MOVES),
     *("greatest", "least", "lcm", "datediff", "age"),
@@ -460,7 +460,7 @@ def _number_theory(call: Call) -> Result | None:
 
 
 def _parser(call: Call) -> Result | None:
-    """Finding the rows on which a function throws is slow, so its twin is used."""
+    """Finding the rows on which a function throws is slow, so a variant that cannot is used."""
     if _PARSERS.fullmatch(call.key):
         attempt = replace(call, name=f"{call.name}OrNull").over(call.values)
         failed = f"isNull({attempt.sql}) AND " + " AND ".join(

@@ -40,8 +40,7 @@ def total_steps(
 
     That would let one event fill several steps, so this throws on an event that fits several.
     """
-    value = actor_value(actor, [rows.fact for rows in sources.values()])
-    events = [_events(steps, table, rows, actor, value, span) for table, rows in sources.items()]
+    events = _events(steps, sources, actor, span)
     window = 2**_TIME_BITS if within is None else within // timedelta(microseconds=1)
     event = f"_event + throwIf(bitAnd(_mask, _mask - 1) != 0, {literal(NO_FAST_PATH)})"
     parts = [f"toUInt64(bitShiftRight(event, {len(steps)}))", *map(_fits, range(len(steps)))]
@@ -50,7 +49,7 @@ def total_steps(
     return f"""
         SELECT toInt64(0) AS _time, _step, _n FROM (
             SELECT arrayReduce('windowFunnel({window})', {arrays}) AS _reached, count() AS _n
-            FROM (SELECT groupArray({event}) AS _events FROM ({union(events)}) GROUP BY _v)
+            FROM (SELECT groupArray({event}) AS _events FROM ({events}) GROUP BY _v)
             GROUP BY _reached)
         ARRAY JOIN range(_reached) AS _step"""
 
@@ -70,8 +69,7 @@ def ordered_steps(
     since the step before, in the earliest chain that reaches the step.
     """
     groups = group_keys(len(next(iter(sources.values())).by))
-    value = actor_value(actor, [rows.fact for rows in sources.values()])
-    events = [_events(steps, table, rows, actor, value, span) for table, rows in sources.items()]
+    events = _events(steps, sources, actor, span)
     chains = [_earliest(step, within, bool(groups), timed) for step in range(len(steps))]
     start = f"fromUnixTimestamp64Micro(time - {_ORIGIN}, {literal(span.timezone)})"
     arrays = [
@@ -86,12 +84,19 @@ def ordered_steps(
         FROM (
             SELECT _v, [{", ".join(chains)}] AS _by_step FROM (
                 SELECT *, {", ".join(arrays)}
-                FROM ({_sequences(union(events), len(steps), groups)})))
+                FROM ({_sequences(events, len(steps), groups)})))
         ARRAY JOIN _by_step AS _chains, range({len(steps)}) AS _step
         ARRAY JOIN _chains AS _chain"""
 
 
 def _events(
+    steps: Sequence[StepLayout], sources: Mapping[str, Selection], actor: str, span: TimeRange
+) -> str:
+    value = actor_value(actor, [rows.fact for rows in sources.values()])
+    return union([_fact_events(steps, *source, actor, value, span) for source in sources.items()])
+
+
+def _fact_events(
     steps: Sequence[StepLayout],
     table: str,
     selection: Selection,
