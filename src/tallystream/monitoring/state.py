@@ -116,12 +116,7 @@ def store_failed(project: Project, error: Exception, last: State | None) -> Stat
 
 def for_facts(state: State, project: Project, facts: Collection[str]) -> State:
     """What a tenant may know: the state of the streams behind these facts, and not their names."""
-    streams = set()
-    for fact in map(project.facts.__getitem__, facts):
-        for name, route in fact.routes.items():
-            lookups = {**fact.lookups, **route.lookups}.items()
-            dimensions = [project.dimensions[it.dimension or own] for own, it in lookups]
-            streams |= {route.stream or name, *(each.stream for each in dimensions)}
+    streams = {stream for fact in facts for stream in project.streams_behind(fact)}
     # With no facts, the state of the store still concerns the caller.
     chosen = {
         name: each

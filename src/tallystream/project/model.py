@@ -155,6 +155,15 @@ class Project(Section):
                 if (route.stream or name) == stream:
                     yield fact_name, name, route
 
+    def streams_behind(self, fact_name: str) -> list[str]:
+        """The streams that feed a fact, or a dimension that it looks up."""
+        fact, streams = self.facts[fact_name], set[str | None]()
+        for name, route in fact.routes.items():
+            lookups = (fact.lookups | route.lookups).items()
+            streams |= {self.dimensions[it.dimension or own].stream for own, it in lookups}
+            streams.add(route.stream or name)
+        return sorted(filter(None, streams))
+
     def is_private(self, stream: str) -> bool:
         """Whether its messages hold a private field, so that none of their text may be stored."""
         return bool(private_fields(self, stream))

@@ -57,7 +57,9 @@ def catalogue(db: Database, scope: Scope) -> Catalogue:
     times = [time for span in spans.values() for time in span]
     first, last = min(times, default=None), max(times, default=None)
     sections["starts"] = {fact: start for fact, (start, _) in spans.items()}
-    sections["streams"] = {fact: _streams(db, fact) for fact in facts if scope.is_operator}
+    sections["streams"] = {
+        fact: db.project.streams_behind(fact) for fact in facts if scope.is_operator
+    }
     sections["tenant_columns"] = access.hidden_tenant_columns()
     return Catalogue(db.project.name, db.layout.timezone, first=first, last=last, **sections)
 
@@ -71,15 +73,6 @@ def column_values(
     access = Access(db.layout, scope)
     [selection] = access.select([access.fact(fact)], by=[column])
     return with_reader(db, lambda reader: reader.values(selection, search, limit))
-
-
-def _streams(db: Database, name: str) -> list[str]:
-    fact, streams = db.project.facts[name], set[str | None]()
-    for route_name, route in fact.routes.items():
-        streams.add(route.stream or route_name)
-        for lookup_name, lookup in {**fact.lookups, **route.lookups}.items():
-            streams.add(db.project.dimensions[lookup.dimension or lookup_name].stream)
-    return sorted(filter(None, streams))
 
 
 def _columns(
