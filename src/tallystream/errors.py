@@ -31,6 +31,10 @@ class ProjectError(UsageError):
         self.line = line
 
 
+class OutOfRange(Error):
+    """A metric's arithmetic overflows. The text quotes no value, so any caller may see it."""
+
+
 class Unavailable(Error):
     """A service that we depend on is unreachable for now. The same work can be tried again."""
 

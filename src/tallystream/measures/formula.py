@@ -8,7 +8,7 @@ from decimal import Decimal
 from fractions import Fraction
 from typing import Any
 
-from tallystream.errors import Error, suggest
+from tallystream.errors import OutOfRange, suggest
 from tallystream.measures.measure import rounded
 from tallystream.measures.sum_avg import AVERAGE_PLACES
 from tallystream.project.types import Type
@@ -78,7 +78,7 @@ class Formula:
             return None
         digits = 308 if self.type.kind == "float" else 75 - self.type.places
         if abs(value.numerator) >= value.denominator * 10**digits:
-            raise Error(f"A formula's value has over {digits} digits. Scale it down.")
+            raise OutOfRange(f"A formula's value has over {digits} digits. Scale it down.")
         if self.type.kind == "decimal":
             return rounded(value, self.type.places, self.least_places)
         return float(value) if self.type.kind == "float" else int(value)

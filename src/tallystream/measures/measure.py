@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 
 from tallystream.clickhouse.quoting import literal
 from tallystream.clickhouse.types import sql_type
-from tallystream.errors import Error
+from tallystream.errors import OutOfRange
 from tallystream.project.types import KINDS, Type
 
 WIDE_DIGITS = 57
@@ -154,5 +154,7 @@ class TotalMeasure(Measure):
         if self.type.kind == "decimal":
             return EXACT.quantize(Decimal(total), Decimal(1).scaleb(-self.type.places))
         if self.type.kind == "float" and not math.isfinite(total):
-            raise Error("A sum is too large for a float. Filter out the rows with extreme values.")
+            raise OutOfRange(
+                "A sum is too large for a float. Filter out the rows with extreme values."
+            )
         return float(total) if self.type.kind == "float" else int(total)

@@ -12,7 +12,7 @@ from tallystream.clickhouse.base import Row
 from tallystream.clickhouse.clauses import union
 from tallystream.clickhouse.errors import OUT_OF_RANGE, EngineError, StoreUnavailable
 from tallystream.clickhouse.limits import MAX_MEMORY, MAX_SECONDS, READING
-from tallystream.errors import Error, UsageError
+from tallystream.errors import Error, OutOfRange, UsageError
 from tallystream.measures.count import ALL_ROWS
 from tallystream.measures.measure import Measure
 from tallystream.measures.unique import UniqueIds
@@ -41,10 +41,6 @@ _MAX_UNUSABLE = 20_000
 _NARROW = "Narrow its range, or group by less."
 MARKS_CHANGED = "the marks have changed"
 NO_FAST_PATH = "the fast path does not hold for these rows"
-
-
-class OutOfRange(EngineError):
-    """A measure or a filter overflows on some row. The text quotes no value."""
 
 
 class MarksChanged(Error):
@@ -175,8 +171,7 @@ class Reader:
         if error.code == OUT_OF_RANGE:
             return OutOfRange(
                 "On some row, the arithmetic of this metric or funnel gives a value that is out "
-                "of range. Exclude such rows in its `where`, or change the expression.",
-                error.code,
+                "of range. Exclude such rows in its `where`, or change the expression."
             )
         if isinstance(error, StoreUnavailable):
             return StoreUnavailable(f"The store cannot answer now ({error.code}).", error.code)

@@ -10,10 +10,9 @@ from fastapi.responses import JSONResponse
 from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 
-from tallystream.errors import Error, Unavailable, UsageError
+from tallystream.errors import Error, OutOfRange, Unavailable, UsageError
 from tallystream.query.access import WrongTenant
 from tallystream.query.model import UnknownName
-from tallystream.query.reader import OutOfRange
 from tallystream.sources.http.posts import KeyReused, NotStored, TooLarge
 from tallystream.storage.database import SchemaChanged
 from tallystream.web.read_limit import Busy
