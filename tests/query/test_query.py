@@ -12,6 +12,7 @@ import pytest
 import tallystream
 from tallystream import Client, Query, UsageError
 from tallystream.clickhouse.limits import READING
+from tallystream.errors import OutOfRange
 from tallystream.query import groups, reader
 from tallystream.query.model import Scope
 from tallystream.rollups.settle import Settler
@@ -215,6 +216,32 @@ def test_a_filter_on_zero_keeps_negative_zero(work):
         client = Client(db, Scope.operator())
         counts = [values(client.query("n", where=[("x", sign, 0)])) for sign in ("=", "!=")]
         assert counts == [[2], [1]]
+
+
+def test_zero_and_negative_zero_are_one_group_and_one_value(work):
+    work.write("""
+        streams: {e: {fields: {at: timestamp, x: float?}}}
+        facts: {e: {time: at, from: {e: {columns: {at: at, x: round(x)}}}, by: [x]}}
+        metrics: {n: {fact: e}, sizes: {fact: e, measure: unique(x)}}""")
+    with work.open() as db:
+        work.feed(db, "e", [{"at": "2026-03-01T09:00:00Z", "x": x} for x in (-0.25, 0.25, 1, None)])
+        client = Client(db, Scope.operator())
+        for _ in ("from the fact", "from the rollups"):
+            groups = client.query("n", by="x").to_pylist()
+            assert {str(it["x"]): it["value"] for it in groups} == {"0.0": 2, "1.0": 1, "None": 1}
+            assert values(client.query("sizes", grain="day")) == [2]
+            Settler(db).settle(everything=True)
+
+
+def test_a_result_that_is_too_large_says_what_to_do(work):
+    work.write("""
+        streams: {e: {fields: {at: timestamp, x: float}}}
+        facts: {e: {time: at, from: e}}
+        metrics: {total: {fact: e, measure: sum(x)}}""")
+    with work.open() as db:
+        work.feed(db, "e", [{"at": "2026-03-01T09:00:00Z", "x": 1e308}] * 2)
+        with pytest.raises(OutOfRange, match="Filter out the rows"):
+            Client(db, Scope.operator()).query("total")
 
 
 @pytest.mark.parametrize("name", ["visits", "comeback"])

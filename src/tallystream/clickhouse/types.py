@@ -39,3 +39,8 @@ def hour_bucket(column: str, kind: Type, timezone: str) -> str:
     """The start of a row's local hour, in epoch seconds: the unit of marks and rollups."""
     hour = f"toStartOfHour({moment(column, kind, timezone)})"
     return f"toUnixTimestamp64Second({hour})"
+
+
+def without_negative_zero(sql: str, kind: Type) -> str:
+    """The engine groups floats by their bits, which differ for 0.0 and -0.0. Their sum is 0.0."""
+    return f"({sql} + 0.0)" if kind.kind == "float" else sql

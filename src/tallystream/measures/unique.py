@@ -1,5 +1,6 @@
 """`unique`: the exact number of distinct values."""
 
+from tallystream.clickhouse.types import without_negative_zero
 from tallystream.measures.count import ALL_ROWS
 from tallystream.measures.measure import Measure
 
@@ -12,6 +13,10 @@ class Unique(Measure):
     @property
     def finished(self) -> Measure:
         return ALL_ROWS
+
+    @property
+    def value_sql(self) -> str:
+        return without_negative_zero(super().value_sql, self.type)
 
     def rollup_sql(self) -> dict[str, tuple[str, str]]:
         return {"_n": ("UInt64", f"uniqExactIf({self.value_sql}, {self.condition_sql})")}

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 
 from tallystream.clickhouse.clauses import every
 from tallystream.clickhouse.quoting import integers, literal, name, one_of
-from tallystream.clickhouse.types import moment
+from tallystream.clickhouse.types import moment, without_negative_zero
 from tallystream.compiler.layout import FactLayout
 from tallystream.compiler.retention import first_kept, is_before
 
@@ -36,7 +36,8 @@ class Selection:
         return list(dict.fromkeys([*self.by, *tested]))
 
     def groups(self, quote: Callable[[str], str] = name) -> list[str]:
-        return [f"{quote(column)} AS _g{index}" for index, column in enumerate(self.by)]
+        values = (without_negative_zero(quote(it), self.fact.columns[it]) for it in self.by)
+        return [f"{value} AS _g{index}" for index, value in enumerate(values)]
 
     def condition(self, quote: Callable[[str], str] = name) -> str:
         return every(
