@@ -27,7 +27,7 @@ def test_a_job_that_misses_a_table_after_a_change_does_not_end_the_service(work,
         assert list(serving.db.project.facts) == ["new"]
 
 
-@pytest.mark.parametrize("failing", ["MainThread", "job"])
+@pytest.mark.parametrize("failing", ["streams", "job"], ids=["checking topics", "working"])
 def test_a_store_that_fails_just_after_it_was_opened_is_waited_for(
     work, kafka, monkeypatch, failing
 ):
