@@ -17,5 +17,7 @@ def start_quickly() -> None:
     sys.meta_path.insert(0, _WithoutPandas())
     # NumPy would start threads for linear algebra, which spin while they wait.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Arrow's own allocator keeps giving huge pages back and clearing new ones.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     # Imports and rows make many objects, and reference counting frees nearly all of them.
     gc.set_threshold(50_000)
