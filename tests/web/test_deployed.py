@@ -41,8 +41,11 @@ def test_the_pages_behind_a_proxy_on_several_workers(front, kafka, browser, tmp_
     request.addfinalizer(work.close)
     work.write(PROJECT.format(broker=kafka.address, topic=topic))
     work.cli("apply")
-    workers = [work.spawn("run", "--port", 0, env={VARIABLE: SECRET}) for _ in "12"]
-    eventually(lambda: work.log().count("Serving on") == 2, 180)
+    workers = []
+    # One after the other, so that the log has their addresses in this order.
+    for _ in range(2):
+        workers.append(work.spawn("run", "--port", 0, env={VARIABLE: SECRET}))
+        eventually(lambda: work.log().count("Serving on") == len(workers), 180)
     urls = re.findall(r"Serving on (\S+)", work.log())
     sent = []
 
