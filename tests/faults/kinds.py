@@ -57,7 +57,10 @@ class Faults:
 
     def __init__(self, rig, workers, draw, changes=None):
         self._changes = changes
-        self._erase_steps, self._apply_steps = cycle(ERASE_STEPS), cycle(APPLY_STEPS)
+        # This planted bug removes a step, for which the run would then wait.
+        removed = "mark opened" if workers.bug == "unmarked-retraction" else None
+        self._erase_steps = cycle(step for step in ERASE_STEPS if step != removed)
+        self._apply_steps = cycle(APPLY_STEPS)
         self._rig, self._workers, self._draw = rig, workers, draw
         self._partitions = 3
         self.spoiled_tables = Counter()

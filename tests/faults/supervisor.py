@@ -17,7 +17,7 @@ _forks.set_forkserver_preload(["tests.faults.preload"])
 class Workers:
     def __init__(self, rig, count, bug=None, kills=()):
         """The first worker to finish one of the steps in `kills` is killed."""
-        self._rig, self._bug = rig, bug
+        self._rig, self.bug = rig, bug
         # An exit status can be read only once, and starting a process reads the others'.
         self._lock = threading.RLock()
         self.folder = rig.work.folder
@@ -33,7 +33,7 @@ class Workers:
     def start(self, slot, command=("run", "--port", "0")):
         output, log = _forks.Pipe(duplex=False)
         process = _forks.Process(
-            target=worker.main, args=[self.folder, log, SKEWS[slot], self._bug, list(command)]
+            target=worker.main, args=[self.folder, log, SKEWS[slot], self.bug, list(command)]
         )
         with self._lock, log:
             process.start()
