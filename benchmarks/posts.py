@@ -1,6 +1,6 @@
 """Posts events to `tallystream run`, and compares the rate with that of a drain from Kafka.
 
-    uv run python -m benchmarks.posts                  # about 6 minutes
+    uv run python -m benchmarks.posts                  # about 13 minutes
     uv run python -m benchmarks.posts batches single --rounds 1 --messages 200000
 
 It needs Linux, and for the case `kafka`, Java and Maven.
