@@ -28,7 +28,7 @@ from tallystream.rollups import settle
 from tallystream.runtime import compacting, interrupted_posts, upkeep
 from tallystream.runtime.intake import Intake
 from tallystream.sources.http import source_id
-from tallystream.sources.kafka.consumer import GroupMember
+from tallystream.sources.kafka.consumer import IDLE_POLL_SECONDS, GroupMember
 from tallystream.sources.kafka.dead_letters import DeadLetters
 from tallystream.storage import mark_merging
 from tallystream.storage.marks import MarkWriter
@@ -186,6 +186,8 @@ def plant(bug):
         @around(Pipeline, "process")
         def _(original, pipeline, batch, spans, commit):
             commit()
+            # That only releases the offsets. The polling thread commits them after its next poll.
+            time.sleep(2 * IDLE_POLL_SECONDS)
             return original(pipeline, batch, spans)
 
     if bug == "dropped-mark":
