@@ -9,8 +9,9 @@ from collections.abc import Iterator, Sequence
 import pyarrow as pa
 
 from tallystream.batch.model import WITHHELD
-from tallystream.clickhouse.base import Store, Table
+from tallystream.clickhouse.base import Store
 from tallystream.clickhouse.quoting import literal, name, names
+from tallystream.storage.copies import insert_copies
 from tallystream.storage.drift_keys import KEYS
 from tallystream.storage.erasures import ERASED, ErasedPeople
 from tallystream.storage.ledger import LEDGER
@@ -75,10 +76,3 @@ def remove_drift_examples(store: Store, erased: ErasedPeople, paths: Sequence[st
 
 def _skips(stream: str) -> str:
     return f"stream = {literal(stream)} AND entry = 'skipped'"
-
-
-def insert_copies(store: Store, table: Table, changed: dict[str, str], rows: str) -> None:
-    """Writes some rows again, with other SQL for some columns. `rows` follows the table's name."""
-    values = ", ".join(changed.get(column, name(column)) for column in table.columns)
-    insert = f"INSERT INTO {table.name} ({names(table.columns)})"
-    store.execute(f"{insert} SELECT {values} FROM {table.name} {rows}")

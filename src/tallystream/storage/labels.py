@@ -3,11 +3,10 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
-from tallystream.batch.staging import array_of
 from tallystream.clickhouse.base import Store, Table
-from tallystream.clickhouse.quoting import among_numbers, literal, names, one_of
+from tallystream.clickhouse.quoting import literal, names, one_of
 from tallystream.storage.batches import BATCHES
-from tallystream.storage.erased_text import insert_copies
+from tallystream.storage.copies import insert_copies, list_rows
 from tallystream.storage.erasures import ERASED
 from tallystream.storage.failed_snapshots import FAILED_SNAPSHOTS
 from tallystream.storage.ledger import LEDGER
@@ -49,15 +48,12 @@ def delete_labels(store: Store, stream: str, settings: Collection[str]) -> None:
     """Changes no count. A row that is written or merged meanwhile stays, for another call."""
     for rows in (rows for rows in _LABELLED if rows.setting in settings):
         table, own = rows.table, _of_stream(rows, stream)
-        row_hash = f"cityHash64({', '.join([names(table.order_by), *rows.contents])})"
+        identity = ", ".join([names(table.order_by), *rows.contents])
         # Listed before the copy, so that no row is deleted without one.
-        found = store.query(
-            f"SELECT groupArray({row_hash}) AS hashes FROM {table.name} WHERE {own}"
-        )
-        if len(hashes := array_of(found, "hashes")):
+        if listed := list_rows(store, table, own, identity):
             if rows.emptied:
                 insert_copies(store, table, rows.emptied, f"WHERE {own}")
-            store.delete(table.name, f"{own} AND {among_numbers(row_hash, hashes)}")
+            store.delete(table.name, listed)
 
 
 def _of_stream(rows: _Rows, stream: str) -> str:

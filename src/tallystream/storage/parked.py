@@ -10,12 +10,11 @@ from tallystream.batch import outcomes
 from tallystream.batch.classified import ClassifiedBatch
 from tallystream.batch.columns import POSITION_COLUMNS, RESOLVABLE_COLUMNS
 from tallystream.batch.model import PARKED_VALUES, SCHEMA, TIMESTAMP
-from tallystream.batch.staging import array_of
 from tallystream.clickhouse.base import Row, Store, Table
-from tallystream.clickhouse.quoting import among_numbers, literal, names
+from tallystream.clickhouse.quoting import literal, names
 from tallystream.clickhouse.types import TIME
 from tallystream.project.model import Parking
-from tallystream.storage.erased_text import insert_copies
+from tallystream.storage.copies import insert_copies, list_rows
 from tallystream.storage.ledger import LedgerState
 from tallystream.storage.positions import POSITION, rows_at, within
 from tallystream.storage.resolvable import ResolvableTable, pages, unresolved
@@ -111,11 +110,8 @@ def count_with_values(store: Store, stream: str, kept_keys: Sequence[str]) -> in
 
 def list_with_values(store: Store, stream: str, kept_keys: Sequence[str]) -> str | None:
     """A condition for the rows that now hold such values, which no later row meets. Or None."""
-    own = _has_values(stream, kept_keys)
-    row_hash = f"cityHash64({names(POSITION)}, revision, ifNull(value, ''))"
-    found = store.query(f"SELECT groupArray({row_hash}) AS hashes FROM {PARKED.name} WHERE {own}")
-    hashes = array_of(found, "hashes")
-    return f"{own} AND {among_numbers(row_hash, hashes)}" if len(hashes) else None
+    identity = f"{names(POSITION)}, revision, ifNull(value, '')"
+    return list_rows(store, PARKED, _has_values(stream, kept_keys), identity)
 
 
 def delete_values(store: Store, rows: str) -> None:

@@ -11,11 +11,12 @@ from tallystream.batch.classified import ClassifiedBatch
 from tallystream.batch.columns import POSITION_COLUMNS, RESOLVABLE_COLUMNS
 from tallystream.batch.model import WITHHELD
 from tallystream.clickhouse.base import Row, Store, Table
-from tallystream.clickhouse.quoting import literal, name, names, numbers, one_of
+from tallystream.clickhouse.quoting import literal, numbers, one_of
 from tallystream.clickhouse.types import LABEL, TIME
 from tallystream.compiler.plans import CLASSES, DIMENSION_GAP, FIELD_INVALID, KEYSET_MISMATCH
 from tallystream.errors import UsageError, suggest
 from tallystream.rendering import plain
+from tallystream.storage.copies import copies_sql
 from tallystream.storage.database import Database
 from tallystream.storage.ledger import LedgerState
 from tallystream.storage.messages import AS_BYTES, WITHOUT_TEXT, rows_with_text
@@ -150,8 +151,4 @@ def dimension_gaps(store: Store) -> dict[str, int]:
 
 def withhold_text_sql(stream: str) -> str:
     """Writes each reject again as a private stream would."""
-    values = {column: name(column) for column in REJECTS.columns} | REJECT_WITHOUT_TEXT
-    return (
-        f"INSERT INTO {REJECTS.name} ({names(values)})\nSELECT {', '.join(values.values())}\n"
-        f"FROM {REJECTS.name} FINAL WHERE {rows_with_text(stream)}"
-    )
+    return copies_sql(REJECTS, REJECT_WITHOUT_TEXT, f"FINAL WHERE {rows_with_text(stream)}")
