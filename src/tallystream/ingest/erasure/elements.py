@@ -52,7 +52,6 @@ def remove_elements(db: Database, fact_name: str, condition: str) -> None:
         db.store.execute(
             f"""INSERT INTO {stored} ({columns}, _deleted, {INDEX}, {ELEMENTS})
             SELECT {columns}, true, -1, 0
-            FROM ({key_index.winners(fact, table, keys)}) WHERE {condition}""",
-            {"parallel_distributed_insert_select": 0},
+            FROM ({key_index.winners(fact, table, keys)}) WHERE {condition}"""
         )
     take_back(db, fact_name, condition)

@@ -172,7 +172,5 @@ def _replace_rollup_rows(db: Database) -> None:
                 {rollup.states(versions(rollup.source))} HAVING _settled > 0 AND ({UNSETTLED})""")
             if stale:
                 buckets = {row["_bucket"]: row["_settled"] for row in stale}
-                db.store.execute(
-                    rollup.recompute(buckets), {"parallel_distributed_insert_select": 0}
-                )
+                db.store.execute(rollup.recompute(buckets))
             merge_fully(db.store, rollup.table_name)
