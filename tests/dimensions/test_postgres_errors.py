@@ -76,20 +76,15 @@ def test_a_failing_key_costs_only_itself_and_a_failing_query_stops_the_batch(wor
         assert any("division by zero" in log.get("cause", "") for log in logs)
 
 
-def test_a_private_stream_is_told_only_the_code(work, postgres):
+@pytest.mark.parametrize(
+    ("private", "city"),
+    [("true", "string"), ("false", "{type: string, private: true}")],
+    ids=["of the stream", "of the dimension"],
+)
+def test_with_a_private_field_only_the_code_is_told(work, postgres, private, city):
     postgres.execute(SHOPS)
-    work.write(PROJECT.format(url=postgres.url, private="true"))
-    with work.open() as db, Pipeline(db, "sales") as pipeline:
-        logged, reasons = process_and_give_up(work, db, pipeline)
-    for said in (str(logged), str(reasons)):
-        assert "22P02" in said
-        assert "Oslo" not in said
-
-
-def test_a_dimension_with_a_private_field_is_told_only_the_code(work, postgres):
-    postgres.execute(SHOPS)
-    text = PROJECT.format(url=postgres.url, private="false")
-    work.write(text.replace("city: string", "city: {type: string, private: true}"))
+    text = PROJECT.format(url=postgres.url, private=private)
+    work.write(text.replace("city: string", f"city: {city}"))
     with work.open() as db, Pipeline(db, "sales") as pipeline:
         logged, reasons = process_and_give_up(work, db, pipeline)
     for said in (str(logged), str(reasons)):
